@@ -1,0 +1,1 @@
+"""The YAML settings that ship with rlrun."""

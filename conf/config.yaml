@@ -1,0 +1,52 @@
+# The settings that every run has. The algorithm's are in algo/.
+
+defaults:
+  - algo: ppo
+  - _self_
+
+preset: tuned           # tuned: ours, for time to a result; published: the literature's; none
+steps: 1_000_000        # agent steps summed over all envs, rounded up to a whole rollout
+schedule_steps: null    # steps that annealing spans; null: `steps` at launch
+stop_at_return: null    # end once the last 20 training episodes average this
+seed: 0                 # decides the first weights, the sampling and every episode
+device: auto            # auto (CUDA if present, else the CPU), cpu, cuda, cuda:N, mps
+threads: null           # for torch and for Atari's emulator; null: 1, or up to 8 for images
+out: null               # the run's folder; null: a new one under runs/
+init_from: null         # a run whose last policy is the starting point
+log_every: null         # steps between rows of metrics; null: a 200th of the run, at most 10,000
+
+env:
+  id: null              # set by env=ID
+  num_envs: 8           # envs stepped side by side
+  workers: 0            # subprocesses that share the envs, for slow simulators; 0: in this process
+  kwargs: {}            # arguments for gym.make
+  wrappers: []          # import paths, or {_target_: path, argument: value}; innermost first
+  ignore: []            # parts of a Dict or Tuple observation to leave out, such as [mission]
+  time_limit: null      # agent steps before an episode is cut; null: the env's own limit
+  action_repeat: 1      # env frames for each agent step
+  frame_stack: 1        # observations shown at once
+  pixels: false         # observe what render() draws, not the env's own observation
+  image_size: null      # side in pixels that an image observation is resized to; null: as it comes
+  grayscale: false      # turn an RGB observation grey
+  noop_max: 30          # Atari: most idle frames at the start of a game
+  life_loss_is_terminal: true  # Atari: the learner sees a lost life as an episode's end
+
+eval:
+  every: null           # steps between evaluations; null: as often as fits in 4% of the steps; 0: never
+  episodes: 20          # for each evaluation (at most 5 for periodic ones when `every` is null); 0: none
+  sample: false         # sample actions instead of taking the most likely one
+  max_steps: null       # an episode is cut here; null: the env's time limit, or 10,000 without one
+  video: false          # record an episode of the final policy
+
+checkpoint:
+  every_seconds: 60     # time between saves
+  keep_every: null      # steps between policies kept for good; null: none
+  max_replay_steps: 10_000  # the longest episode that a resume restores by replaying its actions
+
+wandb:
+  mode: auto            # auto (WANDB_MODE, else online if logged in, else offline), online, offline, disabled
+  project: null         # null: WANDB_PROJECT, else rlrun
+  entity: null          # null: the account's default
+  group: null           # null: named after the settings, so that seeds share a group
+  tags: []              # labels for filtering runs
+  save_policy: false    # attach the final policy as an artifact

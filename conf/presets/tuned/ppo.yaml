@@ -1,0 +1,47 @@
+# PPO for time to a result on a CPU. An env's entry applies over its family's.
+
+families:
+  atari:
+    steps: 600_000
+    env: {num_envs: 16, image_size: 42}
+    algo:
+      rollout_steps: 32
+      epochs: 3
+      batch_size: 128
+      gamma: 0.98
+      gae_lambda: 0.85
+      entropy_coef: 0.02
+      normalize_rewards: false
+      clip_rewards: true
+  mujoco: &continuous_control
+    algo: {rollout_steps: 256, epochs: 10, lr: 5.0e-4, init_log_std: -0.5}
+  dm_control: *continuous_control
+  minigrid:
+    steps: 100_000
+    algo: {epochs: 4, entropy_coef: 0.01}
+
+envs:
+  CartPole:
+    steps: 100_000
+    env: {num_envs: 16}
+    algo: {rollout_steps: 32, gamma: 0.98, gae_lambda: 0.8}
+  Acrobot:
+    steps: 500_000
+    env: {num_envs: 16}
+    algo: {epochs: 4}
+  Pendulum:
+    steps: 100_000
+    env: {num_envs: 16}
+    algo: {rollout_steps: 64, epochs: 10, lr: 2.0e-3, gamma: 0.95, gae_lambda: 0.9, init_log_std: -0.5}
+  LunarLander: &lunar_lander
+    steps: 1_000_000
+    env: {num_envs: 32}
+    algo: {epochs: 6, batch_size: 512, lr: 2.0e-3, gamma: 0.997, gae_lambda: 0.97, entropy_coef: 0.005}
+  LunarLanderContinuous: *lunar_lander
+  Taxi:
+    steps: 300_000
+    env: {num_envs: 16}
+    algo: {epochs: 6, lr: 2.0e-3, gae_lambda: 0.9, entropy_coef: 0.01}
+  CarRacing:
+    env: {action_repeat: 4, frame_stack: 2, image_size: 48, grayscale: true}
+    algo: {rollout_steps: 64, epochs: 4, batch_size: 128, lr: 3.0e-4, init_log_std: -0.5}

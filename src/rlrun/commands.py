@@ -1,0 +1,173 @@
+"""Each command's arguments. Heavy modules are imported late, so that light commands start at once."""
+
+import json
+import sys
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rlrun.errors import UsageError, did_you_mean
+
+if TYPE_CHECKING:
+    from rlrun.config.compose import Sources
+
+SHORT_FLAGS = {
+    "-m": "--multirun",
+    "-c": "--cfg",
+    "-cd": "--config-dir",
+    "-cp": "--config-path",
+    "-cn": "--config-name",
+}
+
+
+@dataclass(frozen=True)
+class TrainingRequest:
+    overrides: list[str]
+    sources: "Sources"
+    multirun: bool
+    show_config: bool
+
+
+def parse_training(arguments: list[str]) -> TrainingRequest:
+    from rlrun.config.compose import Sources
+
+    with_value = ["--cfg", "--config-dir", "--config-path", "--config-name"]
+    flags, overrides = _split_flags(arguments, ["--multirun", "--resolve"], with_value)
+    if flags.get("--cfg", "job") != "job":
+        raise UsageError("--cfg takes only 'job'.")
+    config_dir = Path(flags["--config-dir"]).expanduser() if "--config-dir" in flags else None
+    config_file = None
+    if flags.keys() & {"--config-path", "--config-name"}:
+        folder = Path(flags.get("--config-path") or config_dir or "").expanduser()
+        config_file = folder / f"{flags.get('--config-name', 'config').removesuffix('.yaml')}.yaml"
+    return TrainingRequest(overrides, Sources(config_dir, config_file), "--multirun" in flags, "--cfg" in flags)
+
+
+def train(request: TrainingRequest) -> Path:
+    from rlrun.config.compose import compose
+    from rlrun.config.overrides import assignments
+
+    if request.multirun:
+        from rlrun.sweeps.start import start_sweep
+
+        return start_sweep(request.overrides, request.sources)
+    plan = compose(assignments(request.overrides), request.sources)
+
+    from rlrun import launch
+
+    return launch.train(plan)
+
+
+def show_config(request: TrainingRequest) -> None:
+    from rlrun.config.compose import compose
+    from rlrun.config.overrides import assignments
+    from rlrun.config.reading import to_yaml
+
+    given = assignments(request.overrides)
+    if not (given.keys() & {"env", "env.id"} or request.sources.config_file):
+        given["env"] = "CartPole-v1"
+        print("# No env was chosen, so these are the settings for CartPole-v1.")
+    print(to_yaml(compose(given, request.sources).settings.to_dict()), end="")
+
+
+def resume(arguments: list[str]) -> None:
+    from rlrun.runs.folder import SWEEP_FILE, RunFolder
+
+    _, (path,), given = _split(arguments, "resume DIR")
+    if (path / SWEEP_FILE).is_file():
+        from rlrun.sweeps.start import resume_sweep
+
+        resume_sweep(path, given)
+    else:
+        folder = RunFolder.open(path)
+
+        from rlrun import launch
+
+        launch.resume(folder, given)
+
+
+def evaluate(arguments: list[str]) -> None:
+    flags, (run,), given = _split(arguments, "eval RUN", ["--json"])
+
+    from rlrun.results.eval_command import evaluate_run
+
+    with redirect_stdout(sys.stderr):  # whatever an env prints
+        result = evaluate_run(run, given)
+    if "--json" in flags:
+        print(json.dumps(result))
+
+
+def compare(arguments: list[str]) -> None:
+    flags, folders, given = _split(arguments, "compare DIR...", ["--json"])
+
+    from rlrun.results.compare_command import compare_runs
+
+    compare_runs(folders, given, as_json="--json" in flags)
+
+
+def export(arguments: list[str]) -> None:
+    _, (run,), given = _split(arguments, "export RUN")
+
+    from rlrun.results.export import export_run
+
+    with redirect_stdout(sys.stderr):
+        export_run(run, given)
+
+
+def list_contents(arguments: list[str]) -> None:
+    from rlrun.config.listing import print_listing
+
+    flags, rest = _split_flags(arguments, [], ["--config-dir"])
+    if rest:
+        raise UsageError("rlrun list takes no arguments.")
+    print_listing([Path(folder) for folder in flags.values()])
+
+
+NAMED = {"resume": resume, "eval": evaluate, "compare": compare, "export": export, "list": list_contents}
+
+
+def _split(
+    arguments: list[str], usage: str, switches: list[str] | None = None
+) -> tuple[dict[str, str], list[Path], dict[str, Any]]:
+    """Flags, folders and assignments. A sweep's folders have `=` in their names, so existence decides."""
+    from rlrun.config.overrides import assignments
+
+    flags, rest = _split_flags(arguments, switches or [], ["--config-dir"])
+    if "--config-dir" in flags:
+        from rlrun.imports import search_in
+
+        search_in([str(Path(flags["--config-dir"]).resolve())])
+    folders = [each for each in rest if "=" not in each or Path(each).is_dir() or _looks_like_path(each)]
+    if not folders or (len(folders) > 1 and not usage.endswith("...")):
+        raise UsageError(f"expected: rlrun {usage} [key=value ...]")
+    return (
+        flags,
+        [Path(each).expanduser() for each in folders],
+        assignments([a for a in rest if a not in folders]),
+    )
+
+
+def _looks_like_path(argument: str) -> bool:
+    key = argument.partition("=")[0]
+    return "/" in key and not key.startswith("hydra/")
+
+
+def _split_flags(arguments: list[str], switches: list[str], with_value: list[str]) -> tuple[dict[str, str], list[str]]:
+    """Unlike argparse, this takes flags anywhere among the other arguments."""
+    flags, rest, remaining = {}, [], iter(arguments)
+    for argument in remaining:
+        flag, equals, value = argument.partition("=")
+        flag = SHORT_FLAGS.get(flag, flag)
+        if not flag.startswith("-"):
+            rest.append(argument)
+        elif flag in switches:
+            flags[flag] = ""
+        elif flag in with_value:
+            flags[flag] = value if equals else next(remaining, "")
+            if not flags[flag]:
+                raise UsageError(f"{flag} needs a value.")
+        else:
+            hint = did_you_mean(flag, [*switches, *with_value, "--help"]) or " Settings are written key=value."
+            raise UsageError(f"unknown flag '{flag}'.{hint}")
+    return flags, rest

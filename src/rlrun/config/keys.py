@@ -1,0 +1,84 @@
+"""Settings as dotted keys: merging, comparing and naming them."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+Tree = dict[str, Any]
+
+# Keys that say where and how a run is carried out, and not what it learns.
+OPERATIONAL = ("out", "device", "threads", "log_every", "env.workers", "eval", "checkpoint", "wandb")
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def nest(key: str, value: Any) -> Tree:
+    """`a.b`, 1 -> {a: {b: 1}}"""
+    for part in reversed(key.split(".") if key else []):
+        value = {part: value}
+    return value
+
+
+def merge(*trees: Mapping[str, Any]) -> Tree:
+    """Later trees win. Mappings are joined, and all else is replaced."""
+    merged: Tree = {}
+    for tree in trees:
+        for key, value in tree.items():
+            if isinstance(value, Mapping):
+                earlier = merged.get(key)
+                value = merge(earlier if isinstance(earlier, Mapping) else {}, value)
+            merged[key] = value
+    return merged
+
+
+def is_under(key: str, sections: Iterable[str]) -> bool:
+    return any(key == section or key.startswith(f"{section}.") for section in sections)
+
+
+def learning_settings(tree: Tree) -> dict[str, Any]:
+    """The flat settings that decide what a run learns."""
+    flat = {key: value for key, value in flatten(tree).items() if not is_under(key, OPERATIONAL)}
+    if flat.get("schedule_steps") == flat.get("steps"):
+        flat.pop("schedule_steps", None)
+    return flat
+
+
+def differing_keys(flats: Sequence[Mapping[str, Any]]) -> list[str]:
+    keys = dict.fromkeys(key for flat in flats for key in flat)
+    return [key for key in keys if any(flat.get(key) != flats[0].get(key) for flat in flats)]
+
+
+def spell(value: Any) -> str:
+    """A value as the command line writes it."""
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(spell, value))}]"
+    if isinstance(value, Mapping):
+        return f"{{{','.join(f'{key}:{spell(each)}' for key, each in value.items())}}}"
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def describe(flat: Mapping[str, Any]) -> str:
+    """`algo.lr=0.001 env=Pong`"""
+    short = {"env.id": "env", "algo.name": "algo"}
+    return " ".join(f"{short.get(key, key)}={spell(value)}" for key, value in flat.items())
+
+
+def shorten(text: str, limit: int) -> str:
+    """At most `limit` characters; different texts stay different."""
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit - 7]}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
+
+
+def folder_name(text: str) -> str:
+    return shorten(re.sub(r"[^\w.=,+-]+", "-", text.replace(" ", ",")).strip("-."), 100)

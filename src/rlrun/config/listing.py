@@ -1,0 +1,26 @@
+"""`rlrun list`"""
+
+from pathlib import Path
+
+from rlrun.config.library import Library
+from rlrun.config.reading import read_text, read_yaml
+from rlrun.envs.families import FAMILIES
+from rlrun.runs.console import print_table
+
+
+def print_listing(user_folders: list[Path]) -> None:
+    library = Library(*user_folders)
+    algorithms, presets = [], []
+    for algo in library.options("algo"):
+        first_line = read_text(library.find(f"algo/{algo}") or Path()).partition("\n")[0]
+        algorithms.append((algo, first_line.lstrip("# ").strip() if first_line.startswith("#") else ""))
+        for preset in ("tuned", "published"):
+            if path := library.find(f"presets/{preset}/{algo}"):
+                entries = read_yaml(path)
+                presets.append((algo, preset, *(", ".join(entries.get(key, {})) for key in ("families", "envs"))))
+    families = [(name, family.examples, family.extra or "") for name, family in FAMILIES.items()]
+    families.append(("your own", "my_module:MyEnv-v0", ""))
+
+    print_table("Algorithms", ("algo", ""), algorithms, to_stdout=True)
+    print_table("\nPresets", ("algo", "preset", "families", "envs"), presets, to_stdout=True)
+    print_table("\nEnv families", ("family", "env, for example", "extra to install"), families, to_stdout=True)

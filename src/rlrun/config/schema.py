@@ -1,0 +1,161 @@
+"""The types and limits of the settings. Values and explanations are in conf/."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SerializeAsAny,
+    field_validator,
+    model_validator,
+)
+
+
+def _as_number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    try:
+        return float(value) if isinstance(value, str) and "e" in value.lower() else value
+    except ValueError:
+        return value
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _check_device(name: str) -> str:
+    kind, colon, index = name.partition(":")
+    if kind not in ("auto", "cpu", "cuda", "mps") or (colon and not (kind == "cuda" and index.isdigit())):
+        raise ValueError("should be 'auto', 'cpu', 'cuda', 'cuda:N' or 'mps'")
+    return name
+
+
+Integer = Annotated[int, BeforeValidator(_as_number), Field(lt=2**63)]
+Count = Annotated[Integer, Field(ge=1)]
+Natural = Annotated[Integer, Field(ge=0)]
+Real = Annotated[float, BeforeValidator(_as_number)]
+Positive = Annotated[Real, Field(gt=0)]
+NonNegative = Annotated[Real, Field(ge=0)]
+Share = Annotated[Real, Field(ge=0, le=1)]
+Names = Annotated[list[str], BeforeValidator(_as_list)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=True)
+
+
+class Target(Section):
+    """A class by its import path. Any further keys are its arguments."""
+
+    model_config = ConfigDict(extra="allow")
+    target: str = Field(alias="_target_")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, value: Any) -> Any:
+        return {"_target_": value} if isinstance(value, str) else value
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class EnvSettings(Section):
+    id: str
+    num_envs: Count
+    workers: Natural
+    kwargs: dict[str, Any]
+    wrappers: Annotated[list[Target], BeforeValidator(_as_list)]
+    ignore: Names
+    time_limit: Count | None
+    action_repeat: Count
+    frame_stack: Count
+    pixels: bool
+    image_size: Count | None
+    grayscale: bool
+    noop_max: Natural
+    life_loss_is_terminal: bool
+
+    @field_validator("kwargs")
+    @classmethod
+    def _leave_rendering_to_rlrun(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
+        if "render_mode" in kwargs:
+            raise ValueError("should not set render_mode: use env.pixels=true, or rlrun eval RUN render=true")
+        return kwargs
+
+
+class EvalSettings(Section):
+    every: Natural | None
+    episodes: Natural
+    sample: bool
+    max_steps: Count | None
+    video: bool
+
+
+class CheckpointSettings(Section):
+    every_seconds: NonNegative
+    keep_every: Count | None
+    max_replay_steps: Natural
+
+
+class WandbSettings(Section):
+    mode: Literal["auto", "online", "offline", "disabled"]
+    project: str | None
+    entity: str | None
+    group: str | None
+    tags: Names
+    save_policy: bool
+
+
+class NetSettings(Section):
+    hidden: list[Count]
+    activation: Literal["tanh", "relu", "elu"]
+    convs: list[tuple[Count, Count, Count]]
+    image_features: Count
+    shared: bool | None
+
+
+class AlgoSettings(Section):
+    """What every algorithm has. Each adds its own settings in a subclass."""
+
+    # The settings that `rlrun resume` may change: those that nothing in a checkpoint depends on.
+    adjustable: ClassVar[frozenset[str]] = frozenset({"lr", "anneal_lr_to"})
+
+    name: str
+    target: str = Field(alias="_target_")
+    rollout_steps: Count
+    lr: Positive
+    anneal_lr_to: Share = 1.0
+
+    def learning_rate(self, progress: float) -> float:
+        return annealed(self.lr, self.anneal_lr_to, progress)
+
+
+class Settings(Section):
+    preset: Literal["tuned", "published", "none"]
+    steps: Count
+    schedule_steps: Count
+    stop_at_return: Real | None
+    seed: Natural
+    device: Annotated[str, AfterValidator(_check_device)]
+    threads: Annotated[Count, Field(le=1024)] | None
+    out: Annotated[str, Field(min_length=1)] | None
+    init_from: str | None
+    log_every: Count | None
+    env: EnvSettings
+    algo: SerializeAsAny[AlgoSettings]
+    eval: EvalSettings
+    checkpoint: CheckpointSettings
+    wandb: WandbSettings
+
+
+def annealed(start: float, final_share: float, progress: float) -> float:
+    """A straight line from `start` at progress 0 to `final_share` of it at progress 1."""
+    return start * (1 - progress + progress * final_share)

@@ -1,0 +1,175 @@
+"""Atari, twice with one protocol: ale-py's threaded vector env, and a Gymnasium wrapper.
+
+The wrapper is slower, but can render and take the user's wrappers. In both, a game starts with some idle
+frames and FIRE, a step shows the brighter of its last two frames, rewards are raw, and the step after a
+lost life presses FIRE, without which games such as Breakout wait for ever.
+"""
+
+from collections.abc import Sequence
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+from ale_py import Action, AtariVectorEnv
+from gymnasium.spaces import Box
+from numpy.typing import NDArray
+
+from rlrun.config.schema import EnvSettings
+from rlrun.envs.batch import History, Stream, Transition, episode_seed, summarise
+from rlrun.envs.catalog import identify
+from rlrun.envs.spaces import Arrays
+from rlrun.envs.wrappers import resize
+from rlrun.errors import UsageError
+
+LIFE_LOST = "rlrun_life_lost"  # in `info`: terminal for the learner, though the game goes on
+_VECTOR_ENV_ARGUMENTS = {"repeat_action_probability", "full_action_space", "max_num_frames_per_episode"}
+
+
+def emulator_arguments(settings: EnvSettings) -> dict[str, Any]:
+    if settings.pixels or settings.kwargs.keys() & {"frameskip", "obs_type"}:
+        raise UsageError(
+            "on Atari, env.pixels, env.kwargs.frameskip and env.kwargs.obs_type don't apply.\n"
+            "Use env.action_repeat, env.image_size and env.grayscale."
+        )
+    return identify(settings.id).spec.kwargs | settings.kwargs | {"frameskip": 1, "obs_type": "ram"}
+
+
+def frame_limit(settings: EnvSettings) -> int:
+    if settings.time_limit:
+        return settings.time_limit * settings.action_repeat
+    return emulator_arguments(settings)["max_num_frames_per_episode"]
+
+
+def uses_vector_env(settings: EnvSettings) -> bool:
+    is_plain = not (settings.wrappers or settings.workers) and settings.kwargs.keys() <= _VECTOR_ENV_ARGUMENTS
+    return is_plain and identify(settings.id).family == "atari"
+
+
+def protocol(settings: EnvSettings) -> dict[str, Any] | None:
+    """What a score on this game means, or None for other envs."""
+    if identify(settings.id).family != "atari":
+        return None
+    arguments = emulator_arguments(settings)
+    return {
+        "sticky_actions": arguments["repeat_action_probability"],
+        "full_action_space": arguments["full_action_space"],
+        "frame_skip": settings.action_repeat,
+        "noop_max": settings.noop_max,
+        "max_frames": frame_limit(settings),
+        "life_loss_is_terminal": settings.life_loss_is_terminal,
+        "fire_after_life_loss": True,
+        "scores": "raw, whole games",
+        "emulator": "vector" if uses_vector_env(settings) else "gymnasium",
+    }
+
+
+class AtariEnvs:
+    """ale-py's vector env. Its state can't be saved, so a resume starts new games."""
+
+    def __init__(self, settings: EnvSettings, num_envs: int, threads: int) -> None:
+        arguments = emulator_arguments(settings)
+        self.num_envs, self.settings = num_envs, settings
+        self.env = AtariVectorEnv(
+            arguments["game"],
+            num_envs,
+            num_threads=min(threads, num_envs),
+            autoreset_mode=gym.vector.AutoresetMode.SAME_STEP,
+            repeat_action_probability=arguments["repeat_action_probability"],
+            full_action_space=arguments["full_action_space"],
+            max_num_frames_per_episode=frame_limit(settings),
+            img_height=settings.image_size or 210,
+            img_width=settings.image_size or 160,
+            grayscale=settings.grayscale,
+            stack_num=settings.frame_stack,
+            frameskip=settings.action_repeat,
+            maxpool=settings.action_repeat > 1,
+            noop_max=settings.noop_max,
+            life_loss_info=settings.life_loss_is_terminal,
+            reward_clipping=False,
+        )
+        self.fire = _fire_index(self.env.ale.get_action_set())
+
+    def reset(self, streams: Sequence[Stream]) -> Arrays:
+        frames, self.info = self.env.reset(seed=np.array([episode_seed(stream, 0) for stream in streams]))
+        self.scores, self.lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, int)
+        self.life_lost = np.zeros(self.num_envs, bool)
+        return self._observation(frames)
+
+    def send(self, actions: NDArray[Any]) -> None:
+        self.env.send(actions if self.fire is None else np.where(self.life_lost, self.fire, actions))
+
+    def receive(self) -> Transition:
+        frames, reward, terminated, truncated, info = self.env.recv()
+        # `terminated` is also true at a lost life. A new game shows in its frame count, which starts again.
+        frames_played = info["frame_number"] - self.info["frame_number"]
+        game_over = info["episode_frame_number"] != self.info["episode_frame_number"] + frames_played
+        game_over = (game_over | truncated) & (terminated | truncated)
+        self.life_lost = (info["lives"] < self.info["lives"]) & ~game_over
+        self.info = info
+        self.scores += reward
+        self.lengths += 1
+        result = Transition(self._observation(frames), reward.astype(np.float32), terminated, truncated & ~terminated)
+        for index in np.flatnonzero(terminated | truncated):
+            # At a lost life `final_obs` is a step old, and the game simply goes on.
+            last = self._observation(info["final_obs"] if game_over[index] else frames)
+            result.final_observations.append({name: batch[index] for name, batch in last.items()})
+            if game_over[index]:
+                result.episodes.append(summarise(float(self.scores[index]), int(self.lengths[index]), {}))
+        self.scores[game_over] = self.lengths[game_over] = 0
+        return result
+
+    def histories(self) -> list[History]:
+        return ["the state of Atari's vector env can't be saved"] * self.num_envs
+
+    def restore(self, histories: Sequence[History]) -> list[Arrays | None]:
+        return [None] * self.num_envs
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _observation(self, frames: NDArray[np.uint8]) -> Arrays:
+        return {"observation": frames if self.settings.frame_stack > 1 else frames[:, 0]}
+
+
+class Preprocessing(gym.Wrapper[Any, Any, Any, Any]):
+    """The vector env's protocol, around an `AtariEnv` that skips no frames."""
+
+    def __init__(self, env: gym.Env[Any, Any], settings: EnvSettings) -> None:
+        super().__init__(env)
+        self.settings = settings
+        self.ale = env.get_wrapper_attr("ale")
+        self.fire = _fire_index(env.get_wrapper_attr("_action_set"))
+        self.observation_space = Box(0, 255, resize(self._screen(), settings.image_size).shape, np.uint8)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        _, info = self.env.reset(seed=seed, options=options)
+        idle = [0] * int(self.np_random.integers(self.settings.noop_max + 1))
+        for action in idle if self.fire is None else [self.fire, *idle]:
+            _, _, terminated, truncated, info = self.env.step(action)
+            if terminated or truncated:
+                _, info = self.env.reset()
+        self.life_lost = False
+        return resize(self._screen(), self.settings.image_size), info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        if self.life_lost and self.fire is not None:
+            action = self.fire
+        lives, total, screens = self.ale.lives(), 0.0, []
+        for frames_left in reversed(range(self.settings.action_repeat)):
+            _, reward, terminated, truncated, info = self.env.step(action)
+            total += float(reward)
+            if frames_left < 2 or terminated or truncated:
+                screens.append(self._screen())
+            if terminated or truncated:
+                break
+        self.life_lost = self.ale.lives() < lives and not (terminated or truncated)
+        if self.life_lost and self.settings.life_loss_is_terminal:
+            info[LIFE_LOST] = True
+        return resize(np.max(screens, axis=0), self.settings.image_size), total, terminated, truncated, info
+
+    def _screen(self) -> NDArray[np.uint8]:
+        return self.ale.getScreenGrayscale() if self.settings.grayscale else self.ale.getScreenRGB()
+
+
+def _fire_index(actions: Sequence[Action]) -> int | None:
+    return list(actions).index(Action.FIRE) if Action.FIRE in actions else None

@@ -1,0 +1,100 @@
+"""Envs stepped side by side. An env whose episode ends is reset within the same step."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlrun.envs.spaces import MASK, Arrays, Spaces, concatenate
+from rlrun.errors import RunError
+
+# An env's source of episode seeds: the run's seed, the purpose, and whatever tells envs apart.
+Stream = tuple[int, ...]
+TRAINING, PERIODIC_EVALUATION, FINAL_EVALUATION = range(3)
+
+# A finished episode: its raw `return`, its `length`, and the numbers in its last `info`.
+Episode = dict[str, float]
+
+# An env's current episode as its seed and actions; or the reason why it can't be replayed.
+History = dict[str, Any] | str
+
+
+@dataclass
+class Transition:
+    """One step of every env in a batch."""
+
+    observation: Arrays  # [env, ...]; where an episode ended, the first of the next
+    reward: NDArray[np.float32]
+    terminated: NDArray[np.bool_]
+    truncated: NDArray[np.bool_]
+    final_observations: list[Arrays] = field(default_factory=list)  # one for each env that ended, in order
+    episodes: list[Episode] = field(default_factory=list)  # on Atari, only whole games
+
+
+class Envs(Protocol):
+    num_envs: int
+
+    def reset(self, streams: Sequence[Stream]) -> Arrays: ...
+
+    def send(self, actions: NDArray[Any]) -> None:
+        """Start a step, which may go on in other threads or processes until `receive`."""
+
+    def receive(self) -> Transition: ...
+
+    def histories(self) -> list[History]:
+        """What `restore` needs, for each env."""
+
+    def restore(self, histories: Sequence[History]) -> list[Arrays | None]:
+        """Replay each env's episode. Gives the observation reached, or None where it went differently."""
+
+    def close(self) -> None: ...
+
+
+def episode_seed(stream: Stream, episode: int) -> int:
+    """A 31-bit seed: even for training and odd for evaluation, so that the two never share an episode."""
+    bits = int(np.random.SeedSequence(stream[0], spawn_key=(*stream[1:], episode)).generate_state(1)[0])
+    return (bits >> 2) * 2 + (stream[1] != TRAINING)
+
+
+def summarise(total_reward: float, length: int, info: dict[str, Any]) -> Episode:
+    numbers = {
+        str(key): float(value)
+        for key, value in info.items()
+        if isinstance(value, int | float | np.integer | np.floating | np.bool_) and math.isfinite(value)
+    }
+    return numbers | {"return": total_reward, "length": length}
+
+
+def join(transitions: Sequence[Transition]) -> Transition:
+    return Transition(
+        concatenate([each.observation for each in transitions]),
+        np.concatenate([each.reward for each in transitions]),
+        np.concatenate([each.terminated for each in transitions]),
+        np.concatenate([each.truncated for each in transitions]),
+        [final for each in transitions for final in each.final_observations],
+        [episode for each in transitions for episode in each.episodes],
+    )
+
+
+def check_observation(observation: Arrays, spaces: Spaces) -> None:
+    """Refuse a batch that no policy can act on."""
+    _check_finite(observation)
+    if spaces.masked:
+        first_flags = np.cumsum([0, *spaces.actions.sizes[:-1]])
+        if not np.logical_or.reduceat(observation[MASK], first_flags, axis=1).all():
+            raise RunError("the env's action_mask allows no action")
+
+
+def check_transition(transition: Transition, spaces: Spaces) -> None:
+    for arrays in ({"reward": transition.reward}, *transition.final_observations):
+        _check_finite(arrays)
+    check_observation(transition.observation, spaces)
+
+
+def _check_finite(arrays: Arrays) -> None:
+    for name, array in arrays.items():
+        if array.dtype == np.float32 and not np.isfinite(array).all():
+            raise RunError(f"the env's {name} is {'NaN' if np.isnan(array).any() else 'infinite'}")

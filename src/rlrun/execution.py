@@ -1,0 +1,192 @@
+"""Carrying out a run in its folder: building its parts, and recording how it ended."""
+
+import logging
+from contextlib import ExitStack, closing
+from typing import Any
+
+import torch
+
+from rlrun.algos.contract import Context, algorithm_class
+from rlrun.algos.optimizer import Optimizer
+from rlrun.config.schema import Settings
+from rlrun.config.secrets import redact
+from rlrun.envs import atari
+from rlrun.envs.build import EnvFacts
+from rlrun.envs.factory import make_envs
+from rlrun.envs.spaces import Spaces
+from rlrun.errors import RunError, Stopped, UsageError
+from rlrun.experience.collector import Collector
+from rlrun.nets.policy import Policy, load_weights
+from rlrun.results.evaluate import Evaluator
+from rlrun.results.video import record
+from rlrun.runs import randomness
+from rlrun.runs.checkpoints import Checkpoint, Checkpoints
+from rlrun.runs.console import FILE_ONLY, duration, logging_to, number, quoted
+from rlrun.runs.display import Display
+from rlrun.runs.folder import RunFolder
+from rlrun.runs.machine import Seat, choose_device
+from rlrun.runs.provenance import provenance
+from rlrun.runs.recorder import Recorder
+from rlrun.runs.signals import StopRequest, handling_signals
+from rlrun.runs.tracking import Tracker
+from rlrun.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+NOT_EVALUATED = {"eval_return": None, "eval_return_std": None, "eval_episodes": 0, "eval_episodes_cut": 0}
+
+
+def initial_policy(settings: Settings, spaces: Spaces) -> Policy:
+    policy = algorithm_class(settings.algo).make_policy(settings.algo, spaces)
+    if settings.init_from:
+        checkpoint = Checkpoints(RunFolder.open(settings.init_from).checkpoints).choose("last")
+        Spaces.from_dict(checkpoint["spaces"]).require_same(spaces, f"init_from={settings.init_from}")
+        load_weights(policy, checkpoint["policy"], f"init_from={settings.init_from}")
+    return policy
+
+
+class Execution:
+    """One stretch of a run, from its start or its newest checkpoint. The caller holds the folder's lock."""
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        settings: Settings,
+        facts: EnvFacts,
+        seat: Seat | None,
+        stop: StopRequest | None,
+    ) -> None:
+        self.folder, self.settings, self.facts = folder, settings, facts
+        self.seat, self.stop = seat, stop or StopRequest()
+        self.device = choose_device(settings.device, seat or Seat())
+        self.threads = settings.threads or folder.summary()["threads"]
+        self.tracker = Tracker()
+        self.trainer: Trainer | None = None
+
+    def run(self) -> None:
+        with ExitStack() as cleanup:
+            cleanup.enter_context(handling_signals(self.stop.handle))
+            cleanup.enter_context(logging_to(self.folder.log_file))
+            checkpoint = self._checkpoint()
+            self._begin(checkpoint)
+            try:
+                with ExitStack() as parts:
+                    outcome = self._train(checkpoint, parts)
+            except Stopped as stopped:
+                self._end({"status": "interrupted"}, 128 + stopped.signal_number)
+                raise
+            except Exception as error:
+                self._fail(error)
+                raise
+            self._end(outcome | {"status": "finished"}, 0)
+
+    def _checkpoint(self) -> Checkpoint | None:
+        checkpoint = Checkpoints(self.folder.checkpoints).latest(self.device)
+        if checkpoint:
+            Spaces.from_dict(checkpoint["spaces"]).require_same(self.facts.spaces, "the env has changed")
+        elif self.folder.summary()["step"]:
+            raise UsageError(f"{self.folder.path} can't be resumed: its checkpoints are gone.")
+        return checkpoint
+
+    def _begin(self, checkpoint: Checkpoint | None) -> None:
+        settings, folder = self.settings, self.folder
+        folder.rewind_metrics(checkpoint["recorder"]["logged"][0] if checkpoint else 0)
+        machine = {"device": str(self.device), "threads": self.threads}
+        about = machine | {"atari_protocol": atari.protocol(settings.env)} | provenance()
+        folder.update_summary(status="running", error=None, **NOT_EVALUATED, **about)
+        folder.write_config(settings.to_dict())
+        log.info(
+            "%s %s on %s, %s, %s thread%s -> %s",
+            f"Resuming at step {checkpoint['step']:,}:" if checkpoint else "Training",
+            *(
+                settings.algo.name,
+                settings.env.id,
+                self.device,
+                self.threads,
+                "s" * (self.threads > 1),
+                folder.path,
+            ),
+        )
+        summary = folder.summary()
+        self.tracker.start(settings, folder.path, summary["wandb_id"], summary["name"], summary["group"])
+
+    def _train(self, checkpoint: Checkpoint | None, parts: ExitStack) -> dict[str, Any]:
+        settings, spaces = self.settings, self.facts.spaces
+        parts.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(self.threads)
+        parts.enter_context(randomness.isolated(settings.seed, self.device))
+
+        algorithm = algorithm_class(settings.algo)
+        policy = algorithm.make_policy(settings.algo, spaces) if checkpoint else initial_policy(settings, spaces)
+        # Dropout and batch statistics stay off: a policy must be the same function in acting and in learning.
+        policy.to(self.device).eval()
+        env = settings.env
+        envs = make_envs(env, spaces, env.num_envs, self.threads, settings.checkpoint.max_replay_steps)
+        parts.callback(envs.close)
+        evaluator = parts.enter_context(closing(Evaluator(settings, self.facts, self.stop)))
+        alone = self.seat is None or self.seat.jobs == 1
+        display = parts.enter_context(closing(Display(self.folder.summary()["name"], settings.steps, alone)))
+        self.trainer = trainer = Trainer(
+            settings,
+            algorithm(settings.algo, policy, Context(spaces, env.num_envs, Optimizer)),
+            Collector(envs, spaces, policy, settings.seed),
+            evaluator,
+            Recorder(self.folder, self.tracker, display),
+            self.stop,
+        )
+        if checkpoint:
+            trainer.restore(checkpoint)
+        else:
+            trainer.collector.start()
+            trainer.save()
+        evaluation = trainer.run()
+        self._attach_results(trainer)
+        return evaluation.summary() if evaluation else {}
+
+    def _attach_results(self, trainer: Trainer) -> None:
+        if self.settings.eval.video:
+            video = self.folder.videos / f"step-{trainer.step}.mp4"
+            record(trainer.evaluator, trainer.policy, video)
+            self.tracker.attach_video(video, trainer.step)
+        if self.settings.wandb.save_policy:
+            self.tracker.attach_policy(trainer.checkpoints.keep_policy(trainer.policy_checkpoint()))
+
+    def _fail(self, error: Exception) -> None:
+        step = 0
+        if self.trainer:
+            step = self.trainer.step + len(self.trainer.collector.unfinished) * self.settings.env.num_envs
+        is_explained = isinstance(error, RunError | UsageError)
+        message = f"at step {step}: {error if is_explained else f'{type(error).__name__}: {error}'}"
+        if isinstance(error, RunError):
+            error.args = (message,)
+        log.error("%s", message, exc_info=not is_explained, extra=FILE_ONLY)
+        self._end({"status": "failed", "error": redact(message)}, 1)
+
+    def _end(self, outcome: dict[str, Any], exit_code: int) -> None:
+        if self.trainer:
+            outcome |= {"step": self.trainer.step, "seconds": self.trainer.recorder.seconds}
+        summary = self.folder.summary() | outcome
+        try:
+            self.folder.write_summary(summary)
+        except RunError:
+            if not exit_code:  # Otherwise the first failure is the one to report.
+                raise
+        finally:
+            shown = ("status", "step", "seconds", *NOT_EVALUATED)
+            self.tracker.finish({key: summary[key] for key in shown}, exit_code)
+        log.info("%s", self._closing_summary(summary))
+
+    def _closing_summary(self, summary: dict[str, Any]) -> str:
+        run = quoted(self.folder.path)
+        headline = f"{summary['status'].capitalize()} at step {summary['step']:,} after {duration(summary['seconds'])}."
+        if summary["eval_episodes"]:
+            mean, deviation = number(summary["eval_return"]), number(summary["eval_return_std"])
+            headline += f" Evaluation return {mean} ± {deviation} over {summary['eval_episodes']} episodes."
+        if self.seat:
+            return headline  # The sweep closes with a table of its own.
+        hints = {"Run": str(self.folder.path), "W&B": self.tracker.where}
+        if summary["status"] == "finished":
+            hints |= {"Watch": f"rlrun eval {run} video=true", "Export": f"rlrun export {run}"}
+        else:
+            hints |= {"Continue": f"rlrun resume {run}"}
+        return "\n".join([headline, *(f"  {label:<9} {text}" for label, text in hints.items() if text)])

@@ -1,0 +1,1 @@
+"""Gathering experience and computing returns from it."""

@@ -1,0 +1,114 @@
+"""Playing a policy in a batch of envs to gather segments."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from rlrun.envs.batch import TRAINING, Envs, Episode, Transition, check_observation, check_transition
+from rlrun.envs.spaces import Arrays, Spaces, stack
+from rlrun.errors import RunError
+from rlrun.experience.segment import Segment
+from rlrun.nets.policy import Policy, State, Tensors, to_tensors
+
+
+@dataclass
+class _Step:
+    observation: Arrays
+    episode_start: NDArray[np.bool_]
+    state: State
+    action: NDArray[Any]
+    extras: Tensors
+    result: Transition
+
+
+class Collector:
+    def __init__(self, envs: Envs, spaces: Spaces, policy: Policy, seed: int) -> None:
+        self.envs, self.spaces, self.policy, self.seed = envs, spaces, policy, seed
+        self.device = policy.device
+        self.unfinished: list[_Step] = []  # of the segment being gathered
+
+    def start(self, restarts: int = 0) -> None:
+        """Begin new episodes. Each count of `restarts` has its own seeds, so that none is played twice."""
+        count = self.envs.num_envs
+        self.restarts = restarts
+        self.observation = self.envs.reset([(self.seed, TRAINING, index, restarts) for index in range(count)])
+        check_observation(self.observation, self.spaces)
+        self.episode_start = np.ones(count, bool)
+        self.state = self.policy.initial_state(count)
+        self.unfinished = []
+
+    @torch.no_grad()
+    def collect(self, length: int, should_pause: Callable[[], bool]) -> tuple[Segment, list[Episode]] | None:
+        """A segment and the episodes that ended in it; or None after a pause, which loses no step."""
+        while len(self.unfinished) < length:
+            if should_pause():
+                return None
+            self._step()
+        steps, self.unfinished = self.unfinished, []
+        return self._assemble(steps), [episode for step in steps for episode in step.result.episodes]
+
+    def _step(self) -> None:
+        observation = to_tensors(self.observation, self.device)
+        episode_start = torch.from_numpy(self.episode_start).to(self.device)
+        decision = self.policy(observation, self.state, episode_start, explore=True)
+        action = decision.action.cpu().numpy()
+        if action.dtype.kind == "f" and not np.isfinite(action).all():
+            raise RunError("the policy's action is not finite")
+        self.envs.send(action)
+        result = self.envs.receive()
+        check_transition(result, self.spaces)
+        self.unfinished.append(_Step(self.observation, self.episode_start, self.state, action, decision.extras, result))
+        self.observation, self.state = result.observation, decision.state
+        self.episode_start = result.terminated | result.truncated
+
+    def _assemble(self, steps: list[_Step]) -> Segment:
+        def over_time(arrays: list[NDArray[Any]]) -> torch.Tensor:
+            return torch.from_numpy(np.stack(arrays)).to(self.device)
+
+        finals = [final for step in steps for final in step.result.final_observations]
+        no_finals = {name: array[:0] for name, array in self.observation.items()}
+        return Segment(
+            observation=to_tensors(stack([step.observation for step in steps]), self.device),
+            action=over_time([step.action for step in steps]),
+            reward=over_time([step.result.reward for step in steps]),
+            terminated=over_time([step.result.terminated for step in steps]),
+            truncated=over_time([step.result.truncated for step in steps]),
+            episode_start=over_time([step.episode_start for step in steps]),
+            extras={name: torch.stack([step.extras[name] for step in steps]) for name in steps[0].extras},
+            first_state=steps[0].state,
+            final_observation=to_tensors(stack(finals) if finals else no_finals, self.device),
+            last_observation=to_tensors(self.observation, self.device),
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "restarts": self.restarts,
+            "histories": self.envs.histories(),
+            "observation": self.observation,
+            "episode_start": self.episode_start,
+            "state": self.state,
+            "unfinished": [vars(step) | {"result": vars(step.result)} for step in self.unfinished],
+        }
+
+    def load_state_dict(self, saved: dict[str, Any]) -> str | None:
+        """Put the envs back where they were. If that can't be done, start new episodes and say why."""
+        if obstacle := self._replay(saved):
+            self.start(saved["restarts"] + 1)
+            return obstacle
+        self.restarts, self.observation = saved["restarts"], saved["observation"]
+        self.episode_start, self.state = saved["episode_start"], saved["state"]
+        self.unfinished = [_Step(**step | {"result": Transition(**step["result"])}) for step in saved["unfinished"]]
+        return None
+
+    def _replay(self, saved: dict[str, Any]) -> str | None:
+        if reasons := [history for history in saved["histories"] if isinstance(history, str)]:
+            return reasons[0]
+        for index, reached in enumerate(self.envs.restore(saved["histories"])):
+            stored = {name: batch[index] for name, batch in saved["observation"].items()}
+            if reached is None or not all(np.array_equal(reached[name], stored[name]) for name in stored):
+                return "the env is not deterministic: the same seed and actions led to another state"
+        return None

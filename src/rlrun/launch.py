@@ -1,0 +1,112 @@
+"""Starting and resuming runs: the checks that come before a folder is touched."""
+
+import logging
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from rlrun.config import keys
+from rlrun.config.compose import Plan
+from rlrun.config.schema import Settings
+from rlrun.config.stored import changes, check_resumable, check_schedule, load_settings
+from rlrun.envs.build import EnvFacts, inspect_env
+from rlrun.errors import UsageError
+from rlrun.execution import Execution, initial_policy
+from rlrun.imports import outside_code
+from rlrun.results.video import check_can_record
+from rlrun.runs.console import quoted
+from rlrun.runs.files import locked, new_folder, require_unused
+from rlrun.runs.folder import RunFolder
+from rlrun.runs.machine import Seat, choose_device, choose_threads
+from rlrun.runs.memory import check_memory
+from rlrun.runs.signals import StopRequest
+from rlrun.runs.tracking import new_run_id
+
+log = logging.getLogger(__name__)
+
+RUNS = Path("runs")
+
+
+def preflight(settings: Settings, facts: EnvFacts | None = None) -> EnvFacts:
+    """Refuse settings that can't run on this machine."""
+    check_schedule(settings)
+    device = choose_device(settings.device, Seat())
+    facts = facts or inspect_env(settings.env)
+    check_memory(settings, facts.spaces, device)
+    if settings.eval.video:
+        check_can_record(settings.env)
+    return facts
+
+
+def train(plan: Plan, seat: Seat | None = None, stop: StopRequest | None = None) -> Path:
+    """Start a run, or continue it if `out` already holds it. A job of a sweep has a seat and a stop request."""
+    settings = plan.settings
+    out = Path(settings.out).expanduser() if settings.out else None
+    if out and RunFolder(out).holds_run():
+        return _continue(RunFolder.open(out), settings, seat, stop)
+    if out:
+        require_unused(out)
+    facts = preflight(settings)
+    if settings.init_from:
+        initial_policy(settings, facts.spaces)
+
+    name = f"{settings.algo.name}-{settings.env.id.rpartition(':')[2]}-seed{settings.seed}"
+    folder = RunFolder(out or new_folder(RUNS / timestamped(name)))
+    with locked(folder.path):
+        require_unused(folder.path)  # Another process may have filled it during the checks.
+        folder.create(
+            settings.to_dict(),
+            {
+                "status": "running",
+                "step": 0,
+                "seconds": 0.0,
+                "name": plan.name,
+                "group": plan.group,
+                "wandb_id": new_run_id(),
+                "threads": settings.threads or choose_threads(facts.spaces.has_images, seat or Seat()),
+                "code_folders": plan.code_folders if outside_code(settings.to_dict()) else [],
+            },
+        )
+        Execution(folder, settings, facts, seat, stop).run()
+    return folder.path
+
+
+def resume(
+    folder: RunFolder, assignments: dict[str, Any], seat: Seat | None = None, stop: StopRequest | None = None
+) -> Path:
+    with locked(folder.path):
+        summary = folder.summary()
+        stored, settings = load_settings(folder.config_file, summary.get("code_folders", []), assignments)
+        check_resumable(stored, settings, summary["step"])
+        changed = changes(stored, settings)
+        if summary["status"] == "finished" and not (changed.keys() & {"steps", "stop_at_return"}):
+            if changed:
+                raise UsageError(
+                    f"{folder.path} is finished, so {keys.describe(changed)} would have no effect.\nAdd steps=N to extend it."
+                )
+            log.info(
+                "%s is already finished. To extend it: rlrun resume %s steps=N",
+                folder.path,
+                quoted(folder.path),
+            )
+            return folder.path
+        Execution(folder, settings, preflight(settings), seat, stop).run()
+    return folder.path
+
+
+def timestamped(name: str) -> str:
+    return f"{keys.folder_name(name)}-{datetime.now():%Y%m%d-%H%M%S}"
+
+
+def _continue(folder: RunFolder, settings: Settings, seat: Seat | None, stop: StopRequest | None) -> Path:
+    """The same command again, as from a requeued job."""
+    stored, wanted = keys.learning_settings(folder.config()), keys.learning_settings(settings.to_dict())
+    if different := [key for key in keys.differing_keys([stored, wanted]) if key in stored or "kwargs" in key]:
+        raise UsageError(
+            f"{folder.path} holds a different run, with {keys.describe({key: stored.get(key) for key in different})}.\n"
+            f"Choose another out=, or continue that run with: rlrun resume {quoted(folder.path)}"
+        )
+    is_finished = folder.summary()["status"] == "finished"
+    flat = keys.flatten(settings.to_dict() | {"out": None})
+    operational = {key: value for key, value in flat.items() if keys.is_under(key, keys.OPERATIONAL)}
+    return resume(folder, {} if is_finished else operational, seat, stop)

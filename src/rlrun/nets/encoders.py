@@ -1,0 +1,83 @@
+"""The built-in encoder: convolutions for each image, and layers for the vector."""
+
+import math
+from itertools import pairwise
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from rlrun.config.schema import NetSettings, Target
+from rlrun.errors import UsageError
+from rlrun.imports import call_target
+from rlrun.nets.inputs import VECTOR, Shapes
+from rlrun.nets.policy import Tensors
+
+Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
+
+ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU}
+LARGEST_FEATURE_MAP = 100  # positions; larger maps are halved, or the next layer would be huge
+
+
+class Encoder(nn.Module):
+    def __init__(self, shapes: Shapes, net: NetSettings) -> None:
+        super().__init__()
+        self.names = list(shapes)
+        self.branches = nn.ModuleList()
+        self.features = 0
+        for name, shape in shapes.items():
+            if name == VECTOR:
+                self.branches.append(mlp([shape[0], *net.hidden], net.activation))
+                self.features += [shape[0], *net.hidden][-1]
+            else:
+                self.branches.append(ConvNet(shape, net))
+                self.features += net.image_features
+
+    def forward(self, inputs: Tensors) -> Tensor:
+        features = [branch(inputs[name]) for name, branch in zip(self.names, self.branches, strict=True)]
+        return torch.cat(features, 1) if len(features) > 1 else features[0]
+
+
+class ConvNet(nn.Module):
+    def __init__(self, shape: tuple[int, ...], net: NetSettings) -> None:
+        super().__init__()
+        channels, height, width = shape
+        layers: list[nn.Module] = []
+        remaining = list(net.convs)
+        while remaining or height * width > LARGEST_FEATURE_MAP:
+            filters, kernel, stride = remaining.pop(0) if remaining else (max(channels, 32), 3, 2)
+            size = min(kernel, height), min(kernel, width)
+            layers += [initialised(nn.Conv2d(channels, filters, size, stride)), nn.ReLU(inplace=True)]
+            channels, height, width = (
+                filters,
+                (height - size[0]) // stride + 1,
+                (width - size[1]) // stride + 1,
+            )
+        last = initialised(nn.Linear(channels * height * width, net.image_features))
+        self.layers = nn.Sequential(*layers, nn.Flatten(), last, nn.ReLU(inplace=True))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.layers(images.contiguous(memory_format=torch.channels_last))  # the faster layout
+
+
+def build_encoder(encoder: Target, shapes: Shapes, net: NetSettings) -> tuple[nn.Module, int]:
+    """The encoder that the settings name, and the width of its output."""
+    module = call_target(encoder.target, "algo.encoder", (shapes, net), encoder.arguments)
+    features = getattr(module, "features", None)
+    if not isinstance(module, nn.Module) or not isinstance(features, int):
+        raise UsageError(f"algo.encoder: {encoder.target} should be an nn.Module whose `features` is its output width.")
+    return module, features
+
+
+def mlp(widths: list[int], activation: str) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise(widths):
+        layers += [initialised(nn.Linear(inputs, outputs)), ACTIVATIONS[activation]()]
+    return nn.Sequential(*layers)
+
+
+def initialised(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
+    nn.init.orthogonal_(layer.weight, gain)
+    if layer.bias is not None:
+        nn.init.zeros_(layer.bias)
+    return layer

@@ -1,0 +1,102 @@
+"""From raw observations to what an encoder reads."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from rlrun.envs.spaces import Part, Spaces, channels_are_last, image_sides
+from rlrun.nets.normalizer import Normalizer
+from rlrun.nets.policy import Tensors
+
+VECTOR = "vector"
+Shapes = dict[str, tuple[int, ...]]
+
+
+class Inputs(nn.Module):
+    """Gives floats: each image [batch, channel, height, width] under its own name, and all else as `vector`."""
+
+    def __init__(self, spaces: Spaces, normalize: bool) -> None:
+        super().__init__()
+        self.parts = spaces.parts
+        readers = {"vector": _Vector, "image": _Image, "categories": _Categories}
+        self.readers = nn.ModuleList(readers[part.kind](part, normalize) for part in self.parts)
+        self.shapes: Shapes = {}
+        for part in self.parts:
+            if part.kind == "image":
+                self.shapes[part.name] = _image_shape(part)
+            else:
+                width = sum(part.sizes) or math.prod(part.shape)
+                self.shapes[VECTOR] = (self.shapes.get(VECTOR, (0,))[0] + width,)
+
+    def forward(self, observation: Tensors) -> Tensors:
+        inputs, vectors = {}, []
+        for part, reader in zip(self.parts, self.readers, strict=True):
+            if part.kind == "image":
+                inputs[part.name] = reader(observation[part.name])
+            else:
+                vectors.append(reader(observation[part.name]))
+        if vectors:
+            inputs[VECTOR] = torch.cat(vectors, 1) if len(vectors) > 1 else vectors[0]
+        return inputs
+
+    def update(self, observation: Tensors) -> None:
+        """Let the normalisers learn from a batch."""
+        for part, reader in zip(self.parts, self.readers, strict=True):
+            if isinstance(reader, _Vector | _Image) and reader.normalizer:
+                reader.normalizer.update(observation[part.name])
+
+
+class _Vector(nn.Module):
+    def __init__(self, part: Part, normalize: bool) -> None:
+        super().__init__()
+        self.width = math.prod(part.shape)
+        self.normalizer = Normalizer(part.shape) if normalize else None
+
+    def forward(self, values: Tensor) -> Tensor:
+        values = values.float()
+        return (self.normalizer(values) if self.normalizer else values).reshape(-1, self.width)
+
+
+class _Image(nn.Module):
+    def __init__(self, part: Part, normalize: bool) -> None:
+        super().__init__()
+        self.span, self.shape, self.channels_last = (
+            part.span,
+            _image_shape(part),
+            channels_are_last(part.shape),
+        )
+        # Standardising each pixel removes the background, so that small moving things stand out. The floor,
+        # 5 grey levels in 255, keeps a pixel that hardly changes from being amplified.
+        floor = (part.span * 5 / 255) ** 2
+        self.normalizer = (
+            Normalizer(part.shape, limit=5.0, variance_floor=floor, first_variance=part.span**2) if normalize else None
+        )
+
+    def forward(self, image: Tensor) -> Tensor:
+        image = self.normalizer(image.float()) if self.normalizer else image.float() / self.span
+        return (image.movedim(-1, -3) if self.channels_last else image).reshape(-1, *self.shape)
+
+
+class _Categories(nn.Module):
+    """One-hot codes, side by side."""
+
+    element: Tensor
+    value: Tensor
+
+    def __init__(self, part: Part, normalize: bool) -> None:
+        super().__init__()
+        self.width = len(part.sizes)
+        ranges = [torch.arange(start, start + size) for start, size in zip(part.starts, part.sizes, strict=True)]
+        elements = [torch.full((size,), index) for index, size in enumerate(part.sizes)]
+        self.register_buffer("element", torch.cat(elements), persistent=False)
+        self.register_buffer("value", torch.cat(ranges), persistent=False)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values.reshape(-1, self.width).index_select(1, self.element) == self.value).float()
+
+
+def _image_shape(part: Part) -> tuple[int, int, int]:
+    """Stacked frames become channels."""
+    height, width = image_sides(part.shape)
+    return math.prod(part.shape) // (height * width), height, width

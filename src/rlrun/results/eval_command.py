@@ -1,0 +1,72 @@
+"""`rlrun eval`"""
+
+import logging
+from contextlib import closing
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+
+from rlrun.agent import SavedPolicy
+from rlrun.config import keys
+from rlrun.config.schema import Count, Natural, Section
+from rlrun.config.stored import changes
+from rlrun.config.validation import check
+from rlrun.envs.build import inspect_env
+from rlrun.results import video
+from rlrun.results.evaluate import Evaluator
+from rlrun.runs.console import number
+from rlrun.runs.machine import Seat, choose_device, choose_threads
+from rlrun.runs.recorder import episode_means
+
+log = logging.getLogger(__name__)
+
+RUN_KEYS = ("env", "eval.sample", "eval.max_steps", "seed", "device", "threads")
+
+
+class EvalOptions(Section):
+    episodes: Count = 20
+    checkpoint: Literal["last", "best"] | Natural = "last"
+    video: bool = False
+    render: bool = False
+
+
+def evaluate_run(run: Path, assignments: dict[str, Any]) -> dict[str, Any]:
+    synonyms = {"eval.episodes": "episodes", "eval.video": "video"}
+    assignments = {synonyms.get(key, key): value for key, value in assignments.items()}
+    overrides = {key: value for key, value in assignments.items() if keys.is_under(key, RUN_KEYS)}
+    own = {key: value for key, value in assignments.items() if key not in overrides}
+    options = check(EvalOptions, own, [], known=[*EvalOptions.model_fields, *RUN_KEYS])
+
+    # The run may come from another machine, so its own device is no guide.
+    saved = SavedPolicy(run, options.checkpoint, {"device": "auto"} | overrides)
+    settings = saved.settings
+    facts = inspect_env(settings.env)
+    saved.spaces.require_same(facts.spaces, "the policy can't act in this env")
+    if options.video:
+        video.check_can_record(settings.env)
+    policy = saved.policy.to(choose_device(settings.device, Seat()))
+    torch.set_num_threads(settings.threads or choose_threads(facts.spaces.has_images, Seat()))
+
+    with closing(Evaluator(settings, facts)) as evaluator:
+        if options.render:
+            evaluation = video.watch(evaluator, policy, options.episodes)
+        else:
+            evaluation = evaluator.run(policy, options.episodes)
+        result = evaluation.summary() | {"returns": [episode["return"] for episode in evaluation.episodes]}
+        means = episode_means(evaluation.episodes, "eval")
+        log.info(
+            "Return %s ± %s over %d episodes (%s), with the policy of step %s.",
+            *(number(result["eval_return"]), number(result["eval_return_std"]), options.episodes),
+            ", ".join(f"{name[5:]} {number(value)}" for name, value in means.items() if name != "eval/return"),
+            f"{saved.step:,}",
+        )
+        if options.video:
+            changed = {key: value for key, value in changes(saved.stored, settings).items() if key != "device"}
+            path = (
+                saved.folder.videos / f"{keys.folder_name(f'step-{saved.step} {keys.describe(changed)}'.strip())}.mp4"
+            )
+            video.record(evaluator, policy, path)
+            log.info("Video: %s", path)
+            result["video"] = str(path)
+    return result | {"step": saved.step, "metrics": means}

@@ -1,0 +1,64 @@
+"""Watching a policy: as a video file, or in a window."""
+
+import os
+import sys
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlrun.config.schema import EnvSettings
+from rlrun.envs.batch import FINAL_EVALUATION
+from rlrun.envs.build import make_env
+from rlrun.envs.local import LocalEnvs
+from rlrun.errors import UsageError, import_extra
+from rlrun.nets.policy import Policy
+from rlrun.results.evaluate import Evaluation, Evaluator
+from rlrun.runs import randomness
+
+DEFAULT_FRAMES_PER_SECOND = 30
+
+
+def check_can_record(settings: EnvSettings) -> None:
+    for module in ("imageio_ffmpeg", "pygame"):
+        import_extra(module, "video", "recording a video")
+    make_env(settings, "rgb_array").close()
+
+
+def record(evaluator: Evaluator, policy: Policy, path: Path) -> None:
+    """Film the first evaluation episode. Frames go straight to the encoder, so length costs no memory."""
+    ffmpeg = import_extra("imageio_ffmpeg", "video", "recording a video")
+    settings = evaluator.settings
+    path.parent.mkdir(exist_ok=True)
+    with ExitStack() as cleanup:
+        cleanup.enter_context(randomness.isolated(settings.seed, policy.device))
+        envs = cleanup.enter_context(closing(LocalEnvs(settings.env, evaluator.spaces, 1, render_mode="rgb_array")))
+        frame_rate = envs.players[0].env.metadata.get("render_fps") or DEFAULT_FRAMES_PER_SECOND
+        writer: Any = None
+
+        def film() -> None:
+            nonlocal writer
+            frame = np.asarray(envs.render(), np.uint8)
+            frame = np.pad(frame, [(0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)], "edge")  # for H.264
+            if writer is None:
+                size, rate = (frame.shape[1], frame.shape[0]), frame_rate / settings.env.action_repeat
+                writer = ffmpeg.write_frames(str(path.absolute()), size, fps=rate, macro_block_size=1)
+                cleanup.callback(writer.close)
+                writer.send(None)
+            writer.send(frame.tobytes())
+
+        evaluator.play(policy, [envs], 1, FINAL_EVALUATION, before_step=film)
+
+
+def watch(evaluator: Evaluator, policy: Policy, episodes: int) -> Evaluation:
+    """Play the evaluation episodes one after another, in a window."""
+    if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"} & os.environ.keys():
+        raise UsageError("render=true needs a screen, and there is none here. Use video=true to write a file.")
+    import_extra("pygame", "video", "render=true")
+    settings = evaluator.settings
+    with (
+        randomness.isolated(settings.seed, policy.device),
+        closing(LocalEnvs(settings.env, evaluator.spaces, 1, render_mode="human")) as envs,
+    ):
+        return evaluator.play(policy, [envs], episodes, FINAL_EVALUATION)

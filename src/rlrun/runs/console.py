@@ -1,0 +1,98 @@
+"""Messages and tables for people. All go to stderr, and text is never read as markup."""
+
+import logging
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from rlrun.config.secrets import redact
+
+console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+_logger = logging.getLogger("rlrun")
+
+FILE_ONLY = {"file_only": True}  # as a log call's `extra`
+
+
+class _ConsoleHandler(logging.Handler):
+    prefix = ""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if getattr(record, "file_only", False):
+            return
+        label, style = {logging.WARNING: ("warning: ", "yellow"), logging.ERROR: ("error: ", "red")}.get(
+            record.levelno, ("", "")
+        )
+        message = redact(self.format(record)).replace("\n", "\n" + " " * len(label) * (not record.exc_info))
+        console.print(Text.assemble(self.prefix, (label, style), message), soft_wrap=True)
+
+
+class _FileHandler(logging.FileHandler):
+    def format(self, record: logging.LogRecord) -> str:
+        return redact(super().format(record))
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        """A full disk is reported once, by the write that ends the run."""
+
+
+_to_console = _ConsoleHandler()
+
+
+def show_messages() -> None:
+    _logger.addHandler(_to_console)
+    _logger.setLevel(logging.INFO)
+    _logger.propagate = False
+
+
+@contextmanager
+def prefixed(name: str) -> Iterator[None]:
+    """Tell this job's lines from those of others on the same terminal."""
+    _to_console.prefix = f"{name} | "
+    try:
+        yield
+    finally:
+        _to_console.prefix = ""
+
+
+@contextmanager
+def logging_to(path: Path) -> Iterator[None]:
+    handler = _FileHandler(path, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    _logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        _logger.removeHandler(handler)
+        with suppress(OSError):
+            handler.close()
+
+
+def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], to_stdout: bool = False) -> None:
+    table = Table(title=Text(title, "bold"), title_justify="left", box=None, pad_edge=False)
+    for name in header:
+        table.add_column(name, overflow="fold")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    stream = sys.stdout if to_stdout else sys.stderr
+    # Piped output has no width to fit.
+    Console(file=stream, width=None if stream.isatty() else 1000, markup=False, highlight=False).print(table)
+
+
+def quoted(path: Path | str) -> str:
+    return shlex.quote(str(path))
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02d}:{rest:02d}" if minutes >= 60 else f"{minutes}:{rest:02d}"
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"

@@ -1,0 +1,73 @@
+"""A run's progress: a live display in a terminal, and plain lines elsewhere."""
+
+import logging
+import math
+import time
+from collections import deque
+from collections.abc import Sequence
+
+from rich.console import Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from rlrun.runs.console import FILE_ONLY, console, duration, number
+
+log = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_LINES = 10
+SECONDS_BETWEEN_FRAMES = 0.25
+TREND_WIDTH = 40
+
+
+class Display:
+    def __init__(self, title: str, steps: int, may_be_live: bool) -> None:
+        self.title, self.steps = title, steps
+        is_live = may_be_live and console.is_terminal and not console.is_dumb_terminal
+        self.live = (
+            Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) if is_live else None
+        )
+        self.recent: deque[tuple[float, int]] = deque(maxlen=80)  # times and steps, for the speed
+        self.trend: dict[int, float] = {}  # the return in each slice of the run
+        self.line_due = time.monotonic() + SECONDS_BETWEEN_LINES
+
+    def show(self, step: int, seconds: float, train_return: float | None, eval_return: float | None) -> None:
+        now = time.monotonic()
+        if self.recent and now - self.recent[-1][0] < SECONDS_BETWEEN_FRAMES:
+            return
+        self.recent.append((now, step))
+        if len(self.recent) < 2:
+            return
+        speed = (step - self.recent[0][1]) / (now - self.recent[0][0])
+        left = duration(max(0, self.steps - step) / speed) if speed else "-"
+        progress = f"{step:,}/{self.steps:,} steps"
+        timing = f"{speed:,.0f} steps/s  {duration(seconds)} elapsed  {left} left"
+        if now >= self.line_due:
+            self.line_due = now + SECONDS_BETWEEN_LINES
+            log.info(
+                "%s  return %s  %s",
+                progress,
+                number(train_return),
+                timing,
+                extra=FILE_ONLY if self.live else None,
+            )
+        if self.live:
+            if train_return is not None:
+                self.trend[TREND_WIDTH * step // self.steps] = train_return
+            grid = Table.grid(padding=(0, 2))
+            grid.add_row("progress", ProgressBar(self.steps, step, width=TREND_WIDTH), progress)
+            trend = Text(sparkline(list(self.trend.values())[-TREND_WIDTH:]), "cyan")
+            grid.add_row("return", trend, f"{number(train_return)}  (eval {number(eval_return)})")
+            self.live.start()
+            self.live.update(Group(Text(self.title, "bold"), grid, Text(timing, "dim")), refresh=True)
+
+    def close(self) -> None:
+        if self.live:
+            self.live.stop()
+
+
+def sparkline(values: Sequence[float]) -> str:
+    bars = "▁▂▃▄▅▆▇█" if console.encoding.startswith("utf") else "_.-=+*#@"
+    low, high = min(values, default=0), max(values, default=0)
+    return "".join(bars[math.floor((value - low) / (high - low or 1) * (len(bars) - 1))] for value in values)

@@ -1,0 +1,102 @@
+"""Writing files so that a crash or a full disk never leaves half of one."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from filelock import FileLock, Timeout
+
+from rlrun.config.reading import read_text
+from rlrun.errors import RunError, UsageError
+
+FORMAT_VERSION = 1
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole and on the disk."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise RunError(f"could not write {path}: {error.strerror or error}") from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode())
+
+
+def write_json(path: Path, document: dict[str, Any]) -> None:
+    write_text(path, json.dumps({"format_version": FORMAT_VERSION} | document, indent=2, ensure_ascii=False) + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        document = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{path}, line {error.lineno}: invalid JSON: {error.msg}.") from error
+    if not isinstance(document, dict):
+        raise UsageError(f"{path}, line 1: expected a JSON object.")
+    require_known_format(document, path)
+    return document
+
+
+def require_known_format(document: dict[str, Any], path: Path) -> None:
+    version = document.get("format_version", FORMAT_VERSION)
+    if not isinstance(version, int) or version > FORMAT_VERSION:
+        raise UsageError(
+            f"{path} has format version {version}, and this rlrun reads versions up to {FORMAT_VERSION}.\n"
+            "A newer rlrun wrote it: upgrade to open it."
+        )
+
+
+def require_unused(folder: Path) -> None:
+    """Refuse a folder that holds anything but hidden files and a scheduler's logs."""
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"out={folder} is a file, not a folder.")
+    for path in folder.glob("[!.]*"):
+        # A lone summary is what a kill leaves in the moment between a new run's first two files.
+        is_stillborn = path.name == "summary.json" and '"step": 0,' in read_text(path)
+        if path.suffix not in (".out", ".err", ".log") and not is_stillborn:
+            raise UsageError(f"{folder} already holds other files, such as {path.name}. Choose another out=.")
+
+
+def new_folder(stem: Path) -> Path:
+    """Create `stem`, or `stem-2` and so on if that is taken, even by a process starting at the same moment."""
+    path, number = stem, 1
+    while True:
+        try:
+            path.mkdir(parents=True)
+            return path
+        except FileExistsError:
+            number += 1
+            path = stem.with_name(f"{stem.name}-{number}")
+        except OSError as error:
+            raise UsageError(f"can't create {path}: {error.strerror}. Choose another place with out=.") from error
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Create a folder if need be, and be its only writer. The system frees the lock if the process dies."""
+    lock = FileLock(folder / ".lock")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise UsageError(f"{folder} is in use: another process is writing to it.") from None
+    except OSError as error:
+        raise UsageError(f"can't write to {folder}: {error.strerror}.") from error
+    try:
+        yield
+    finally:
+        lock.release()

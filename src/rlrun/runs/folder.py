@@ -1,0 +1,86 @@
+"""A run's folder, and the text files in it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from rlrun.config.keys import Tree
+from rlrun.config.reading import read_text, read_yaml, to_yaml
+from rlrun.errors import RunError, UsageError
+from rlrun.runs.files import read_json, write_json, write_text
+
+Row = dict[str, float]
+
+SWEEP_FILE = "sweep.json"
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config_file = path / "config.yaml"
+        self.summary_file = path / "summary.json"
+        self.metrics_file = path / "metrics.jsonl"
+        self.log_file = path / "train.log"
+        self.checkpoints = path / "checkpoints"
+        self.videos = path / "videos"
+
+    @staticmethod
+    def open(path: str | Path) -> "RunFolder":
+        folder = RunFolder(Path(path).expanduser())
+        if (folder.path / SWEEP_FILE).is_file():
+            raise UsageError(f"{path} is a sweep. Name one of the runs inside it.")
+        if not folder.holds_run():
+            problem = "has no config.yaml and summary.json" if folder.path.is_dir() else "is not a folder"
+            raise UsageError(f"{path} is not a run: it {problem}.")
+        folder.summary()  # refuses a newer format before anything else is read
+        return folder
+
+    def holds_run(self) -> bool:
+        return self.config_file.is_file() and self.summary_file.is_file()
+
+    def create(self, config: Tree, summary: dict[str, Any]) -> None:
+        self.write_summary(summary)
+        self.write_config(config)
+
+    def config(self) -> Tree:
+        return read_yaml(self.config_file)
+
+    def write_config(self, config: Tree) -> None:
+        # Without `out`, the folder can be moved and the file run again.
+        write_text(self.config_file, to_yaml(config | {"out": None}))
+
+    def summary(self) -> dict[str, Any]:
+        return read_json(self.summary_file)
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        write_json(self.summary_file, summary)
+
+    def update_summary(self, **changes: Any) -> None:
+        self.write_summary(self.summary() | changes)
+
+    def metrics(self) -> list[Row]:
+        """Every whole row. The last line may be torn, by a kill or by a run that is writing it now."""
+        lines = read_text(self.metrics_file).rstrip().split("\n") if self.metrics_file.is_file() else []
+        rows = []
+        for number, line in enumerate(lines, 1):
+            try:
+                row = json.loads(line)
+            except json.JSONDecodeError:
+                row = None
+            if isinstance(row, dict) and "step" in row:
+                rows.append(row)
+            elif line.strip() and number < len(lines):
+                raise UsageError(f"{self.metrics_file}, line {number}: not a row of metrics.")
+        return rows
+
+    def append_metrics(self, row: Row) -> None:
+        try:
+            with self.metrics_file.open("a") as file:
+                file.write(json.dumps(row) + "\n")
+        except OSError as error:
+            raise RunError(f"could not write {self.metrics_file}: {error.strerror}") from error
+
+    def rewind_metrics(self, last_step: int) -> None:
+        """Drop the rows of steps that a resumed run will take again."""
+        rows = [json.dumps(row) + "\n" for row in self.metrics() if row["step"] <= last_step]
+        write_text(self.metrics_file, "".join(rows))

@@ -1,0 +1,78 @@
+"""What this machine offers a run: devices, cores and memory."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from rlrun.errors import UsageError
+
+CGROUPS = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
+MOST_AUTOMATIC_THREADS = 8
+
+
+@dataclass(frozen=True)
+class Seat:
+    """A job's place among those that share the machine."""
+
+    index: int = 0
+    jobs: int = 1
+
+
+def choose_device(name: str, seat: Seat) -> torch.device:
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if name == "cpu" or (name == "auto" and not gpus):
+        return torch.device("cpu")
+    if name == "mps":
+        if not torch.backends.mps.is_available():
+            raise UsageError("device=mps: torch finds no Apple GPU here. Use device=cpu.")
+        return torch.device("mps")
+    if not gpus:
+        raise UsageError(f"device={name}: torch {torch.__version__} finds no CUDA GPU here. Use device=cpu.")
+    index = int(name.partition(":")[2] or seat.index % gpus)
+    if index >= gpus:
+        raise UsageError(f"device={name}: the CUDA GPUs here are numbered 0 to {gpus - 1}.")
+    return torch.device("cuda", index)
+
+
+def choose_threads(has_images: bool, seat: Seat) -> int:
+    """Small networks run no faster on several threads, and far slower when those must share cores."""
+    if not has_images:
+        return 1
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, min(cores() // seat.jobs, int(limit) if limit.isdigit() else MOST_AUTOMATIC_THREADS))
+
+
+def cores() -> int:
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quotas = [text.split() for text in _cgroup_values("", "cpu.max")]
+    quotas += map(
+        list,
+        zip(
+            _cgroup_values("cpu", "cpu.cfs_quota_us"),
+            _cgroup_values("cpu", "cpu.cfs_period_us"),
+            strict=False,
+        ),
+    )
+    return max(1, min([count, *(int(quota) // int(period) for quota, period in quotas if quota.isdigit())]))
+
+
+def memory_limit() -> int:
+    """Bytes: the machine's, or a container's or scheduler's limit if that is lower."""
+    limits = [*_cgroup_values("", "memory.max"), *_cgroup_values("memory", "memory.limit_in_bytes")]
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min([physical, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def _cgroup_values(controller: str, file_name: str) -> Iterator[str]:
+    """A file's text in this process's control group and each one above. Version 2 has no controller name."""
+    lines = OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.is_file() else []
+    for _, controllers, group in (line.split(":", 2) for line in lines):
+        if controller in controllers.split(","):
+            own = Path(group.lstrip("/"))
+            for folder in (own, *own.parents):
+                if (path := CGROUPS / controller / folder / file_name).is_file():
+                    yield path.read_text().strip()

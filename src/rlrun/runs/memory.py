@@ -1,0 +1,68 @@
+"""Estimating a run's memory, to refuse one that can't fit before it allocates anything."""
+
+import math
+
+import torch
+from torch import nn
+
+from rlrun.algos.contract import algorithm_class
+from rlrun.config.schema import Settings
+from rlrun.envs.atari import uses_vector_env
+from rlrun.envs.spaces import Spaces
+from rlrun.errors import UsageError
+from rlrun.runs.machine import memory_limit
+
+PROCESS_BYTES = 400_000_000  # Python with torch imported
+WORKER_BYTES = 60_000_000
+ENV_BYTES, EMULATOR_BYTES = 10_000, 2_000_000
+STEP_BYTES = 100  # of a rollout, besides the observation
+
+
+def check_memory(settings: Settings, spaces: Spaces, device: torch.device) -> None:
+    env, samples = settings.env, settings.env.num_envs * settings.algo.rollout_steps
+    batch = min(samples, getattr(settings.algo, "batch_size", samples))
+    weights, activations = _network_bytes(settings, spaces)
+    per_env = EMULATOR_BYTES if uses_vector_env(env) else ENV_BYTES
+    rollout = samples * (spaces.observation_bytes + STEP_BYTES)
+    host = {
+        "Python and torch": PROCESS_BYTES,
+        "the envs (env.num_envs, env.workers)": env.num_envs * per_env + env.workers * WORKER_BYTES,
+        "a rollout (env.num_envs x algo.rollout_steps)": 2 * rollout,  # as steps, and stacked
+    }
+    learner = {
+        "the networks (algo.net)": 4 * weights,  # with gradients and Adam's two moments
+        "a minibatch (algo.batch_size)": 2 * batch * activations,
+    }
+    if device.type == "cuda":
+        _require(host, memory_limit(), "memory")
+        _require(
+            learner | {"a rollout": rollout},
+            torch.cuda.get_device_properties(device).total_memory,
+            "GPU memory",
+        )
+    else:
+        _require(host | learner, memory_limit(), "memory")
+
+
+def _require(needs: dict[str, int], limit: int, kind: str) -> None:
+    if (total := sum(needs.values())) > limit:
+        largest = max(needs, key=needs.__getitem__)
+        raise UsageError(
+            f"this run needs about {total / 1e9:,.1f} GB of {kind}, and the limit here is {limit / 1e9:,.1f} GB.\n"
+            f"The largest part is {largest}: {needs[largest] / 1e9:,.1f} GB."
+        )
+
+
+def _network_bytes(settings: Settings, spaces: Spaces) -> tuple[int, int]:
+    """Of the weights, and of one sample's activations: from a policy built without storage."""
+    try:
+        with torch.device("meta"):
+            policy = algorithm_class(settings.algo).make_policy(settings.algo, spaces)
+    except UsageError:
+        raise
+    except Exception:
+        return 0, 0  # A user's network may need real tensors. If it is at fault, building it will say so.
+    weights = sum(parameter.numel() * parameter.element_size() for parameter in policy.parameters())
+    widths = sum(layer.out_features for layer in policy.modules() if isinstance(layer, nn.Linear))
+    # For images, the floats and the first feature maps come to a few times the input.
+    return weights, 4 * (widths + 3 * sum(math.prod(part.shape) for part in spaces.parts))

@@ -1,0 +1,46 @@
+"""The process's global random generators: torch's, and those that an env may draw from."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+
+def seed_all(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.manual_seed(seed)
+
+
+def get_state(device: torch.device) -> dict[str, Any]:
+    numpy_state: Any = np.random.get_state()
+    state = {
+        "python": random.getstate(),
+        "numpy": (numpy_state[0], numpy_state[1].tolist(), *numpy_state[2:]),
+        "cpu": torch.get_rng_state().numpy(),
+    }
+    if device.type != "cpu":
+        state[device.type] = torch.get_device_module(device).get_rng_state(device).numpy()
+    return state
+
+
+def set_state(state: dict[str, Any], device: torch.device) -> None:
+    random.setstate(state["python"])
+    np.random.set_state(state["numpy"])
+    torch.set_rng_state(torch.from_numpy(state["cpu"]))
+    if device.type != "cpu" and device.type in state:
+        torch.get_device_module(device).set_rng_state(torch.from_numpy(state[device.type]), device)
+
+
+@contextmanager
+def isolated(seed: int, device: torch.device) -> Iterator[None]:
+    """Seeded randomness that leaves no trace outside."""
+    state = get_state(device)
+    seed_all(seed)
+    try:
+        yield
+    finally:
+        set_state(state, device)

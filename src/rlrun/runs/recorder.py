@@ -1,0 +1,82 @@
+"""Turning episodes and updates into rows of metrics."""
+
+import time
+from collections import deque
+from statistics import fmean
+from typing import Any
+
+from rlrun.envs.batch import Episode
+from rlrun.runs.display import Display
+from rlrun.runs.folder import Row, RunFolder
+from rlrun.runs.tracking import Tracker
+
+RECENT_EPISODES = 20
+
+
+def episode_means(episodes: list[Episode], prefix: str) -> Row:
+    names = dict.fromkeys(name for episode in episodes for name in episode)
+    return {f"{prefix}/{name}": fmean(each[name] for each in episodes if name in each) for name in names}
+
+
+class Recorder:
+    def __init__(self, folder: RunFolder, tracker: Tracker, display: Display) -> None:
+        self.folder, self.tracker, self.display = folder, tracker, display
+        self.recent: deque[Episode] = deque(maxlen=RECENT_EPISODES)
+        self.episodes = 0
+        self.totals: dict[str, tuple[float, int]] = {}  # the sum and count of each metric since the last row
+        self.logged_step, self.logged_seconds = 0, 0.0
+        self.eval_return: float | None = None
+        self.started = time.monotonic()
+
+    @property
+    def seconds(self) -> float:
+        """Time spent on this run, over all its resumes."""
+        return time.monotonic() - self.started
+
+    def recent_mean(self, name: str) -> float | None:
+        return fmean(episode[name] for episode in self.recent) if self.recent else None
+
+    def has_reached(self, target: float | None) -> bool:
+        is_full = len(self.recent) == RECENT_EPISODES
+        return target is not None and is_full and fmean(each["return"] for each in self.recent) >= target
+
+    def add(self, step: int, episodes: list[Episode], metrics: Row) -> None:
+        self.recent.extend(episodes)
+        self.episodes += len(episodes)
+        for name, value in metrics.items():
+            total, count = self.totals.get(name, (0.0, 0))
+            self.totals[name] = total + value, count + 1
+        self.display.show(step, self.seconds, self.recent_mean("return"), self.eval_return)
+
+    def write_row(self, step: int, evaluation: Row) -> None:
+        if step == self.logged_step:
+            return  # The run was killed after its last row, and has only been finished off.
+        seconds = self.seconds
+        row = {
+            "step": step,
+            "seconds": seconds,
+            **episode_means(list(self.recent), "train"),
+            "train/episodes": self.episodes,
+            **{name: total / count for name, (total, count) in self.totals.items()},
+            **evaluation,
+            "speed/steps_per_second": (step - self.logged_step) / (seconds - self.logged_seconds),
+        }
+        self.folder.append_metrics(row)
+        self.tracker.log(row)
+        self.totals, self.logged_step, self.logged_seconds = {}, step, seconds
+        self.eval_return = evaluation.get("eval/return", self.eval_return)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "recent": list(self.recent),
+            "episodes": self.episodes,
+            "totals": self.totals,
+            "logged": (self.logged_step, self.logged_seconds),
+            "seconds": self.seconds,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.recent.extend(state["recent"])
+        self.episodes, self.totals = state["episodes"], state["totals"]
+        self.logged_step, self.logged_seconds = state["logged"]
+        self.started = time.monotonic() - state["seconds"]

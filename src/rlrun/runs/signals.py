@@ -1,0 +1,46 @@
+"""Turning signals into a request to stop, which the work answers at its next safe point."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from rlrun.errors import Stopped
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+
+
+class StopRequest:
+    def __init__(self) -> None:
+        self.signal_number: int | None = None
+        self.requested_at = 0.0
+
+    def __call__(self) -> bool:
+        return self.signal_number is not None
+
+    def request(self, signal_number: int) -> None:
+        if self.signal_number is None:
+            self.signal_number, self.requested_at = signal_number, time.monotonic()
+
+    def raise_if_requested(self) -> None:
+        if self.signal_number is not None:
+            raise Stopped(self.signal_number)
+
+    def handle(self, signal_number: int, frame: FrameType | None) -> None:
+        # A second Ctrl-C is for an env that hangs. One within a second is the first, relayed by a launcher.
+        if signal_number == signal.SIGINT and self() and time.monotonic() - self.requested_at > 1:
+            raise Stopped(signal_number)
+        self.request(signal_number)
+
+
+@contextmanager
+def handling_signals(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
+    can_catch = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.signal(number, handler) for number in STOP_SIGNALS if can_catch}
+    try:
+        yield
+    finally:
+        for number, usual in previous.items():
+            signal.signal(number, usual)
