@@ -17,12 +17,13 @@ value_clip: null        # how far a value may move in one update; null: freely
 value_target: lambda    # lambda: the lambda-return; n_step: the return to the rollout's end
 value_coef: 0.5         # weight of the squared value error
 entropy_coef: 0.0       # weight of the entropy bonus
+bounds_coef: 0.1        # continuous actions: weight of the penalty on a mean beyond the bounds
 target_kl: null         # end an update after the epoch whose mean KL passes this; null: never
 normalize_advantages: true    # standardise advantages within each minibatch
 normalize_observations: true  # standardise each number or pixel by its running mean and variance
 normalize_rewards: true       # divide rewards by the running deviation of the discounted return
 clip_rewards: false           # limit rewards to [-1, 1] for learning; reported returns stay raw
-init_log_std: 0.0       # continuous actions: first log deviation, in half action ranges
+init_log_std: -0.5      # continuous actions: first log deviation, in half action ranges
 
 net:
   hidden: [64, 64]      # widths of the layers after vectors

@@ -5,8 +5,9 @@ import sys
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from rlrun.config.overrides import assignments
 from rlrun.errors import UsageError, did_you_mean
 
 if TYPE_CHECKING:
@@ -46,12 +47,13 @@ def parse_training(arguments: list[str]) -> TrainingRequest:
 
 def train(request: TrainingRequest) -> Path:
     from rlrun.config.compose import compose
-    from rlrun.config.overrides import assignments
 
     if request.multirun:
         from rlrun.sweeps.start import start_sweep
 
         return start_sweep(request.overrides, request.sources)
+    if for_sweeps := [each for each in request.overrides if each.startswith(("hydra/", "hydra."))]:
+        raise UsageError(f"{for_sweeps[0]}: Hydra's launcher and sweeper need -m. For a run's folder, use out=.")
     plan = compose(assignments(request.overrides), request.sources)
 
     from rlrun import launch
@@ -61,7 +63,6 @@ def train(request: TrainingRequest) -> Path:
 
 def show_config(request: TrainingRequest) -> None:
     from rlrun.config.compose import compose
-    from rlrun.config.overrides import assignments
     from rlrun.config.reading import to_yaml
 
     given = assignments(request.overrides)
@@ -74,45 +75,45 @@ def show_config(request: TrainingRequest) -> None:
 def resume(arguments: list[str]) -> None:
     from rlrun.runs.folder import SWEEP_FILE, RunFolder
 
-    _, (path,), given = _split(arguments, "resume DIR")
+    _, (path,), rest = _split(arguments, "resume DIR")
     if (path / SWEEP_FILE).is_file():
         from rlrun.sweeps.start import resume_sweep
 
-        resume_sweep(path, given)
+        resume_sweep(path, rest)
     else:
         folder = RunFolder.open(path)
 
         from rlrun import launch
 
-        launch.resume(folder, given)
+        launch.resume(folder, assignments(rest))
 
 
 def evaluate(arguments: list[str]) -> None:
-    flags, (run,), given = _split(arguments, "eval RUN", ["--json"])
+    flags, (run,), rest = _split(arguments, "eval RUN", ["--json"])
 
     from rlrun.results.eval_command import evaluate_run
 
     with redirect_stdout(sys.stderr):  # whatever an env prints
-        result = evaluate_run(run, given)
+        result = evaluate_run(run, assignments(rest))
     if "--json" in flags:
         print(json.dumps(result))
 
 
 def compare(arguments: list[str]) -> None:
-    flags, folders, given = _split(arguments, "compare DIR...", ["--json"])
+    flags, folders, rest = _split(arguments, "compare DIR...", ["--json"])
 
     from rlrun.results.compare_command import compare_runs
 
-    compare_runs(folders, given, as_json="--json" in flags)
+    compare_runs(folders, assignments(rest), as_json="--json" in flags)
 
 
 def export(arguments: list[str]) -> None:
-    _, (run,), given = _split(arguments, "export RUN")
+    _, (run,), rest = _split(arguments, "export RUN")
 
     from rlrun.results.export import export_run
 
     with redirect_stdout(sys.stderr):
-        export_run(run, given)
+        export_run(run, assignments(rest))
 
 
 def list_contents(arguments: list[str]) -> None:
@@ -129,10 +130,8 @@ NAMED = {"resume": resume, "eval": evaluate, "compare": compare, "export": expor
 
 def _split(
     arguments: list[str], usage: str, switches: list[str] | None = None
-) -> tuple[dict[str, str], list[Path], dict[str, Any]]:
+) -> tuple[dict[str, str], list[Path], list[str]]:
     """Flags, folders and assignments. A sweep's folders have `=` in their names, so existence decides."""
-    from rlrun.config.overrides import assignments
-
     flags, rest = _split_flags(arguments, switches or [], ["--config-dir"])
     if "--config-dir" in flags:
         from rlrun.imports import search_in
@@ -144,7 +143,7 @@ def _split(
     return (
         flags,
         [Path(each).expanduser() for each in folders],
-        assignments([a for a in rest if a not in folders]),
+        [each for each in rest if each not in folders],
     )
 
 

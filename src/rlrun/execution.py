@@ -75,6 +75,10 @@ class Execution:
             except Stopped as stopped:
                 self._end({"status": "interrupted"}, 128 + stopped.signal_number)
                 raise
+            except SystemExit as exit_request:
+                failure = RunError(f"the env or the algorithm called sys.exit({exit_request.code!r})")
+                self._fail(failure)
+                raise failure from exit_request
             except Exception as error:
                 self._fail(error)
                 raise

@@ -38,6 +38,12 @@ def preflight(settings: Settings, facts: EnvFacts | None = None) -> EnvFacts:
     return facts
 
 
+def check_start(settings: Settings, facts: EnvFacts) -> None:
+    """What matters only to a run that is not yet under way."""
+    if settings.init_from:
+        initial_policy(settings, facts.spaces)
+
+
 def train(plan: Plan, seat: Seat | None = None, stop: StopRequest | None = None) -> Path:
     """Start a run, or continue it if `out` already holds it. A job of a sweep has a seat and a stop request."""
     settings = plan.settings
@@ -47,8 +53,7 @@ def train(plan: Plan, seat: Seat | None = None, stop: StopRequest | None = None)
     if out:
         require_unused(out)
     facts = preflight(settings)
-    if settings.init_from:
-        initial_policy(settings, facts.spaces)
+    check_start(settings, facts)
 
     name = f"{settings.algo.name}-{settings.env.id.rpartition(':')[2]}-seed{settings.seed}"
     folder = RunFolder(out or new_folder(RUNS / timestamped(name)))
@@ -82,7 +87,8 @@ def resume(
         if summary["status"] == "finished" and not (changed.keys() & {"steps", "stop_at_return"}):
             if changed:
                 raise UsageError(
-                    f"{folder.path} is finished, so {keys.describe(changed)} would have no effect.\nAdd steps=N to extend it."
+                    f"{folder.path} is finished, so {keys.describe(changed)} would have no effect.\n"
+                    "Add steps=N to extend it."
                 )
             log.info(
                 "%s is already finished. To extend it: rlrun resume %s steps=N",

@@ -8,6 +8,8 @@ all:
     batch_size: 64
     lr: 3.0e-4
     anneal_lr_to: 1.0
+    bounds_coef: 0.0
+    init_log_std: 0.0
     normalize_observations: false
     normalize_rewards: false
     net: {convs: [[32, 8, 4], [64, 4, 2], [64, 3, 1]], image_features: 512}

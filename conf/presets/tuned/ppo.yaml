@@ -14,7 +14,7 @@ families:
       normalize_rewards: false
       clip_rewards: true
   mujoco: &continuous_control
-    algo: {rollout_steps: 256, epochs: 10, lr: 5.0e-4, init_log_std: -0.5}
+    algo: {rollout_steps: 256, epochs: 10, lr: 5.0e-4}
   dm_control: *continuous_control
   minigrid:
     steps: 100_000
@@ -32,7 +32,7 @@ envs:
   Pendulum:
     steps: 100_000
     env: {num_envs: 16}
-    algo: {rollout_steps: 64, epochs: 10, lr: 2.0e-3, gamma: 0.95, gae_lambda: 0.9, init_log_std: -0.5}
+    algo: {rollout_steps: 64, epochs: 10, lr: 2.0e-3, gamma: 0.95, gae_lambda: 0.9}
   LunarLander: &lunar_lander
     steps: 1_000_000
     env: {num_envs: 32}
@@ -44,4 +44,4 @@ envs:
     algo: {epochs: 6, lr: 2.0e-3, gae_lambda: 0.9, entropy_coef: 0.01}
   CarRacing:
     env: {action_repeat: 4, frame_stack: 2, image_size: 48, grayscale: true}
-    algo: {rollout_steps: 64, epochs: 4, batch_size: 128, lr: 3.0e-4, init_log_std: -0.5}
+    algo: {rollout_steps: 64, epochs: 4, batch_size: 128, lr: 3.0e-4}

@@ -29,7 +29,7 @@ from rlrun.nets.policy import Tensors
 class PPOSettings(AlgoSettings):
     adjustable: ClassVar[frozenset[str]] = AlgoSettings.adjustable | {
         *("epochs", "batch_size", "gae_lambda", "clip", "anneal_clip_to", "value_clip", "value_target"),
-        *("value_coef", "entropy_coef", "target_kl", "max_grad_norm", "normalize_advantages"),
+        *("value_coef", "entropy_coef", "bounds_coef", "target_kl", "max_grad_norm", "normalize_advantages"),
     }
 
     epochs: Count
@@ -44,6 +44,7 @@ class PPOSettings(AlgoSettings):
     value_target: Literal["lambda", "n_step"]
     value_coef: NonNegative
     entropy_coef: NonNegative
+    bounds_coef: NonNegative
     target_kl: Positive | None
     normalize_advantages: bool
     normalize_observations: bool
@@ -109,7 +110,7 @@ class PPO:
 
     def loss(self, observation: Tensors, batch: Tensors, clip: float) -> tuple[Tensor, Tensors]:
         settings = self.settings
-        log_probability, entropy, value = self.policy.assess(observation, batch["sample"])
+        log_probability, entropy, overshoot, value = self.policy.assess(observation, batch["sample"])
         log_ratio = log_probability - batch["log_probability"]
         ratio = log_ratio.exp()
         advantage = batch["advantage"]
@@ -120,6 +121,7 @@ class PPO:
         value_error = value_loss(value, batch["value"], batch["target"], settings.value_clip)
         mean_entropy = entropy.mean()
         loss = surrogate + settings.value_coef * value_error - settings.entropy_coef * mean_entropy
+        loss = loss + settings.bounds_coef * overshoot.mean()
 
         change = ratio.detach() - 1
         return loss, {

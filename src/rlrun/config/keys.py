@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 Tree = dict[str, Any]
@@ -58,13 +58,13 @@ def differing_keys(flats: Sequence[Mapping[str, Any]]) -> list[str]:
     return [key for key in keys if any(flat.get(key) != flats[0].get(key) for flat in flats)]
 
 
-def spell(value: Any) -> str:
+def spell(value: Any, text: Callable[[str], str] = str) -> str:
     """A value as the command line writes it."""
     if isinstance(value, list | tuple):
-        return f"[{','.join(map(spell, value))}]"
+        return f"[{','.join(spell(each, text) for each in value)}]"
     if isinstance(value, Mapping):
-        return f"{{{','.join(f'{key}:{spell(each)}' for key, each in value.items())}}}"
-    return value if isinstance(value, str) else json.dumps(value)
+        return f"{{{','.join(f'{key}:{spell(each, text)}' for key, each in value.items())}}}"
+    return text(value) if isinstance(value, str) else json.dumps(value)
 
 
 def describe(flat: Mapping[str, Any]) -> str:

@@ -1,12 +1,15 @@
 """`key=value` arguments, in Hydra's grammar."""
 
 import re
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 
+from rlrun.config.keys import spell
 from rlrun.errors import UsageError
 
 # Their values are text as typed: `out=1e3` is no number, and `out=[red]` is no list.
@@ -18,11 +21,11 @@ def parse(argument: str, sweeping: bool = False) -> Override:
     if not equals or key.startswith("~"):
         raise UsageError(f"'{argument}' is not of the form key=value. See rlrun --help.")
     if key.lstrip("+") in VERBATIM_KEYS and text != "null" and not text.startswith(("'", '"')):
-        is_list_of_runs = sweeping and key == "init_from"
-        text = ",".join(map(_quote, text.split(","))) if is_list_of_runs else _quote(text)
+        is_list_of_runs = sweeping and key == "init_from" and not Path(text).exists()
+        text = ",".join(map(quote, text.split(","))) if is_list_of_runs else quote(text)
     elif not text.isascii() and not re.search("['\"]", text):
         # Hydra's lexer takes letters outside ASCII only between quotes.
-        text = re.sub(r"[^\[\],]+", lambda item: item[0] if item[0].isascii() else _quote(item[0]), text)
+        text = re.sub(r"[^\[\],]+", lambda item: item[0] if item[0].isascii() else quote(item[0]), text)
     try:
         return OverridesParser.create().parse_overrides([f"{key}={text}"])[0]
     except HydraException as error:
@@ -41,7 +44,15 @@ def assignments(arguments: list[str]) -> dict[str, Any]:
     return values
 
 
-def _quote(text: str) -> str:
+def as_argument(key: str, value: Any) -> str:
+    """The inverse of `assignments`, for one key."""
+    with suppress(UsageError):
+        if assignments([plain := f"{key}={spell(value)}"]) == {key: value}:
+            return plain
+    return f"{key}={spell(value, quote)}"
+
+
+def quote(text: str) -> str:
     # Backslashes are special only before a quote, the closing one included.
     escaped = re.sub(r"(\\*)('|\Z)", lambda found: found[1] * 2 + found[2].replace("'", "\\'"), text)
     return f"'{escaped}'"

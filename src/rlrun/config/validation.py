@@ -91,8 +91,7 @@ def _keys_of(model: type[BaseModel], prefix: str = "") -> list[str]:
     for name, field in model.model_fields.items():
         key = prefix + (field.alias or name)
         section = field.annotation
-        is_section = isinstance(section, type) and issubclass(section, BaseModel)
-        found += _keys_of(section, f"{key}.") if section and is_section else [key]
+        found += _keys_of(section, f"{key}.") if isinstance(section, type) and issubclass(section, BaseModel) else [key]
     return found
 
 

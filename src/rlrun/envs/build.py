@@ -11,6 +11,7 @@ from rlrun.config.secrets import reveal
 from rlrun.envs import atari
 from rlrun.envs.catalog import EnvName, identify
 from rlrun.envs.families import FAMILIES
+from rlrun.envs.screen import prepare_to_draw
 from rlrun.envs.spaces import Spaces, describe
 from rlrun.envs.wrappers import CopyObservation, RepeatAction, ShrinkImage
 from rlrun.errors import UsageError, did_you_mean, missing_extra
@@ -76,6 +77,7 @@ def _make(name: EnvName, arguments: dict[str, Any], render_mode: str | None, own
     for_gym = ("max_episode_steps", "disable_env_checker")
     _check_arguments(creator, [key for key in arguments if key not in for_gym], "env.kwargs", name.id)
     if render_mode:
+        prepare_to_draw(name.family)
         modes = getattr(creator, "metadata", None)
         modes = modes.get("render_modes", []) if isinstance(modes, dict) else ["rgb_array"]
         if render_mode not in modes and "rgb_array" not in modes:

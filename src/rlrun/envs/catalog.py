@@ -3,7 +3,6 @@
 import contextlib
 import io
 import os
-import sys
 from dataclasses import dataclass
 
 import ale_py
@@ -11,6 +10,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
 from rlrun.envs.families import FAMILIES
+from rlrun.envs.screen import choose_mujoco_backend
 from rlrun.errors import UsageError, did_you_mean, import_extra, nearest
 from rlrun.imports import import_module
 
@@ -46,6 +46,8 @@ def identify(env_id: str) -> EnvName:
         raise _unknown(local_id, module)
     source = spec.entry_point if isinstance(spec.entry_point, str) else spec.entry_point.__module__
     family = next((key for key, each in FAMILIES.items() if source.startswith(each.module)), None)
+    if family == "mujoco":
+        choose_mujoco_backend()
     if family == "atari":
         name = name.removesuffix("NoFrameskip")
         if not isinstance(spec.kwargs["frameskip"], int):
@@ -53,7 +55,7 @@ def identify(env_id: str) -> EnvName:
                 f"{local_id} skips frames at random, which rlrun doesn't do.\n"
                 f"Use {name} (no sticky actions) or ALE/{name}-v5 (sticky actions)."
             )
-    elif source.startswith("gymnasium.envs.registration") or "_raise" in str(spec.entry_point):
+    elif source == "gymnasium.envs":
         raise _unknown(local_id, module)  # Gymnasium keeps retired ids registered, only to raise.
     return EnvName(f"{module}{colon}{local_id}", name, family, spec)
 
@@ -61,8 +63,8 @@ def identify(env_id: str) -> EnvName:
 def _import_family(env_id: str) -> None:
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    if env_id.startswith("dm_control/") and sys.platform == "linux" and "DISPLAY" not in os.environ:
-        os.environ.setdefault("MUJOCO_GL", "disable")  # or dm_control looks for a screen as it is imported
+    if env_id.startswith("dm_control/"):
+        choose_mujoco_backend()
     for name, family in FAMILIES.items():
         if family.extra and env_id.startswith(family.id_prefixes):
             # Some of these packages greet on stdout, which is for results alone.

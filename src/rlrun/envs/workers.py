@@ -113,6 +113,7 @@ def _serve(pipe: Connection, arguments: tuple[Any, ...]) -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     with contextlib.suppress(EOFError, ConnectionError), contextlib.ExitStack() as cleanup:
         envs = None
+        answer: tuple[str | None, Any]  # a failure, or a result
         while True:
             method, method_arguments = pipe.recv()
             try:

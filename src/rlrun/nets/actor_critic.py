@@ -1,5 +1,7 @@
 """A stochastic policy with a value function."""
 
+from typing import NamedTuple
+
 from torch import Tensor, nn
 
 from rlrun.config.schema import NetSettings, Target
@@ -8,6 +10,15 @@ from rlrun.nets.encoders import build_encoder, initialised
 from rlrun.nets.heads import build_head
 from rlrun.nets.inputs import Inputs
 from rlrun.nets.policy import Decision, Policy, State, Tensors
+
+
+class Assessment(NamedTuple):
+    """How the present policy sees earlier samples. Each is [batch]."""
+
+    log_probability: Tensor
+    entropy: Tensor
+    overshoot: Tensor
+    value: Tensor
 
 
 class ActorCritic(Policy):
@@ -32,10 +43,12 @@ class ActorCritic(Policy):
         }
         return Decision(self.head.action(sample), extras, state)
 
-    def assess(self, observation: Tensors, sample: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The log-probability of earlier samples, the entropy and the value, each [batch]."""
+    def assess(self, observation: Tensors, sample: Tensor) -> Assessment:
         parameters, value = self._run(observation)
-        return self.head.log_probability(parameters, sample), self.head.entropy(parameters), value
+        head = self.head
+        return Assessment(
+            head.log_probability(parameters, sample), head.entropy(parameters), head.overshoot(parameters), value
+        )
 
     def value(self, observation: Tensors) -> Tensor:
         return self._run(observation)[1]

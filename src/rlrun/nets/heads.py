@@ -57,6 +57,9 @@ class CategoricalHead(nn.Module):
     def entropy(self, parameters: Tensor) -> Tensor:
         return -(parameters.exp() * parameters).sum((1, 2))
 
+    def overshoot(self, parameters: Tensor) -> Tensor:
+        return parameters.new_zeros(parameters.shape[0])
+
     def action(self, sample: Tensor) -> Tensor:
         return (sample + self.start).view(-1, *self.shape)
 
@@ -75,7 +78,7 @@ class GaussianHead(nn.Module):
         self.mean = initialised(nn.Linear(features, len(actions.low)), gain=0.01)
         self.log_std = nn.Parameter(torch.full((len(actions.low),), init_log_std))
         low, high = torch.tensor(actions.low).float(), torch.tensor(actions.high).float()
-        is_bounded = high - low < 1e9  # Some envs write "no bound" as the largest float.
+        is_bounded = (low < high) & (high - low < 1e9)  # Some envs write "no bound" as the largest float.
         self.register_buffer("low", low, persistent=False)
         self.register_buffer("high", high, persistent=False)
         nearest_to_zero = torch.zeros_like(low).clamp(low, high)
@@ -95,6 +98,13 @@ class GaussianHead(nn.Module):
 
     def entropy(self, parameters: Tensor) -> Tensor:
         return (self.log_std + 0.5 + _LOG_SQRT_2PI).sum().expand(parameters.shape[0])
+
+    def overshoot(self, parameters: Tensor) -> Tensor:
+        """The squared distance of the mean beyond the bounds, where all samples act alike and learning stalls."""
+        inside = parameters.detach().clamp(
+            (self.low - self.centre) / self.radius, (self.high - self.centre) / self.radius
+        )
+        return (parameters - inside).square().sum(1)
 
     def action(self, sample: Tensor) -> Tensor:
         action = (self.centre + self.radius * sample).clamp(self.low, self.high)

@@ -53,7 +53,8 @@ def evaluate_run(run: Path, assignments: dict[str, Any]) -> dict[str, Any]:
             evaluation = video.watch(evaluator, policy, options.episodes)
         else:
             evaluation = evaluator.run(policy, options.episodes)
-        result = evaluation.summary() | {"returns": [episode["return"] for episode in evaluation.episodes]}
+        result = evaluation.summary()
+        result["returns"] = [episode["return"] for episode in evaluation.episodes]
         means = episode_means(evaluation.episodes, "eval")
         log.info(
             "Return %s ± %s over %d episodes (%s), with the policy of step %s.",

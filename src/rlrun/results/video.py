@@ -1,7 +1,6 @@
 """Watching a policy: as a video file, or in a window."""
 
 import os
-import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from rlrun.config.schema import EnvSettings
 from rlrun.envs.batch import FINAL_EVALUATION
 from rlrun.envs.build import make_env
 from rlrun.envs.local import LocalEnvs
+from rlrun.envs.screen import has_screen
 from rlrun.errors import UsageError, import_extra
 from rlrun.nets.policy import Policy
 from rlrun.results.evaluate import Evaluation, Evaluator
@@ -53,7 +53,7 @@ def record(evaluator: Evaluator, policy: Policy, path: Path) -> None:
 
 def watch(evaluator: Evaluator, policy: Policy, episodes: int) -> Evaluation:
     """Play the evaluation episodes one after another, in a window."""
-    if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"} & os.environ.keys():
+    if not (has_screen() or "SDL_VIDEODRIVER" in os.environ):
         raise UsageError("render=true needs a screen, and there is none here. Use video=true to write a file.")
     import_extra("pygame", "video", "render=true")
     settings = evaluator.settings

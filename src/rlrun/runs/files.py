@@ -36,6 +36,16 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode())
 
 
+def write_output(path: Path, content: bytes) -> None:
+    """A file that the user asked for with `out=`."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"out={path}: {error.strerror}.") from error
+    with replacing(path) as file:
+        file.write(content)
+
+
 def write_json(path: Path, document: dict[str, Any]) -> None:
     write_text(path, json.dumps({"format_version": FORMAT_VERSION} | document, indent=2, ensure_ascii=False) + "\n")
 

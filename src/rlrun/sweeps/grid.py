@@ -1,0 +1,65 @@
+"""From arguments with several values to checked jobs."""
+
+import itertools
+from typing import Any
+
+from hydra.core.override_parser.types import Override
+
+from rlrun.config import keys
+from rlrun.config.compose import Plan, Sources, compose
+from rlrun.config.schema import Settings
+from rlrun.envs.build import EnvFacts
+from rlrun.errors import UsageError
+from rlrun.launch import check_start, preflight
+from rlrun.sweeps.folder import Job
+
+
+def values_of(override: Override) -> list[Any]:
+    if not override.is_sweep_override():
+        return [override.value()]
+    if not (override.is_choice_sweep() or override.is_range_sweep()) or "glob(" in str(override.input_line):
+        raise UsageError(f"{override.input_line} is no list of values. To search it, add hydra/sweeper=optuna.")
+    values = [Override._convert_value(value) for value in override.sweep_iterator()]
+    if not values:
+        raise UsageError(f"{override.input_line} gives no values.")
+    return values
+
+
+def grid_plans(overrides: list[Override], sources: Sources) -> list[Plan]:
+    """One plan for each combination, named after what sets it apart."""
+    choices = {override.key_or_group: values_of(override) for override in overrides}
+    swept = sorted((key for key, values in choices.items() if len(values) > 1), key=lambda key: key == "seed")
+    plans: list[Plan] = []
+    for combination in itertools.product(*choices.values()):
+        given = dict(zip(choices, combination, strict=True))
+        plan = compose(given, sources)
+        resolved = keys.flatten(plan.settings.to_dict())  # where steps=1e3 has become 1000
+        name = keys.describe({key: resolved.get(key, given[key]) for key in swept}) or plan.name
+        if twin := next((other for other in plans if other.settings == plan.settings), None):
+            raise UsageError(f"two jobs have the same settings: '{twin.name}' and '{name}'.")
+        plans.append(Plan(plan.settings, plan.group, name, plan.code_folders))
+    return plans
+
+
+def as_jobs(plans: list[Plan]) -> list[Job]:
+    jobs: dict[str, Job] = {}
+    for number, plan in enumerate(plans, 1):
+        folder = keys.folder_name(plan.name)
+        if folder.lower() in jobs:  # Names may differ only in characters that a folder's can't hold.
+            folder = f"{folder}-{number}"
+        jobs[folder.lower()] = Job(folder, plan.name, plan.group, plan.settings.to_dict() | {"out": None})
+    return list(jobs.values())
+
+
+def check_all(named_settings: list[tuple[str, Settings]]) -> None:
+    """Refuse the sweep if any job would be refused. An env that crashes is left to fail its own jobs."""
+    facts: dict[str, EnvFacts] = {}
+    for name, settings in named_settings:
+        env = repr(settings.env)
+        try:
+            facts[env] = preflight(settings, facts.get(env))
+            check_start(settings, facts[env])
+        except UsageError as error:
+            raise UsageError(f"{name}: {error}") from error
+        except (Exception, SystemExit):
+            continue

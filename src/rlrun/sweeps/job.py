@@ -1,0 +1,133 @@
+"""One job of a sweep, in whichever process the launcher gives it."""
+
+import logging
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from rlrun.config.secrets import redact
+from rlrun.errors import RunError, Stopped, UsageError
+from rlrun.imports import search_in
+from rlrun.runs.console import prefixed, show_messages
+from rlrun.runs.signals import STOP_SIGNALS, StopRequest, handling_signals
+from rlrun.sweeps.folder import Job
+
+log = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_POLLS = 0.2
+
+
+class StopFile:
+    """How a signal to one of a sweep's processes reaches the others, wherever they run."""
+
+    def __init__(self, sweep: Path) -> None:
+        self.path = sweep / ".stop"
+
+    def write(self, signal_number: int) -> None:
+        with suppress(OSError):
+            self.path.write_text(str(int(signal_number)))
+
+    def read(self) -> int | None:
+        with suppress(OSError, ValueError):
+            return int(self.path.read_text())
+        return None
+
+
+@dataclass(frozen=True)
+class Task:
+    """What Hydra's launcher calls. It is sent to other processes, so it holds plain data only."""
+
+    sweep: Path
+    jobs: list[Job]
+    code_folders: list[str]
+    assignments: dict[str, Any]  # from `rlrun resume`
+    side_by_side: int
+    launcher_pid: int
+
+    def __call__(self, hydra_config: Any) -> str | None:
+        """Run the job and return its error, if any. Nothing is raised, so the other jobs go on."""
+        job, stop, stop_file = self.jobs[hydra_config.job], StopRequest(), StopFile(self.sweep)
+        if stop_file.read():
+            return None
+        is_worker = os.getppid() == self.launcher_pid
+        if is_worker:
+            # Were a worker to die of Ctrl-C between jobs, its pool would kill the others as they save.
+            for number in STOP_SIGNALS:
+                signal.signal(number, signal.SIG_IGN)
+        show_messages()
+        with prefixed(job.name), handling_signals(stop.handle), self._watching(stop, is_worker):
+            try:
+                self._run(job, stop)
+            except Stopped as stopped:
+                stop_file.write(stopped.signal_number)
+            except (Exception, SystemExit) as error:
+                is_explained = isinstance(error, RunError | UsageError)
+                message = str(error) if is_explained else f"{type(error).__name__}: {error}"
+                log.error("%s", message, exc_info=not is_explained)
+                return redact(message)
+        if stop.signal_number:
+            stop_file.write(stop.signal_number)
+        return None
+
+    def _run(self, job: Job, stop: StopRequest) -> None:
+        from rlrun import launch
+        from rlrun.config.compose import Plan
+        from rlrun.config.stored import stored_layers
+        from rlrun.config.validation import validate
+        from rlrun.runs.folder import RunFolder
+        from rlrun.runs.machine import Seat
+
+        search_in(self.code_folders)
+        folder = RunFolder(self.sweep / job.folder)
+        stop.raise_if_requested()
+        with self._seat() as index:
+            seat = Seat(index, self.side_by_side)
+            if folder.holds_run():
+                launch.resume(folder, self.assignments, seat, stop)
+            else:
+                settings = validate(stored_layers(job.config | {"out": str(folder.path)}))
+                launch.train(Plan(settings, job.group, job.name, self.code_folders), seat, stop)
+
+    @contextmanager
+    def _seat(self) -> Iterator[int]:
+        """A number that no running job of this sweep has, by which they divide the GPUs."""
+        for index in range(self.side_by_side - 1):
+            lock = FileLock(self.sweep / f".seat-{index}")
+            try:
+                lock.acquire(blocking=False)
+            except Timeout:
+                continue
+            try:
+                yield index
+            finally:
+                lock.release()
+            return
+        yield self.side_by_side - 1
+
+    @contextmanager
+    def _watching(self, stop: StopRequest, is_worker: bool) -> Iterator[None]:
+        """Stop this job when the sweep is stopped, or when the process that launched it is killed."""
+        is_over = threading.Event()
+
+        def is_orphan() -> bool:
+            return is_worker and os.getppid() != self.launcher_pid
+
+        def watch() -> None:
+            while not is_over.wait(SECONDS_BETWEEN_POLLS):
+                if number := StopFile(self.sweep).read() or (signal.SIGTERM if is_orphan() else None):
+                    stop.request(number)
+
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            is_over.set()
+            if is_orphan():
+                os._exit(1)

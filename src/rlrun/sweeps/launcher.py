@@ -1,0 +1,108 @@
+"""Handing jobs to one of Hydra's launchers."""
+
+import logging
+import os
+from concurrent.futures import BrokenExecutor
+from types import FrameType
+from typing import Any
+
+from hydra._internal.callbacks import Callbacks
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_store import ConfigStore
+from hydra.core.plugins import Plugins
+from hydra.core.utils import JobRuntime, JobStatus, setup_globals
+from hydra.errors import HydraException
+from hydra.types import HydraContext, RunMode
+from omegaconf import DictConfig
+
+from rlrun.config.overrides import quote
+from rlrun.errors import Stopped, UsageError, did_you_mean, missing_extra
+from rlrun.runs.machine import cores
+from rlrun.runs.signals import StopRequest, handling_signals
+from rlrun.sweeps.folder import Job, Sweep
+from rlrun.sweeps.job import StopFile, Task
+
+log = logging.getLogger(__name__)
+
+# rlrun makes the folders and the logs, so Hydra is to make none.
+_QUIET = ["hydra/hydra_logging=none", "hydra/job_logging=none", "hydra.output_subdir=null", "hydra.job.chdir=false"]
+
+
+def check_launcher(overrides: list[str]) -> None:
+    _hydra_config(overrides)
+
+
+def run_jobs(sweep: Sweep, jobs: list[Job], assignments: dict[str, Any] | None = None) -> None:
+    """Run each job to its end, whatever becomes of the others. Raises `Stopped` after a signal."""
+    stop, stop_file = StopRequest(), StopFile(sweep.path)
+    stop_file.path.unlink(missing_ok=True)
+
+    def relay(signal_number: int, frame: FrameType | None) -> None:
+        stop_file.write(signal_number)
+        stop.handle(signal_number, frame)
+
+    batches = [jobs] if jobs else []
+    with handling_signals(relay):
+        while batches and not stop_file.read():
+            batch = batches.pop(0)
+            try:
+                _launch(sweep, batch, assignments or {})
+            except BrokenExecutor:
+                batches = _after_crash(sweep, batch) + batches if not stop_file.read() else []
+    sweep.save()
+    if signal_number := stop_file.read() or stop.signal_number:
+        raise Stopped(signal_number)
+
+
+def _launch(sweep: Sweep, jobs: list[Job], assignments: dict[str, Any]) -> None:
+    path = sweep.path.absolute()
+    loader, config = _hydra_config([*sweep.launcher, f"hydra.sweep.dir={quote(str(path))}", "hydra.sweep.subdir=."])
+    wanted = config.hydra.launcher.get("n_jobs", 1)
+    side_by_side = max(1, min(len(jobs), wanted if wanted > 0 else cores() + 1 + wanted))
+    task = Task(path, jobs, sweep.code_folders, assignments, side_by_side, os.getpid())
+    launcher = Plugins.instance().instantiate_launcher(HydraContext(loader, Callbacks()), task, config)
+    results = launcher.launch([[f"job={index}"] for index in range(len(jobs))], initial_job_idx=0)
+    for job, result in zip(jobs, results, strict=True):
+        sweep.errors.pop(job.folder, None)
+        if error := result.return_value if result.status is JobStatus.COMPLETED else "the launcher lost it":
+            sweep.errors[job.folder] = error
+
+
+def _after_crash(sweep: Sweep, batch: list[Job]) -> list[list[Job]]:
+    """A dead worker takes its whole pool along. The jobs that were running go again alone, to find the cause."""
+    if len(batch) == 1:
+        job, error = batch[0], "its process died"
+        log.error("%s: %s.", job.name, error)
+        sweep.errors[job.folder] = error
+        if sweep.run_folder(job).holds_run():
+            sweep.run_folder(job).update_summary(status="failed", error=error)
+        return []
+    unfinished = [job for job in batch if sweep.status(job) not in ("finished", "failed")]
+    suspects = [job for job in unfinished if sweep.status(job) == "running"] or unfinished[:1]
+    log.warning("A job's process died. Continuing these one at a time: %s", "; ".join(job.name for job in suspects))
+    others = [job for job in unfinished if job not in suspects]
+    return [[job] for job in suspects] + ([others] if others else [])
+
+
+def _hydra_config(overrides: list[str]) -> tuple[ConfigLoaderImpl, DictConfig]:
+    setup_globals()
+    JobRuntime().set("name", "rlrun")
+    ConfigStore.instance().store(name="rlrun_job", node={"job": 0})
+    loader = ConfigLoaderImpl(create_config_search_path(None))
+    chosen = [each.partition("=")[2] for each in overrides if each.startswith("hydra/launcher=")]
+    if chosen and chosen[-1] not in (known := loader.get_group_options("hydra/launcher")):
+        if chosen[-1] == "joblib":
+            raise missing_extra("hydra/launcher=joblib", "joblib")
+        raise UsageError(
+            f"unknown launcher '{chosen[-1]}'.{did_you_mean(chosen[-1], known)} Known: {', '.join(known)}."
+        )
+    if chosen[-1:] == ["joblib"]:  # Its default bundles jobs, which would leave a core idle at the end.
+        overrides = ["hydra.launcher.batch_size=1", *overrides]
+    try:
+        config = loader.load_configuration("rlrun_job", [*_QUIET, *overrides], RunMode.MULTIRUN)
+    except HydraException as error:
+        raise UsageError(f"the launcher's settings: {str(error).splitlines()[0]}") from error
+    if "_target_" in " ".join(overrides) or config.hydra.launcher.get("n_jobs") == 0:
+        raise UsageError("the launcher's settings can hold no _target_, and n_jobs can't be 0.")
+    return loader, config

@@ -1,0 +1,166 @@
+"""`rlrun -m`, and `rlrun resume` on a sweep."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from rlrun.config import keys
+from rlrun.config.compose import Sources, override_layer
+from rlrun.config.overrides import assignments, parse
+from rlrun.config.stored import announce, check_resumable, stored_layers
+from rlrun.config.validation import validate
+from rlrun.errors import RunError, UsageError, did_you_mean
+from rlrun.imports import outside_code
+from rlrun.launch import RUNS, timestamped
+from rlrun.runs.console import duration, number, print_table, quoted
+from rlrun.runs.files import locked, new_folder, require_unused
+from rlrun.runs.folder import SWEEP_FILE
+from rlrun.sweeps import search
+from rlrun.sweeps.folder import Job, Sweep
+from rlrun.sweeps.grid import as_jobs, check_all, grid_plans
+from rlrun.sweeps.launcher import check_launcher, run_jobs
+
+log = logging.getLogger(__name__)
+
+
+def start_sweep(arguments: list[str], sources: Sources) -> Path:
+    launcher, sweeper, rest = _split_hydra(arguments)
+    check_launcher(launcher)
+    overrides = [parse(argument, sweeping=True) for argument in rest]
+    kind = sweeper.pop("hydra/sweeper", "basic")
+    if kind == "optuna":
+        definition, plan = search.define(overrides, sweeper, sources)
+        plans, jobs = [plan], []
+    elif kind != "basic" or sweeper:
+        raise UsageError(f"the sweepers are basic, which has no settings, and optuna.{did_you_mean(kind, ['optuna'])}")
+    else:
+        definition, plans = None, grid_plans(overrides, sources)
+        check_all([(plan.name, plan.settings) for plan in plans])
+        jobs = as_jobs(plans)
+
+    settings = plans[0].settings
+    if settings.out:
+        path = Path(settings.out).expanduser()
+        if not (path / SWEEP_FILE).is_file():
+            require_unused(path)
+    else:
+        envs = dict.fromkeys(plan.settings.env.id.rpartition(":")[2] for plan in plans)
+        path = new_folder(RUNS / timestamped(f"sweep-{settings.algo.name}-{'+'.join(envs)}"))
+    has_code = any(outside_code(plan.settings.to_dict()) for plan in plans)
+    sweep = Sweep(path, jobs, launcher, plans[0].code_folders if has_code else [], definition)
+    with locked(path):
+        if (path / SWEEP_FILE).is_file():
+            sweep = _same_sweep(Sweep.open(path), sweep)
+        _run(sweep, _unfinished(sweep), {})
+    return path
+
+
+def resume_sweep(path: Path, arguments: list[str]) -> None:
+    launcher, sweeper, rest = _split_hydra(arguments)
+    given = assignments(rest)
+    with locked(path):
+        sweep = Sweep.open(path)
+        is_replaced = any(each.startswith("hydra/launcher=") for each in launcher)
+        sweep.launcher = launcher if is_replaced else sweep.launcher + launcher
+        check_launcher(sweep.launcher)
+        configs = [job.config for job in sweep.jobs] + (search.extreme_configs(sweep.search) if sweep.search else [])
+        if code := list(dict.fromkeys(name for config in configs for name in outside_code(config))):
+            announce(code, sweep.code_folders)
+        if sweep.search:
+            search.adjust(sweep.search, sweeper, given)
+        elif sweeper:
+            raise UsageError(f"{next(iter(sweeper))} doesn't apply: this sweep is no search.")
+        extends = bool(given.keys() & {"steps", "stop_at_return"})
+        jobs = sweep.jobs if extends else _unfinished(sweep)
+        if given and not jobs and not sweep.search:
+            raise UsageError(f"every job is finished, so {keys.describe(given)} would have no effect.")
+        for job in jobs:
+            _apply(sweep, job, given)
+        _run(sweep, jobs, given)
+
+
+def _split_hydra(arguments: list[str]) -> tuple[list[str], dict[str, Any], list[str]]:
+    """The launcher's overrides, the sweeper's settings, and all else."""
+    groups: dict[str, list[str]] = {"launcher": [], "sweeper": [], "": []}
+    for argument in arguments:
+        key = argument.lstrip("+").partition("=")[0].replace("/", ".").split(".")
+        section = "".join(key[1:2]) if key[0] == "hydra" else ""
+        if section not in groups:
+            raise UsageError(f"{argument}: only Hydra's launcher and sweeper can be set. For a folder, use out=.")
+        groups[section].append(argument)
+    return groups["launcher"], assignments(groups["sweeper"]), groups[""]
+
+
+def _same_sweep(stored: Sweep, wanted: Sweep) -> Sweep:
+    """The same command again continues its sweep."""
+
+    def identity(sweep: Sweep) -> Any:
+        if sweep.search:
+            return search.identity(sweep.search)
+        return [(job.folder, keys.learning_settings(job.config)) for job in sweep.jobs]
+
+    if identity(stored) != identity(wanted):
+        raise UsageError(
+            f"{stored.path} holds a different sweep.\n"
+            f"Choose another out=, or continue that one with: rlrun resume {quoted(stored.path)}"
+        )
+    wanted.errors = stored.errors
+    if wanted.search:
+        wanted.jobs = stored.jobs
+    return wanted
+
+
+def _unfinished(sweep: Sweep) -> list[Job]:
+    # Those never started go first: a job that killed the sweep's process might do so again.
+    jobs = [job for job in sweep.jobs if sweep.status(job) != "finished"]
+    return sorted(jobs, key=lambda job: sweep.status(job) != "not started")
+
+
+def _apply(sweep: Sweep, job: Job, given: dict[str, Any]) -> None:
+    """Check a resume's overrides against a job, and store them for it in case it has not started."""
+    layers = stored_layers(job.config)
+    settings = validate([*layers, override_layer(given)])
+    try:
+        check_resumable(validate(layers), settings, sweep.summary(job).get("step", 0))
+    except UsageError as error:
+        raise UsageError(f"{job.name}: {error}") from error
+    job.config = settings.to_dict()
+
+
+def _run(sweep: Sweep, jobs: list[Job], given: dict[str, Any]) -> None:
+    sweep.save()
+    try:
+        if sweep.search:
+            search.run(sweep, given)
+        else:
+            log.info("Running %d of %d jobs -> %s", len(jobs), len(sweep.jobs), sweep.path)
+            run_jobs(sweep, jobs, given)
+    finally:
+        _print_results(sweep)
+    if failed := [job for job in sweep.jobs if job.folder in sweep.errors or sweep.status(job) != "finished"]:
+        reasons = (sweep.errors.get(job.folder) or sweep.summary(job).get("error") or "unfinished" for job in failed)
+        lines = (f"{job.name}: {reason.strip().splitlines()[-1]}" for job, reason in zip(failed, reasons, strict=True))
+        raise RunError("\n".join([f"{len(failed)} of {len(sweep.jobs)} jobs failed.", *lines]))
+
+
+def _print_results(sweep: Sweep) -> None:
+    summaries = [sweep.summary(job) for job in sweep.jobs]
+    if sweep.search:
+        search.print_results(sweep)
+    else:
+        rows = [
+            (
+                job.name,
+                each["status"],
+                f"{each.get('step', 0):,}",
+                duration(each.get("seconds", 0)),
+                number(each.get("eval_return")),
+            )
+            for job, each in zip(sweep.jobs, summaries, strict=True)
+        ]
+        print_table("\nResults", ("job", "status", "steps", "time", "eval return"), rows)
+    log.info("\n  Compare   rlrun compare %s out=report.html", quoted(sweep.path))
+    if any(summary["status"] != "finished" for summary in summaries):
+        log.info("  Continue  rlrun resume %s", quoted(sweep.path))
+    if any(sweep.path.glob("*/wandb/offline-run-*")):
+        log.info("  W&B       wandb sync %s/*/wandb/offline-run-*", quoted(sweep.path))

@@ -1,0 +1,102 @@
+"""Ways in which work is lost. Every algorithm in conf/algo runs these."""
+
+import errno
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from helpers import (
+    assert_same_training,
+    checkpoint,
+    every_algorithm,
+    has_reached,
+    live_members,
+    metrics,
+    small,
+    started,
+    summary,
+    train,
+    untimed,
+    wait_until,
+)
+
+pytestmark = every_algorithm
+
+
+@pytest.mark.parametrize("env", ["Drift", "Masked", "Pendulum-v1", "LunarLander-v3"])
+def test_a_run_in_two_halves_equals_one_left_alone(algo, env, cli):
+    halves = train(env, f"algo={algo}", "steps=128", "schedule_steps=256")
+    assert "fresh episodes" not in cli("resume", halves, "steps=256").err
+    assert_same_training(halves, train(env, f"algo={algo}"))
+
+
+@pytest.mark.parametrize("stop_at", [16, 21])
+def test_a_stop_within_a_rollout_loses_no_step(algo, stop_at, cli):
+    arguments = small("Drift", f"algo={algo}", "env.kwargs.marker=marker", f"env.kwargs.fault_at={stop_at}")
+    Path("marker").touch()
+    assert cli(*arguments, "out=stopped").status == 128 + signal.SIGTERM
+    assert summary("stopped")["status"] == "interrupted"
+    assert len(checkpoint("stopped")["collector"]["unfinished"]) == stop_at % 16
+    assert cli(*arguments, "out=stopped").status == cli(*arguments, "out=whole").status == 0
+    assert_same_training("stopped", "whole")
+    assert untimed(metrics("stopped")) == untimed(metrics("whole"))
+
+
+def test_kills_and_signals_then_the_same_command_end_as_a_run_left_alone(algo, cli):
+    arguments = small("Drift", f"algo={algo}", "steps=2560", "env.kwargs.delay=0.002", "checkpoint.every_seconds=0.3")
+    assert cli(*arguments, "env.kwargs.delay=0", "out=whole").status == 0
+    step = 0
+    for number, status in [(signal.SIGKILL, -9), (signal.SIGUSR1, 138), (signal.SIGINT, 130)]:
+        with started(*arguments, "env.workers=2", "out=run") as process:
+            wait_until(lambda step=step: has_reached("run", step + 128))
+            (os.kill if number == signal.SIGKILL else os.killpg)(process.pid, number)  # Ctrl-C reaches the group.
+            assert process.wait(30) == status, process.log.read_text()
+            wait_until(lambda: not live_members(process), 10)
+        step = summary("run")["step"]
+    assert cli("resume", "run", "env.workers=0").status == 0
+    assert_same_training("run", "whole")
+    assert untimed(metrics("run")) == untimed(metrics("whole"))
+
+
+def test_a_full_disk_loses_no_earlier_checkpoint(algo, cli, monkeypatch):
+    arguments, fsync = small("Drift", f"algo={algo}", "checkpoint.every_seconds=0"), os.fsync
+
+    def fill_up(descriptor):
+        if Path("run/checkpoints/step-000000000128.pt").exists():
+            raise OSError(errno.ENOSPC, "No space left on device")
+        fsync(descriptor)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fill_up)
+        outcome = cli(*arguments, "out=run")
+    assert outcome.status == 1 and "No space left on device" in outcome.err and "Traceback" not in outcome.err
+    assert checkpoint("run")["step"] == 128
+    assert cli("resume", "run").status == cli(*arguments, "out=whole").status == 0
+    assert_same_training("run", "whole")
+
+
+def test_a_damaged_checkpoint_falls_back_and_each_step_is_logged_once(algo, cli):
+    arguments = small("Drift", f"algo={algo}", "checkpoint.every_seconds=0", "steps=256")
+    Path("marker").touch()
+    cli(*arguments, "env.kwargs.marker=marker", "env.kwargs.fault_at=48", "out=run")
+    newest = max(Path("run/checkpoints").glob("step-*"))
+    damaged = bytearray(newest.read_bytes())
+    damaged[len(damaged) // 2] ^= 1
+    newest.write_bytes(damaged)
+    outcome = cli("resume", "run")
+    assert f"warning: {newest} is damaged" in outcome.err and "Resuming at step 128" in outcome.err
+    assert [row["step"] for row in metrics("run")] == [64, 128, 192, 256]
+    cli(*arguments, "out=whole")
+    assert_same_training("run", "whole")
+
+
+def test_a_resumes_overrides_are_applied_or_refused(algo, cli):
+    run = train("Drift", f"algo={algo}", "algo.anneal_lr_to=1")
+    assert cli("resume", run, "steps=320", "algo.lr=0.125").status == 0
+    assert cli("resume", run, "steps=384").status == 0
+    assert [row["train/lr"] for row in metrics(run)[-2:]] == [0.125, 0.125]
+    for override in ("seed=5", "env.num_envs=2", "algo.rollout_steps=8", "env.kwargs.delay=1", "env=CartPole-v1"):
+        outcome = cli("resume", run, "steps=512", override)
+        assert outcome.status == 2 and "can't change in a resumed run" in outcome.err
+    assert summary(run)["step"] == 384

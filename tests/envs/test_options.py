@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+from helpers import assert_same_training, metrics, settings_for, small, summary, train
+
+import rlrun
+from rlrun.envs.build import make_env
+from rlrun.envs.wrappers import resize
+
+
+def env_for(*arguments):
+    return make_env(settings_for(*arguments).env)
+
+
+def test_action_repeat_sums_rewards_and_the_time_limit_counts_agent_steps():
+    row = metrics(train("Endless", "env.action_repeat=3", "env.time_limit=4"))[-1]
+    assert (row["train/return"], row["train/length"], row["eval/length"]) == (12, 4, 4)
+
+
+def test_a_time_limit_may_be_longer_than_the_envs_own():
+    assert metrics(train("Pendulum-v1", "env.time_limit=250", "eval.episodes=1"))[-1]["eval/length"] == 250
+
+
+def test_wrappers_apply_in_order_with_their_arguments():
+    clip = "{_target_:gymnasium.wrappers.ClipReward,max_reward:2}"
+    run = train(
+        "Tens",
+        f"env.wrappers=[gymnasium.wrappers.FlattenObservation,{clip}]",
+    )
+    assert summary(run)["eval_return"] == 6
+    assert type(rlrun.load(run).make_env()).__name__ == "ClipReward"
+
+
+def test_pixels_come_from_render():
+    env = env_for("Drawn", "env.pixels=true", "env.image_size=20", "env.grayscale=true", "env.frame_stack=2")
+    env.reset(seed=0)
+    observation = env.step(0)[0]
+    assert observation.shape == (2, 20, 20) and observation[:, 0, 0].tolist() == [0, 5]
+
+
+def test_resizing_averages_areas():
+    assert resize(np.uint8([[0, 30, 60]] * 3), 2).tolist() == [[10, 50]] * 2
+
+
+def test_a_part_that_cannot_be_encoded_is_named_with_the_way_out(cli):
+    outcome = cli(*small("Mission"))
+    assert outcome.status == 2 and "'mission', a Text" in outcome.err and "env.ignore=[mission]" in outcome.err
+    assert cli(*small("Mission", "env.ignore=[mission]")).status == 0
+
+
+def test_subprocesses_give_the_same_run():
+    assert_same_training(train("Masked", "env.workers=3", "eval.episodes=1"), train("Masked"))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["Taxi-v4"],
+        ["MiniGrid-Empty-5x5-v0", "env.ignore=[mission]"],
+        ["HalfCheetah-v5", "env.time_limit=20"],
+        ["CarRacing-v3", "env.time_limit=8", "env.num_envs=1", "steps=16"],
+        ["dm_control/cartpole-balance-v0", "env.time_limit=20"],
+        ["CartPole-v1", "env.pixels=true", "env.num_envs=1", "steps=16"],
+    ],
+    ids=lambda arguments: arguments[0],
+)
+def test_third_party_envs_train(arguments):
+    if arguments[0].startswith("dm_control"):
+        pytest.importorskip("shimmy")
+    outcome = summary(train(*arguments, "eval.episodes=1"))
+    assert outcome["status"] == "finished" and np.isfinite(outcome["eval_return"])
