@@ -256,3 +256,20 @@ class ActionPays(Tiny):
 
     def reward(self, action):
         return float(action)
+
+
+class FailsOnce(Tiny):
+    """Raises in the first run in this folder that takes a step."""
+
+    def reward(self, action):
+        if not Path("has_failed").exists():
+            Path("has_failed").touch()
+            raise ZeroDivisionError("the simulator broke")
+        return 1.0
+
+
+class Peak(Tiny):
+    """The return depends on the setting `x` alone, and is highest at 3."""
+
+    def reward(self, action):
+        return -((self.x - 3.0) ** 2)

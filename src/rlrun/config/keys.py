@@ -81,4 +81,4 @@ def shorten(text: str, limit: int) -> str:
 
 
 def folder_name(text: str) -> str:
-    return shorten(re.sub(r"[^\w.=,+-]+", "-", text.replace(" ", ",")).strip("-."), 100)
+    return shorten(re.sub(r"[^\w.=,+-]+", "-", re.sub(r"[][]", "", text).replace(" ", ",")).strip("-."), 100)

@@ -44,7 +44,8 @@ def identify(env_id: str) -> EnvName:
         local_id = get_env_id(namespace, name, find_highest_version(namespace, name))
     if (spec := gym.registry.get(local_id)) is None:
         raise _unknown(local_id, module)
-    source = spec.entry_point if isinstance(spec.entry_point, str) else spec.entry_point.__module__
+    creator = getattr(spec.entry_point, "func", spec.entry_point)  # through a functools.partial
+    source = creator if isinstance(creator, str) else creator.__module__
     family = next((key for key, each in FAMILIES.items() if source.startswith(each.module)), None)
     if family == "mujoco":
         choose_mujoco_backend()

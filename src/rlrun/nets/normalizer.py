@@ -21,11 +21,14 @@ class Normalizer(nn.Module):
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
 
     def forward(self, values: Tensor) -> Tensor:
-        return self.scale(values - self.mean)
+        return self._scale_in_place(values - self.mean)
 
     def scale(self, values: Tensor) -> Tensor:
         """Divide by the deviation, without centring."""
-        return (values * (self.variance + self.variance_floor).rsqrt()).clamp_(-self.limit, self.limit)
+        return self._scale_in_place(values.clone())
+
+    def _scale_in_place(self, values: Tensor) -> Tensor:
+        return values.mul_((self.variance + self.variance_floor).rsqrt()).clamp_(-self.limit, self.limit)
 
     @torch.no_grad()
     def update(self, batch: Tensor) -> None:

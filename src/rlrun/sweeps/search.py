@@ -99,7 +99,7 @@ def run(sweep: Sweep, given: dict[str, Any]) -> None:
     options = SearchOptions(**sweep.search["options"])
     with _study(sweep) as study:
         while True:
-            trials = study.get_trials(states=[optuna.trial.TrialState.RUNNING])  # left by a stop
+            trials: list[Any] = study.get_trials(states=[optuna.trial.TrialState.RUNNING])  # left by a stop
             # A kill in the middle of `ask` leaves a trial with only some of its values.
             for trial in [each for each in trials if len(each.params) < len(sweep.search["space"])]:
                 study.tell(trial.number, state=optuna.trial.TrialState.FAIL)
@@ -111,7 +111,7 @@ def run(sweep: Sweep, given: dict[str, Any]) -> None:
                     study.sampler = optuna.samplers.TPESampler(
                         seed=seed, n_startup_trials=options.n_startup_trials, constant_liar=True
                     )
-                    trials.append(study.trials[study.ask(distributions(sweep.search["space"])).number])
+                    trials.append(study.ask(distributions(sweep.search["space"])))
             if not trials:
                 return
             _run_trials(sweep, study, trials, given)

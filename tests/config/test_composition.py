@@ -1,0 +1,212 @@
+import codecs
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from helpers import assert_same_training, every_algorithm, small, train
+from hypothesis import given
+from hypothesis import strategies as st
+
+import rlrun
+from rlrun.config.compose import Sources, compose
+from rlrun.config.library import BUILT_IN
+from rlrun.config.overrides import as_argument, assignments
+from rlrun.config.reading import read_yaml, to_yaml
+
+ENV_OF_FAMILY = {
+    "atari": "Breakout",
+    "mujoco": "Hopper",
+    "dm_control": "dm_control/cartpole-balance-v0",
+    "minigrid": "MiniGrid-Empty-5x5-v0",
+}
+
+
+def resolved(*arguments, **sources):
+    return compose(assignments(list(arguments)), Sources(**sources)).settings
+
+
+def write(path, text):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return Path(path)
+
+
+def every_preset_entry():
+    for path in sorted(BUILT_IN.glob("presets/*/*.yaml")):
+        presets = read_yaml(path)
+        for name, entry in (presets["families"] | presets["envs"]).items():
+            yield pytest.param(
+                path.stem,
+                path.parent.name,
+                ENV_OF_FAMILY.get(name, name),
+                entry,
+                id=f"{path.parent.name}-{path.stem}-{name}",
+            )
+
+
+@pytest.mark.parametrize(("algo", "preset", "env", "entry"), list(every_preset_entry()))
+def test_every_preset_composes_and_takes_effect(algo, preset, env, entry):
+    if env.startswith("dm_control"):
+        pytest.importorskip("shimmy")
+    settings = resolved(f"algo={algo}", f"env={env}", f"preset={preset}").algo.to_dict()
+    assert {key: settings[key] for key in entry["algo"]} == entry["algo"]
+
+
+@every_algorithm
+@pytest.mark.parametrize("preset", ["tuned", "published", "none"])
+def test_every_algorithm_composes_for_an_env_without_a_preset(algo, preset):
+    assert resolved(f"algo={algo}", "env=MountainCar", f"preset={preset}").algo.name == algo
+
+
+def test_precedence_is_defaults_then_family_then_env_then_command_line():
+    write(
+        "mine/presets/tuned/ppo.yaml",
+        """
+        families: {classic_control: {algo: {gamma: 0.1, clip: 0.1, lr: 0.1}}}
+        envs: {CartPole: {algo: {clip: 0.3, lr: 0.3}}}
+    """,
+    )
+    algo = resolved("env=CartPole", "algo.lr=0.5", config_dir=Path("mine")).algo
+    assert (algo.value_coef, algo.gamma, algo.clip, algo.lr) == (0.5, 0.1, 0.3, 0.5)
+    assert resolved("env=CartPole", "preset=none", config_dir=Path("mine")).algo.gamma == 0.99
+
+
+def test_a_variant_inherits_presets_and_overrules_them():
+    write("mine/algo/variant.yaml", "defaults: [ppo, _self_]\ngamma: 0.5\n")
+    algo = resolved("algo=variant", "env=CartPole", config_dir=Path("mine")).algo
+    assert (algo.gamma, algo.gae_lambda) == (0.5, resolved("env=CartPole").algo.gae_lambda)
+
+
+def test_the_users_own_groups_overrule_presets():
+    write("mine/experiment/quick.yaml", codecs.BOM_UTF8 + b"# @package _global_\r\nsteps: 1e3\r\n")
+    write("mine/env/pole.yaml", "id: CartPole\nnum_envs: 3\n")
+    settings = resolved("env=pole", "+experiment=quick", config_dir=Path("mine"))
+    assert (settings.steps, settings.env.id, settings.env.num_envs) == (1000, "CartPole-v1", 3)
+
+
+def test_spellings_of_one_env_and_of_one_number_agree():
+    first = resolved("env=CartPole", "steps=1e6", "algo.batch_size=1e2", "env.kwargs.a=1", "eval.every=${steps}")
+    assert first == resolved(
+        "+env.kwargs.a=1", "env=CartPole-v1", "steps=1_000_000", "algo.batch_size=100", "eval.every=1e6"
+    )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_yaml_as_editors_save_it(encoding, newline):
+    text = "env: CartPole  # é\nsteps: 1e6\nalgo:\n  lr: 1e-3\n".replace("\n", newline)
+    assert resolved(config_file=write("mine.yaml", text.encode(encoding))) == resolved(
+        "env=CartPole", "steps=1000000", "algo.lr=0.001"
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("env: CartPole\nalgo:\n\tlr: 1\n", "mine.yaml, line 3: invalid YAML"),
+        ("env: CartPole\nalgo:\n  lr: 1\n  lr: 2\n", "mine.yaml, line 4: invalid YAML: lr is set twice"),
+        ("env: CartPole\nalgo:\n  gama: 1\n", "mine.yaml, line 3: unknown key 'algo.gama'. Did you mean algo.gamma?"),
+        ("env: CartPole\nalgo:\n  lr: 0,001\n", "mine.yaml, line 3: algo.lr=0,001: should be a valid number"),
+        ("env: CartPole\n# é\n".encode("cp1252"), "mine.yaml, line 2: not UTF-8"),
+        ("env: CartPole\ndefaults: [absent]\n", "mine.yaml, line 2"),
+        ("env: !!python/name:os.system\n", "mine.yaml, line 1: invalid YAML"),
+    ],
+)
+def test_a_fault_in_a_file_is_given_with_its_line(text, message, cli):
+    outcome = cli("--config-name", write("mine.yaml", text))
+    assert outcome.status == 2 and message in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("algo=pppo env=CartPole", "Did you mean ppo?"),
+        ("env=Cartpole-v1", "Did you mean CartPole-v1?"),
+        ("env=Pnog", "Did you mean Pong?"),
+        ("env=pong", "Did you mean Pong?"),
+        ("env=LunarLander-v2", "Did you mean LunarLander-v3?"),
+        ("env=HalfCheetah-v3", "Did you mean HalfCheetah-v5?"),
+        ("env=Pong-v4", "ALE/Pong-v5"),
+        ("env=no_such_module:Env-v0", "no module named 'no_such_module'"),
+        ("env=tiny_envs:Drfit-v0", "Did you mean Drift-v0?"),
+        ("algo=ppo", "no env was chosen"),
+        ("env=CartPole algo.gama=0.9", "Did you mean algo.gamma?"),
+        ("env=CartPole +algo.learning_rate=0.1", "Did you mean algo.lr?"),
+        ("env=CartPole num_envs=2", "Did you mean env.num_envs?"),
+        ("env=CartPole evl.episodes=2", "Did you mean eval.episodes?"),
+        ("env=CartPole preset=tund", "Did you mean tuned?"),
+        ("env=CartPole wandb.mode=ofline", "Did you mean offline?"),
+        ("env=CartPole device=gpu", "'cuda'"),
+        ("env=CartPole device=cuda:99", "device=cuda:99"),
+        ("env=CartPole steps=1.5", "steps=1.5: should be a valid integer"),
+        ("env=CartPole steps=true", "should be a number"),
+        ("env=CartPole steps=0", "greater than or equal to 1"),
+        ("env=CartPole algo.lr=nan", "finite"),
+        ("env=CartPole algo.gamma=2", "less than or equal to 1"),
+        ("env=CartPole wandb=offline", "wandb is a section"),
+        ("env=CartPole seed=1,2", "Add -m"),
+        ("env=CartPole steps", "not of the form key=value"),
+        ("env=CartPole --seed 1", "unknown flag"),
+        ("env=CartPole steps=${nowhere}", "nowhere"),
+        ("env=Pendulum env.kwargs.gravity=1", "Pendulum-v1 takes g"),
+        ("env=CartPole env.wrappers=[gymnasium.wrappers.ClipRewrd]", "Did you mean ClipReward?"),
+        ("env=CartPole env.wrappers=[gymnasium.wrappers.TimeLimit]", "max_episode_steps"),
+        ("env=CartPole env.grayscale=true", "env.pixels=true"),
+        ("env=CartPole env.workers=99", "more than env.num_envs"),
+        ("env=CartPole env.ignore=[x]", "no part 'x'"),
+        ("env=CartPole algo.encoder.width=3", "width"),
+        ("env=CartPole init_from=nowhere", "not a run"),
+        ("env=CartPole env.num_envs=1e9", "GB of memory"),
+        ("env=CartPole algo.net.hidden=[1e6,1e6]", "the networks (algo.net)"),
+        ("env=CartPole env.kwargs.api_key=abc", "${oc.env:NAME}"),
+        ("env=CartPole hydra/launcher=joblib", "need -m"),
+        ("resme runs/x", "Did you mean resume?"),
+        ("eval nowhere", "not a run"),
+    ],
+)
+def test_bad_input_is_refused_briefly_and_leaves_nothing_behind(arguments, message, cli):
+    outcome = cli(*arguments.split())
+    assert outcome.status == 2 and message in outcome.err
+    assert len(outcome.err.splitlines()) <= 2 and not outcome.out and not list(Path().iterdir())
+
+
+values = st.recursive(
+    st.one_of(st.integers(), st.floats(allow_nan=False), st.booleans(), st.none(), st.text("aé1e-.,' \\[]=")),
+    lambda inner: st.lists(inner, max_size=3),
+    max_leaves=4,
+)
+
+
+@given(values)
+def test_any_value_survives_the_command_line_and_a_config_file(value):
+    assert assignments([as_argument("key", value)]) == {"key": value}
+    assert read_yaml(write("value.yaml", to_yaml({"key": value}))) == {"key": value}
+
+
+def test_a_runs_config_runs_again_with_another_seed():
+    first = train("Drift", "algo.lr=0.003")
+    assert_same_training(
+        rlrun.train(["--config-path", str(first), "seed=4"]), train("Drift", "algo.lr=0.003", "seed=4")
+    )
+    assert resolved("steps=999", config_file=first / "config.yaml").schedule_steps == 999
+
+
+def test_odd_paths_and_names_are_taken_and_printed_as_typed(cli):
+    outcome = cli(*small("Cue"), "out=runs/é l'été, [red]")
+    assert outcome.status == 0 and "runs/é l'été, [red]" in outcome.err
+    assert cli("eval", "runs/é l'été, [red]", "episodes=1").status == 0
+
+
+def test_cfg_job_prints_the_resolved_settings_alone(cli):
+    outcome = cli("env=Pong", "--cfg", "job", "algo.lr=1e-5")
+    assert yaml.safe_load(outcome.out)["algo"]["lr"] == 1e-5 and not list(Path().iterdir())
+
+
+def test_light_commands_do_not_load_torch():
+    run = train("Cue")
+    calls = [["--help"], ["--version"], ["list"], ["compare", str(run)]]
+    code = f"import sys; from rlrun.cli import main; sys.exit(any(map(main, {calls})) or 'torch' in sys.modules)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0 and "rlrun algo=ppo env=Pong" in done.stdout and "dm_control" in done.stdout

@@ -1,0 +1,100 @@
+import csv
+import json
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from rlrun.results.statistics import bootstrap_interval, interquartile_mean, probability_of_beating
+
+scores = st.lists(st.integers(-5, 5).map(float) | st.floats(-100, 100), min_size=1, max_size=15)
+
+
+@given(scores, scores)
+def test_the_interquartile_mean_and_the_probability_of_beating_agree_with_scipy(first, second):
+    assert interquartile_mean(first) == pytest.approx(stats.trim_mean(first, 0.25), abs=1e-9)
+    pairs = len(first) * len(second)
+    assert probability_of_beating(first, second) == pytest.approx(stats.mannwhitneyu(first, second).statistic / pairs)
+
+
+@pytest.mark.parametrize("count", [5, 30])
+def test_the_interval_agrees_with_scipy(count):
+    sample = np.random.default_rng(count).exponential(size=count)
+    means = stats.bootstrap((sample,), np.mean, n_resamples=200_000, method="percentile", rng=1).bootstrap_distribution
+    # Few scores give few distinct means, so compare shares of the distribution and not positions in it.
+    for end, share in zip(bootstrap_interval(sample), (0.025, 0.975), strict=True):
+        assert (means < end - 1e-9).mean() - 0.005 < share < (means < end + 1e-9).mean() + 0.005
+
+
+def store(name, score, seed, env="CartPole-v1", status="finished", preset="tuned", **algo):
+    folder = Path("runs", name)
+    folder.mkdir(parents=True)
+    config = {"seed": seed, "preset": preset, "device": name, "env": {"id": env}, "algo": {"name": "ppo", **algo}}
+    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    (folder / "summary.json").write_text(
+        json.dumps({"status": status, "step": 200, "seconds": 4, "eval_return": score})
+    )
+    rows = [{"step": 100 * row, "seconds": 2 * row, "train/return": row * (score or 0)} for row in (1, 2)]
+    (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows) + '{"step": 3')
+
+
+def test_runs_are_grouped_by_what_differs_and_ranked_within_their_env(cli):
+    for seed, (slow, fast) in enumerate([(1, 2), (2, 4), (3, 6), (10, 8)]):
+        store(f"slow{seed}", slow, seed, lr=0.1, gamma=0.9)
+        store(f"fast{seed}", fast, seed, lr=0.2, gamma=0.9)
+    store("other", -100, 0, env="Acrobot-v1", lr=0.1, gamma=0.5)
+    store("crashed", None, 4, status="failed", lr=0.2, gamma=0.9)
+    store("broken", 1, 5)
+    Path("runs/broken/summary.json").write_text("{")
+
+    report = json.loads(cli("compare", "runs", "runs/slow0", "--json").out)
+    other, fast, slow = report["groups"]
+    assert [(each["name"], each["seeds"], each["mean"], each["iqm"]) for each in (fast, slow)] == [
+        ("algo.lr=0.2", 4, 5, 5),
+        ("algo.lr=0.1", 4, 4, 2.5),
+    ]
+    assert (fast["p_beats_runner_up"], fast["steps"], fast["seconds"]) == (10.5 / 16, 200, 4)
+    assert (other["env"], other["ci_low"], other["p_beats_runner_up"]) == ("Acrobot-v1", None, None)
+    assert [each["status"] for each in report["unscored"]] == ["unreadable", "failed"]
+    outcome = cli("compare", "runs")
+    assert "runs/crashed" in outcome.out and "0.66" in outcome.out and "too few seeds" in outcome.err
+
+
+def test_a_name_leaves_out_what_follows_from_the_preset(cli):
+    store("a", 2, 0, lr=0.1)
+    store("b", 1, 0, lr=0.2, preset="published")
+    groups = json.loads(cli("compare", "runs", "--json").out)["groups"]
+    assert [each["name"] for each in groups] == ["preset=tuned", "preset=published"]
+
+
+def test_names_stay_text_in_every_format(cli):
+    name = "<script>$\\x$[red]</script>"
+    for seed in range(2):
+        store(f"a{seed}", seed, seed, env="=1+1", note=name)
+        store(f"b{seed}", -5, seed, env="=1+1", note="plain")
+    assert name in cli("compare", "runs", "out=report.html").out
+    tags, texts, parser = [], [], HTMLParser()
+    parser.handle_starttag, parser.handle_data = lambda *tag: tags.append(tag), texts.append
+    parser.feed(Path("report.html").read_text())
+    assert f"algo.note={name}" in texts and not {"script", "link"} & {tag for tag, _ in tags}
+    assert [dict(attributes)["src"][:5] for tag, attributes in tags if tag == "img"] == ["data:"]
+
+    cli("compare", "runs", "out=table.csv")
+    best, worst = csv.DictReader(Path("table.csv").read_text().splitlines())
+    assert (best["env"], best["name"], worst["mean"]) == ("'=1+1", f"algo.note={name}", "-5.0")
+
+
+@pytest.mark.parametrize(("name", "start"), [("a/curves.png", b"\x89PNG"), ("c.pdf", b"%PDF"), ("c.svg", b"<?xml")])
+def test_the_figure_is_written_in_the_format_that_its_name_asks_for(name, start, cli):
+    store("a", 1, 0)
+    assert cli("compare", "runs", f"out={name}").status == 0 and Path(name).read_bytes().startswith(start)
+
+
+@pytest.mark.parametrize("arguments", [[], ["nowhere"], ["."], [".", "out=x.docx"], [".", "output=x.html"]])
+def test_bad_arguments_are_refused(arguments, cli):
+    assert cli("compare", *arguments).status == 2

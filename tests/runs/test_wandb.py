@@ -1,0 +1,100 @@
+import socket
+from pathlib import Path
+
+import pytest
+import wandb
+from helpers import metrics, small, started, summary, train, wandb_records
+
+SECRET = "0123456789abcdef" * 2 + "01234567"
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    yield
+    wandb.teardown()
+
+
+def of_kind(records, kind):
+    return [record[kind] for record in records if kind in record]
+
+
+def test_an_offline_file_holds_the_settings_the_curve_the_summary_and_the_media():
+    run = train("Drawn", "algo.lr=3e-4", "wandb.tags=[a,b]", "eval.video=true", "wandb.save_policy=true")
+    records = wandb_records(run)
+    header = of_kind(records, "run")[0]
+    config = header["config"]["update"]
+    assert (config["algo"]["lr"], config["steps"], config["env"]["num_envs"]) == (3e-4, 256, 4)
+    assert (header["project"], header["tags"]) == ("rlrun", ["a", "b"])
+
+    rows = [each["item"] for each in of_kind(records, "history")]
+    curve = [(row["step"], row["train/return"]) for row in rows if "train/return" in row]
+    assert curve == [(row["step"], row["train/return"]) for row in metrics(run)]
+    assert any(each.get("glob_name") == "*" and each["step_metric"] == "step" for each in of_kind(records, "metric"))
+    final = dict(item for each in of_kind(records, "summary") for item in each["update"].items())
+    assert final["eval_return"] == summary(run)["eval_return"]
+    assert rows[-1]["eval/video._type"] == "video-file" and list(run.glob("wandb/*/files/media/videos/**/*.mp4"))
+    assert of_kind(records, "artifact")[0]["type"] == "model"
+
+
+def test_a_resume_continues_the_same_run_and_drops_nothing(cli):
+    run = train("Drift", "checkpoint.every_seconds=0")
+    max(run.glob("checkpoints/step-*")).unlink()
+    assert cli("resume", run, "steps=320").status == 0
+    records = wandb_records(run)
+    assert {each["run_id"] for each in of_kind(records, "run")} == {summary(run)["wandb_id"]}
+    assert sorted(each["item"]["step"] for each in of_kind(records, "history")) == [
+        64,
+        128,
+        192,
+        256,
+        256,
+        320,
+    ]
+    assert [row["step"] for row in metrics(run)] == [64, 128, 192, 256, 320]
+
+
+def test_a_sweep_has_a_run_for_each_job_and_a_group_for_each_setting(cli):
+    outcome = cli("-m", *small("FailsOnce"), "algo.lr=0.01,0.02", "seed=1,2", "out=sweep")
+    assert outcome.status == 1
+    runs = {}
+    for folder in Path("sweep").glob("algo*"):
+        records = wandb_records(folder)
+        header, (ending,) = of_kind(records, "run")[0], of_kind(records, "exit")
+        runs[header["display_name"]] = header["run_group"], ending.get("exit_code", 0)
+    assert sorted(runs) == [f"algo.lr={lr} seed={seed}" for lr in (0.01, 0.02) for seed in (1, 2)]
+    groups, exit_codes = zip(*(runs[name] for name in sorted(runs)), strict=True)
+    assert groups[0] == groups[1] != groups[2] == groups[3] and exit_codes == (1, 0, 0, 0)
+
+
+def test_without_a_login_auto_records_offline_and_prints_the_sync_command(cli, monkeypatch):
+    monkeypatch.delenv("WANDB_MODE")
+    outcome = cli(*small("Cue", "out=run"))
+    assert "wandb sync run/wandb/offline-run-*" in outcome.err and "warning" not in outcome.err
+    assert list(Path("run/wandb").glob("offline-run-*/*.wandb"))
+
+
+def test_an_unreachable_server_does_not_stop_training_and_no_secret_is_written():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))  # reserved, and never listening
+        variables = {
+            "WANDB_MODE": "",
+            "WANDB_BASE_URL": f"http://127.0.0.1:{closed.getsockname()[1]}",
+            "WANDB_API_KEY": SECRET,
+            "WANDB_INIT_TIMEOUT": "2",
+            "SIMULATOR": SECRET[::-1],
+        }
+        fault = ["env.kwargs.api_key=${oc.env:SIMULATOR}", "env.kwargs.fault=raise", "env.kwargs.fault_at=60"]
+        with started(*small("Drift", "out=run", *fault), env=variables) as process:
+            process.wait(120)
+    assert "recorded offline" in process.log.read_text()
+    assert summary("run")["error"] == "at step 236: ZeroDivisionError: the simulator broke ***"
+    for path in Path("run").rglob("*"):
+        if path.is_file():
+            assert SECRET.encode() not in path.read_bytes() and SECRET[::-1].encode() not in path.read_bytes(), path
+
+
+def test_a_client_that_fails_midway_does_not_stop_training(cli, monkeypatch):
+    monkeypatch.setattr(wandb.Run, "log", lambda *_: 1 / 0)
+    outcome = cli(*small("Cue", "out=run"))
+    assert outcome.status == 0 and outcome.err.count("W&B failed") == 1 and len(metrics("run")) == 4

@@ -1,0 +1,44 @@
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, SMALL, assert_same_training, started, summary
+
+import rlrun
+
+
+@pytest.fixture(autouse=True)
+def examples_outside_the_repository():
+    shutil.copytree(ROOT / "examples", "mine")
+
+
+@pytest.mark.parametrize("algo", ["ppo", "ppo_residual", "reinforce"])
+def test_each_example_learns_the_example_env(algo):
+    run = rlrun.train(
+        ["--config-dir=mine", f"algo={algo}", "env=corridor:Corridor-v0", "env.kwargs.length=3", "steps=4e3"]
+    )
+    assert (summary(run)["eval_return"], summary(run)["eval_episodes_cut"]) == (-3, 0)
+
+
+def test_a_users_algorithm_sweeps_and_resumes_exactly_in_a_new_process():
+    arguments = ["--config-dir=mine", "algo=reinforce", "env=corridor:Corridor-v0", *SMALL]
+    sweep = rlrun.train(["-m", *arguments, "steps=128,256", "schedule_steps=256"])
+    with started("resume", sweep / "steps=128", "steps=256") as process:
+        assert process.wait(120) == 0
+    assert "reinforce.Reinforce, corridor" in process.log.read_text()
+    assert_same_training(sweep / "steps=128", sweep / "steps=256")
+
+
+def test_a_wheel_built_from_the_sdist_holds_every_module_and_config_file():
+    ignored = shutil.ignore_patterns(".*", "runs", "build", "dist", "*.egg-info", "__pycache__")
+    shutil.copytree(
+        ROOT, "project", ignore=lambda folder, names: ignored(folder, names) if Path(folder) == ROOT else []
+    )
+    subprocess.run([sys.executable, "-m", "build", "--no-isolation", "project"], check=True, capture_output=True)
+    (wheel,) = Path("project/dist").glob("*.whl")
+    wanted = {str(path.relative_to(ROOT / "src")) for path in (ROOT / "src").rglob("*.py")}
+    wanted |= {f"rlrun/{path.relative_to(ROOT)}" for path in (ROOT / "conf").rglob("*.yaml")}
+    assert wanted <= set(zipfile.ZipFile(wheel).namelist())
