@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 import wandb
+import yaml
 from helpers import metrics, small, started, summary, train, wandb_records
 
 SECRET = "0123456789abcdef" * 2 + "01234567"
@@ -65,6 +66,18 @@ def test_a_sweep_has_a_run_for_each_job_and_a_group_for_each_setting(cli):
     assert sorted(runs) == [f"algo.lr={lr} seed={seed}" for lr in (0.01, 0.02) for seed in (1, 2)]
     groups, exit_codes = zip(*(runs[name] for name in sorted(runs)), strict=True)
     assert groups[0] == groups[1] != groups[2] == groups[3] and exit_codes == (1, 0, 0, 0)
+
+
+def test_a_sweep_agents_arguments_and_run_id_are_taken(monkeypatch):
+    values = {"algo.lr": 1e-05, "algo.net.hidden": [8, 8], "algo.amsgrad": True, "algo.target_kl": None}
+    Path("chosen.yaml").write_text(yaml.safe_dump({key: {"value": value} for key, value in values.items()}))
+    agent = {"WANDB_SWEEP_ID": "sweep1", "WANDB_RUN_ID": "run1", "WANDB_SWEEP_PARAM_PATH": "chosen.yaml"}
+    for name, value in agent.items():
+        monkeypatch.setenv(name, value)
+    run = train("Cue", *(f"{key}={value}" for key, value in values.items()))  # as ${args_no_hyphens} spells them
+    header = of_kind(wandb_records(run), "run")[0]
+    assert (header["run_id"], header["sweep_id"], summary(run)["wandb_id"]) == ("run1", "sweep1", "run1")
+    assert header["config"]["update"]["algo"]["net"]["hidden"] == [8, 8]
 
 
 def test_without_a_login_auto_records_offline_and_prints_the_sync_command(cli, monkeypatch):

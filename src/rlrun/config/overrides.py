@@ -20,6 +20,8 @@ def parse(argument: str, sweeping: bool = False) -> Override:
     key, equals, text = argument.partition("=")
     if not equals or key.startswith("~"):
         raise UsageError(f"'{argument}' is not of the form key=value. See rlrun --help.")
+    if text == "None":  # as Python users and W&B's sweep agent write it
+        text = "null"
     if key.lstrip("+") in VERBATIM_KEYS and text != "null" and not text.startswith(("'", '"')):
         is_list_of_runs = sweeping and key == "init_from" and not Path(text).exists()
         text = ",".join(map(quote, text.split(","))) if is_list_of_runs else quote(text)
