@@ -67,7 +67,7 @@ def test_a_resume_skips_continues_and_starts_jobs_as_each_needs(cli):
 
 def test_joblib_runs_jobs_side_by_side_and_a_signal_to_the_parent_saves_them_all():
     arguments = [*small("Drift"), "steps=1e6", "checkpoint.every_seconds=0.2", "seed=1,2,3", "out=sweep"]
-    with started("-m", *arguments, "hydra/launcher=joblib", "hydra.launcher.n_jobs=2") as process:
+    with started("-m", *arguments, "env.workers=1", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2") as process:
         wait_until(lambda: has_reached("sweep/seed=1", 64) and has_reached("sweep/seed=2", 64))
         os.kill(process.pid, signal.SIGTERM)
         assert process.wait(30) == 128 + signal.SIGTERM, process.log.read_text()

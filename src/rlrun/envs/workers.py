@@ -1,13 +1,7 @@
 """Gymnasium envs stepped in subprocesses, for slow simulators."""
 
 import contextlib
-import multiprocessing
-import multiprocessing.connection
-import multiprocessing.resource_tracker
-import os
 import random
-import signal
-import threading
 import traceback
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
@@ -21,8 +15,7 @@ from rlrun.envs.batch import History, Stream, Transition, episode_seed, join
 from rlrun.envs.local import LocalEnvs
 from rlrun.envs.spaces import Arrays, Spaces, concatenate
 from rlrun.errors import RunError
-
-SECONDS_TO_CLOSE = 2
+from rlrun.processes import Child
 
 
 class WorkerEnvs:
@@ -36,7 +29,8 @@ class WorkerEnvs:
             slice(index * num_envs // workers, (index + 1) * num_envs // workers) for index in range(workers)
         ]
         self.workers = [
-            _Worker((settings, spaces, share.stop - share.start, max_replay_steps)) for share in self.shares
+            Child("an env subprocess", _serve, settings, spaces, share.stop - share.start, max_replay_steps)
+            for share in self.shares
         ]
 
     def reset(self, streams: Sequence[Stream]) -> Arrays:
@@ -51,7 +45,7 @@ class WorkerEnvs:
 
     def histories(self) -> list[History]:
         for worker in self.workers:
-            worker.ask("histories")
+            worker.ask(("histories",))
         return [history for answer in self._gather() for history in answer]
 
     def restore(self, histories: Sequence[History]) -> list[Arrays | None]:
@@ -59,63 +53,25 @@ class WorkerEnvs:
         return [observation for answer in self._gather() for observation in answer]
 
     def close(self) -> None:
-        for worker in self.workers:
+        for worker in self.workers:  # first, so that they all wind down at once
             worker.pipe.close()
         for worker in self.workers:
-            worker.process.join(SECONDS_TO_CLOSE)
-            worker.process.kill()
-            worker.process.join()
+            worker.close()
 
     def _scatter(self, method: str, per_env: Any) -> None:
         for worker, share in zip(self.workers, self.shares, strict=True):
-            worker.ask(method, per_env[share])
+            worker.ask((method, per_env[share]))
 
     def _gather(self) -> list[Any]:
         return [worker.answer() for worker in self.workers]
 
 
-class _Worker:
-    def __init__(self, arguments: tuple[Any, ...]) -> None:
-        context = multiprocessing.get_context("spawn")
-        self.pipe, their_end = context.Pipe()
-        self.process = context.Process(target=_serve, args=(their_end, arguments))
-        # Ctrl-C and schedulers signal the whole process group, and the trainer needs its envs to save.
-        # The child inherits this mask and so never sees those signals.
-        stop_signals = {signal.SIGINT, signal.SIGTERM, signal.SIGUSR1}
-        multiprocessing.resource_tracker.ensure_running()  # which would otherwise undo the mask
-        usual_mask = signal.pthread_sigmask(signal.SIG_BLOCK, stop_signals)
-        try:
-            self.process.start()
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, usual_mask)
-        their_end.close()
-
-    def ask(self, method: str, *arguments: Any) -> None:
-        with contextlib.suppress(OSError):  # A dead worker is reported when its answer is due.
-            self.pipe.send((method, arguments))
-
-    def answer(self) -> Any:
-        try:
-            # A process that the env started can hold the pipe open after the worker's death.
-            while not self.pipe.poll(1):
-                if not self.process.is_alive():
-                    raise EOFError
-            failure, result = self.pipe.recv()
-        except (EOFError, OSError):
-            self.process.join(SECONDS_TO_CLOSE)
-            raise RunError(f"an env subprocess died with exit code {self.process.exitcode}") from None
-        if failure:
-            raise RunError(failure)
-        return result
-
-
-def _serve(pipe: Connection, arguments: tuple[Any, ...]) -> None:
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+def _serve(pipe: Connection, *arguments: Any) -> None:
     with contextlib.suppress(EOFError, ConnectionError), contextlib.ExitStack() as cleanup:
         envs = None
         answer: tuple[str | None, Any]  # a failure, or a result
         while True:
-            method, method_arguments = pipe.recv()
+            method, *method_arguments = pipe.recv()
             try:
                 envs = envs or cleanup.enter_context(contextlib.closing(LocalEnvs(*arguments)))
                 answer = None, _call(envs, method, method_arguments)
@@ -126,7 +82,7 @@ def _serve(pipe: Connection, arguments: tuple[Any, ...]) -> None:
             pipe.send(answer)
 
 
-def _call(envs: LocalEnvs, method: str, arguments: tuple[Any, ...]) -> Any:
+def _call(envs: LocalEnvs, method: str, arguments: list[Any]) -> Any:
     if method == "step":
         envs.send(*arguments)
         return envs.receive()
@@ -135,11 +91,3 @@ def _call(envs: LocalEnvs, method: str, arguments: tuple[Any, ...]) -> Any:
         random.seed(seed)
         np.random.seed(seed)
     return getattr(envs, method)(*arguments)
-
-
-def _exit_with_parent() -> None:
-    """Even an env that is stuck must not outlive a killed trainer."""
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    multiprocessing.connection.wait([parent.sentinel])
-    os._exit(1)

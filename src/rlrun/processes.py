@@ -1,0 +1,88 @@
+"""Child processes that leave stopping to their parent and never outlive it. Nothing here loads torch."""
+
+import contextlib
+import multiprocessing
+import multiprocessing.connection
+import multiprocessing.resource_tracker
+import os
+import signal
+import threading
+from collections.abc import Callable
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+from rlrun.errors import RunError
+from rlrun.runs.signals import STOP_SIGNALS
+
+SECONDS_TO_CLOSE = 2
+
+
+def start_child(target: Callable[..., object], *arguments: Any) -> BaseProcess:
+    """Call `target(*arguments)` in a newly spawned process.
+
+    It ignores the stop signals: Ctrl-C and schedulers signal the whole process group, and the parent needs
+    its children in order to save.
+    """
+    process = multiprocessing.get_context("spawn").Process(target=_run_as_child, args=(target, arguments))
+    multiprocessing.resource_tracker.ensure_running()  # which would otherwise undo the mask
+    usual_method = multiprocessing.get_start_method(allow_none=True)
+    usual_mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # shields the child while it imports
+    try:
+        # The child adopts the default start method, and joblib's is one that it doesn't know.
+        multiprocessing.set_start_method("spawn", force=True)
+        process.start()
+    finally:
+        multiprocessing.set_start_method(usual_method, force=True)
+        signal.pthread_sigmask(signal.SIG_SETMASK, usual_mask)
+    return process
+
+
+class Child:
+    """A process that runs `serve(pipe, *arguments)`, which answers with pairs of a failure or None, and a result."""
+
+    def __init__(self, what: str, serve: Callable[..., object], *arguments: Any) -> None:
+        self.what = what  # such as "an env subprocess"
+        self.pipe, their_end = multiprocessing.Pipe()
+        with their_end:
+            self.process = start_child(serve, their_end, *arguments)
+
+    def ask(self, message: Any) -> None:
+        with contextlib.suppress(OSError):  # A dead child is reported when its answer is due.
+            self.pipe.send(message)
+
+    def answer(self) -> Any:
+        try:
+            # A process that the child started can hold the pipe open after the child's death.
+            while not self.pipe.poll(1):
+                if not self.process.is_alive() and not self.pipe.poll():
+                    raise EOFError
+            failure, result = self.pipe.recv()
+        except (EOFError, OSError):
+            self.process.join(SECONDS_TO_CLOSE)
+            raise RunError(f"{self.what} died with exit code {self.process.exitcode}") from None
+        if failure:
+            raise RunError(failure)
+        return result
+
+    def close(self) -> None:
+        self.pipe.close()
+        self.process.join(SECONDS_TO_CLOSE)
+        self.process.kill()
+        self.process.join()
+
+
+def _run_as_child(target: Callable[..., object], arguments: tuple[Any, ...]) -> None:
+    # A handler, unlike a mask or SIG_IGN, is not inherited by the programs that this process starts.
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    target(*arguments)
+
+
+def _exit_with_parent() -> None:
+    """Even a child that is stuck must not outlive a killed parent."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    multiprocessing.connection.wait([parent.sentinel])
+    os._exit(1)

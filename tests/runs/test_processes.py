@@ -1,0 +1,31 @@
+import multiprocessing
+import os
+import signal
+
+import pytest
+from awkward import serve
+
+from rlrun.errors import RunError
+from rlrun.processes import Child
+from rlrun.runs.signals import STOP_SIGNALS
+
+
+def test_a_child_ignores_stop_signals_but_its_own_programs_do_not():
+    method = multiprocessing.get_start_method(allow_none=True)
+    child = Child("a helper", serve)
+    try:
+        assert multiprocessing.get_start_method(allow_none=True) == method
+        for number in STOP_SIGNALS:  # the first while it is starting up
+            os.kill(child.process.pid, number)
+            child.ask("terminate a program")
+            assert child.answer() == -signal.SIGTERM
+        child.ask("has torch")
+        assert child.answer() is False
+        child.ask("fail")
+        with pytest.raises(RunError, match="as asked"):
+            child.answer()
+        child.ask("die")
+        with pytest.raises(RunError, match="a helper died with exit code 3"):
+            child.answer()
+    finally:
+        child.close()
