@@ -1,6 +1,8 @@
 import codecs
+import json
 import subprocess
 import sys
+from math import inf
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,7 @@ from rlrun.config.compose import Sources, compose
 from rlrun.config.library import BUILT_IN
 from rlrun.config.overrides import as_argument, assignments
 from rlrun.config.reading import read_yaml, to_yaml
+from rlrun.sweeps.folder import Sweep
 
 ENV_OF_FAMILY = {
     "atari": "Breakout",
@@ -110,6 +113,7 @@ def test_yaml_as_editors_save_it(encoding, newline):
         ("env: CartPole\nalgo:\n  gama: 1\n", "mine.yaml, line 3: unknown key 'algo.gama'. Did you mean algo.gamma?"),
         ("env: CartPole\nalgo:\n  lr: 0,001\n", "mine.yaml, line 3: algo.lr=0,001: should be a valid number"),
         ("env: CartPole\n# é\n".encode("cp1252"), "mine.yaml, line 2: not UTF-8"),
+        ("env:\n  id: CartPole\n  kwargs: {a: !!set {1}}\n", "mine.yaml, line 3: env.kwargs={a:{1}}: {1} can't be"),
         ("env: CartPole\ndefaults: [absent]\n", "mine.yaml, line 2"),
         ("env: !!python/name:os.system\n", "mine.yaml, line 1: invalid YAML"),
     ],
@@ -153,6 +157,9 @@ def test_a_fault_in_a_file_is_given_with_its_line(text, message, cli):
         ("env=Pendulum env.kwargs.gravity=1", "Pendulum-v1 takes g"),
         ("env=CartPole env.wrappers=[gymnasium.wrappers.ClipRewrd]", "Did you mean ClipReward?"),
         ("env=CartPole env.wrappers=[gymnasium.wrappers.TimeLimit]", "max_episode_steps"),
+        ("env=CartPole env.kwargs.a=[nan]", "nan can't be stored"),
+        ("env=CartPole algo.encoder.a=nan", "nan can't be stored"),
+        ("env=CartPole env.kwargs.max_episode_steps=1.5", "whole number"),
         ("env=CartPole env.grayscale=true", "env.pixels=true"),
         ("env=CartPole env.workers=99", "more than env.num_envs"),
         ("env=CartPole env.ignore=[x]", "no part 'x'"),
@@ -210,3 +217,13 @@ def test_light_commands_do_not_load_torch():
     code = f"import sys; from rlrun.cli import main; sys.exit(any(map(main, {calls})) or 'torch' in sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 0 and "rlrun algo=ppo env=Pong" in done.stdout and "dm_control" in done.stdout
+
+
+def test_untyped_arguments_reach_the_env_and_the_stored_config_unchanged(cli):
+    arguments = ["env.kwargs.top=inf", "env.kwargs.prizes={1:2,x:[-inf]}", "env.kwargs.max_episode_steps=1e3"]
+    clip = "env.wrappers=[{_target_:gymnasium.wrappers.ClipReward,max_reward:inf}]"
+    assert cli("-m", *small("Cue", "steps=64", *arguments, clip), "seed=1,2", "out=sweep").status == 0
+    json.loads(Path("sweep/sweep.json").read_text(), parse_constant=pytest.fail)
+    for config in (read_yaml(Path("sweep/seed=1/config.yaml")), Sweep.open(Path("sweep")).jobs[0].config):
+        assert config["env"]["kwargs"] == {"top": inf, "prizes": {1: 2, "x": [-inf]}, "max_episode_steps": 1000}
+        assert config["env"]["wrappers"][0]["max_reward"] == inf

@@ -64,7 +64,9 @@ def spell(value: Any, text: Callable[[str], str] = str) -> str:
         return f"[{','.join(spell(each, text) for each in value)}]"
     if isinstance(value, Mapping):
         return f"{{{','.join(f'{key}:{spell(each, text)}' for key, each in value.items())}}}"
-    return text(value) if isinstance(value, str) else json.dumps(value)
+    if isinstance(value, str):
+        return text(value)
+    return json.dumps(value) if isinstance(value, bool | None) else str(value)
 
 
 def describe(flat: Mapping[str, Any]) -> str:

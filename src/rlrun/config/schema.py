@@ -1,5 +1,6 @@
 """The types and limits of the settings. Values and explanations are in conf/."""
 
+import math
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import (
@@ -9,9 +10,12 @@ from pydantic import (
     ConfigDict,
     Field,
     SerializeAsAny,
+    TypeAdapter,
+    ValidationError,
     field_validator,
     model_validator,
 )
+from pydantic_core import to_jsonable_python
 
 
 def _as_number(value: Any) -> Any:
@@ -48,7 +52,25 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
     def to_dict(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", by_alias=True)
+        return self._plain(self.model_dump(by_alias=True))
+
+    @classmethod
+    def _plain(cls, value: Any) -> Any:
+        """Pydantic's JSON mode, except that infinities and keys that are numbers stay what they are."""
+        if isinstance(value, dict):
+            return {cls._plain(key): cls._plain(each) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return [cls._plain(each) for each in value]
+        return value if type(value) is float else to_jsonable_python(value)
+
+    @classmethod
+    def _require_storable(cls, value: Any) -> None:
+        """For untyped arguments, which must come back equal from a run's files."""
+        if isinstance(value, dict | list):
+            for each in [*value, *value.values()] if isinstance(value, dict) else value:
+                cls._require_storable(each)
+        elif not isinstance(value, str | int | float | None) or (isinstance(value, float) and math.isnan(value)):
+            raise ValueError(f"{value!r} can't be stored. Use numbers, text, true, false, null, lists and mappings")
 
 
 class Target(Section):
@@ -60,6 +82,8 @@ class Target(Section):
     @model_validator(mode="before")
     @classmethod
     def _from_path(cls, value: Any) -> Any:
+        if isinstance(value, dict):
+            cls._require_storable(value)
         return {"_target_": value} if isinstance(value, str) else value
 
     @property
@@ -85,9 +109,15 @@ class EnvSettings(Section):
 
     @field_validator("kwargs")
     @classmethod
-    def _leave_rendering_to_rlrun(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
+    def _check_kwargs(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
+        cls._require_storable(kwargs)
         if "render_mode" in kwargs:
             raise ValueError("should not set render_mode: use env.pixels=true, or rlrun eval RUN render=true")
+        if (limit := kwargs.get("max_episode_steps")) not in (None, -1):  # -1: Gymnasium's "no limit"
+            try:
+                return kwargs | {"max_episode_steps": TypeAdapter(Count).validate_python(limit)}
+            except ValidationError:
+                raise ValueError("max_episode_steps should be a whole number of 1 or more") from None
         return kwargs
 
 

@@ -1,5 +1,6 @@
 """Grouping runs by their settings, and ranking the groups of each env. Nothing here loads torch."""
 
+import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator
@@ -58,7 +59,7 @@ class Group:
             "seconds": fmean(run.summary["seconds"] for run in self.runs),
             "p_beats_runner_up": beats,
             "runner_up": self.runner_up and self.runner_up.name,
-            "settings": self.settings,
+            "settings": json.loads(json.dumps(self.settings), parse_constant=str),  # JSON has no infinity
             "returns": self.returns,
             "runs": [str(run.folder.path) for run in self.runs],
         }

@@ -1,13 +1,18 @@
 """A sweep's folder: `sweep.json`, and one run folder for each job."""
 
+import math
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 from rlrun.config.keys import Tree
 from rlrun.errors import UsageError
 from rlrun.runs.files import read_json, write_json
 from rlrun.runs.folder import SWEEP_FILE, RunFolder
+
+AS_YAML = "_yaml_"
 
 
 @dataclass
@@ -32,15 +37,17 @@ class Sweep:
         document = read_json(path / SWEEP_FILE)
         document.pop("format_version", None)
         try:
+            document = _from_json(document)
             sweep = Sweep(path, [Job(**job) for job in document.pop("jobs")], **document)
-        except (KeyError, TypeError) as error:
+        except (KeyError, TypeError, AttributeError, yaml.YAMLError) as error:
             raise UsageError(f"{path / SWEEP_FILE} does not describe a sweep: {error}.") from error
         if any(job.folder.startswith(".") or Path(job.folder).name != job.folder for job in sweep.jobs):
             raise UsageError(f"{path / SWEEP_FILE} names a job outside the sweep's folder.")
         return sweep
 
     def save(self) -> None:
-        write_json(self.path / SWEEP_FILE, {key: value for key, value in asdict(self).items() if key != "path"})
+        document = {key: value for key, value in asdict(self).items() if key != "path"}
+        write_json(self.path / SWEEP_FILE, _to_json(document))
 
     def run_folder(self, job: Job) -> RunFolder:
         return RunFolder(self.path / job.folder)
@@ -54,3 +61,24 @@ class Sweep:
 
     def status(self, job: Job) -> str:
         return self.summary(job)["status"]
+
+
+def _to_json(value: Any) -> Any:
+    """JSON has no infinity and no keys but text, so such values are written as YAML."""
+    if isinstance(value, list):
+        return [_to_json(each) for each in value]
+    if isinstance(value, dict) and all(isinstance(key, str) and key != AS_YAML for key in value):
+        return {key: _to_json(each) for key, each in value.items()}
+    if isinstance(value, dict) or (isinstance(value, float) and math.isinf(value)):
+        return {AS_YAML: yaml.safe_dump(value, sort_keys=False)}
+    return value
+
+
+def _from_json(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_from_json(each) for each in value]
+    if isinstance(value, dict):
+        if AS_YAML in value:
+            return yaml.safe_load(value[AS_YAML])
+        return {key: _from_json(each) for key, each in value.items()}
+    return value
