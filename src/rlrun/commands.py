@@ -32,6 +32,7 @@ class TrainingRequest:
 
 def parse_training(arguments: list[str]) -> TrainingRequest:
     from rlrun.config.compose import Sources
+    from rlrun.config.stored import announce_config_file
 
     with_value = ["--cfg", "--config-dir", "--config-path", "--config-name"]
     flags, overrides = _split_flags(arguments, ["--multirun", "--resolve"], with_value)
@@ -42,7 +43,9 @@ def parse_training(arguments: list[str]) -> TrainingRequest:
     if flags.keys() & {"--config-path", "--config-name"}:
         folder = Path(flags.get("--config-path") or config_dir or "").expanduser()
         config_file = folder / f"{flags.get('--config-name', 'config').removesuffix('.yaml')}.yaml"
-    return TrainingRequest(overrides, Sources(config_dir, config_file), "--multirun" in flags, "--cfg" in flags)
+    sources = Sources(config_dir, config_file)
+    announce_config_file(sources)
+    return TrainingRequest(overrides, sources, "--multirun" in flags, "--cfg" in flags)
 
 
 def train(request: TrainingRequest) -> Path:

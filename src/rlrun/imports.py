@@ -63,9 +63,10 @@ def is_trusted(path: str) -> bool:
 
 def outside_code(settings: dict[str, Any]) -> list[str]:
     """The modules and classes outside rlrun and Gymnasium that unvalidated settings would import."""
-    env, algo = settings["env"], settings["algo"]
-    targets = [algo.get("_target_"), (algo.get("encoder") or {}).get("_target_")]
-    targets += [each.get("_target_") if isinstance(each, dict) else each for each in env["wrappers"] or []]
-    if ":" in str(env["id"]):
-        targets.append(env["id"].partition(":")[0])
+    env, algo = (each if isinstance(each := settings.get(key), dict) else {"id": each} for key in ("env", "algo"))
+    wrappers = env.get("wrappers")
+    named = [algo, algo.get("encoder"), *(wrappers if isinstance(wrappers, list) else [wrappers])]
+    targets = [each.get("_target_") if isinstance(each, dict) else each for each in named]
+    if ":" in str(env.get("id")):
+        targets.append(str(env["id"]).rpartition(":")[0])
     return [str(target) for target in targets if target and not is_trusted(str(target))]

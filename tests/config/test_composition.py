@@ -76,6 +76,18 @@ def test_precedence_is_defaults_then_family_then_env_then_command_line():
     assert resolved("env=CartPole", "preset=none", config_dir=Path("mine")).algo.gamma == 0.99
 
 
+def test_a_users_presets_lie_over_the_built_in_ones_however_the_env_is_spelt(cli):
+    write("mine/presets/tuned/ppo.yaml", "envs: {CartPole-v1: {algo: {lr: 0.3}}, ALE/Pong-v5: {algo: {lr: 0.4}}}")
+    for env, lr in (("CartPole", 0.3), ("PongNoFrameskip-v4", 0.4)):
+        assert resolved(f"env={env}", config_dir=Path("mine")) == resolved(f"env={env}", f"algo.lr={lr}")
+    assert "ALE/Pong-v5" in (
+        line := next(each for each in cli("list", "-cd", "mine").out.splitlines() if "tuned" in each)
+    )
+    assert "Acrobot" in line
+    write("mine/presets/tuned/ppo.yaml", "families:\n  atary: {steps: 1}")
+    assert "line 2: unknown family 'atary'. Did you mean atari?" in cli("env=CartPole", "-cd", "mine").err
+
+
 def test_a_variant_inherits_presets_and_overrules_them():
     write("mine/algo/variant.yaml", "defaults: [ppo, _self_]\ngamma: 0.5\n")
     algo = resolved("algo=variant", "env=CartPole", config_dir=Path("mine")).algo
@@ -198,6 +210,21 @@ def test_a_runs_config_runs_again_with_another_seed():
         rlrun.train(["--config-path", str(first), "seed=4"]), train("Drift", "algo.lr=0.003", "seed=4")
     )
     assert resolved("steps=999", config_file=first / "config.yaml").schedule_steps == 999
+
+
+def test_a_stored_config_refuses_what_it_would_overrule(cli):
+    write("run/config.yaml", to_yaml(resolved("env=CartPole").to_dict()))
+    for change, status in (("preset=published", 2), ("env=Pong", 2), ("preset=tuned", 0), ("env=Acrobot", 0)):
+        outcome = cli("-cp", "run", change, "--cfg", "job")
+        assert outcome.status == status and (f"{change} can't be applied" in outcome.err) == bool(status)
+
+
+def test_a_config_files_code_is_named_before_it_is_imported(cli):
+    write("unexpected.py", "print('IMPORTED')")
+    config = resolved("env=CartPole").to_dict()
+    write("run/config.yaml", to_yaml(config).replace("id: CartPole-v1", "id: unexpected:CartPole-v1"))
+    err = cli("-cp", "run", "--cfg", "job").err
+    assert err.index("not rlrun's: unexpected") < err.index("IMPORTED")
 
 
 def test_odd_paths_and_names_are_taken_and_printed_as_typed(cli):

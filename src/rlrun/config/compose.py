@@ -6,6 +6,7 @@ from typing import Any
 
 from rlrun.config import keys
 from rlrun.config.library import BUILT_IN, Layer, Library
+from rlrun.config.presets import preset_layers
 from rlrun.config.reading import read_yaml
 from rlrun.config.schema import Settings
 from rlrun.config.validation import resolve, validate
@@ -30,6 +31,11 @@ class Sources:
     def library(self) -> Library:
         return Library(*filter(None, [self.config_dir]))
 
+    def file_layers(self) -> list[Layer]:
+        """The config file and what its defaults list brings in."""
+        file = self.config_file
+        return Library(file.parent, *self.library().folders).expand(file.stem) if file else []
+
     def code_folders(self) -> list[str]:
         """Where the user's Python files may be."""
         return [str(folder.resolve()) for folder in (self.config_dir, Path.cwd()) if folder]
@@ -53,7 +59,10 @@ def compose(assignments: dict[str, Any], sources: Sources) -> Plan:
     if not given.get("env.id"):
         raise UsageError("no env was chosen. Try: rlrun algo=ppo env=CartPole-v1")
     env = identify(str(given["env.id"]))
-    defaults = _default_layers(library, algo, env, str(given.get("preset", "tuned")))
+    preset = str(given.get("preset", "tuned"))
+    for layer in filter(_is_stored, chosen):
+        _check_stored(layer, env, preset)
+    defaults = _default_layers(library, algo, env, preset)
     settings = validate([*defaults, *chosen, Layer({"env": {"id": env.id}})])
 
     usual, actual = keys.learning_settings(resolve(defaults)), keys.learning_settings(settings.to_dict())
@@ -73,9 +82,7 @@ def override_layer(assignments: dict[str, Any]) -> Layer:
 
 def _user_layers(assignments: dict[str, Any], sources: Sources, library: Library) -> tuple[str, list[Layer]]:
     """The algorithm's name, and the layers above the presets."""
-    layers, values = [], dict(assignments)
-    if file := sources.config_file:
-        layers += Library(file.parent, *library.folders).expand(file.stem)
+    layers, values = sources.file_layers(), dict(assignments)
     for key, value in assignments.items():
         if key != "algo" and library.find(f"{key}/{value}"):
             layers += library.expand(f"{key}/{values.pop(key)}")
@@ -87,17 +94,36 @@ def _user_layers(assignments: dict[str, Any], sources: Sources, library: Library
     layers = [replace(layer, values=_spell_out(layer.values)) for layer in layers]
 
     algo = read_yaml(BUILT_IN / "config.yaml")["defaults"][0]["algo"]
-    stored = None  # an algorithm whose settings a file gives in full, as a run's config.yaml does
+    stored = None
     for layer in layers:
-        section = layer.values.get("algo", {})
-        algo = str(section.get("name", algo))
-        if layer.file and "_target_" in section:
+        algo = str(layer.values.get("algo", {}).get("name", algo))
+        if _is_stored(layer):
             stored = algo
     if stored not in (None, algo):
         raise UsageError(f"algo={algo} can't be applied to a config file that holds the settings of {stored}.")
     if not stored and algo not in (known := library.options("algo")):
         raise UsageError(f"unknown algorithm '{algo}'.{did_you_mean(algo, known)}\nKnown: {', '.join(known)}.")
     return algo, layers
+
+
+def _is_stored(layer: Layer) -> bool:
+    """Whether a file gives the settings in full, as a run's config.yaml does."""
+    return layer.file is not None and "_target_" in layer.values.get("algo", {})
+
+
+def _check_stored(layer: Layer, env: EnvName, preset: str) -> None:
+    """Such a file overrules every value that another preset or family would bring."""
+    way_out = "Start without the file, and give the settings that you want to keep."
+    if (stored := layer.values.get("preset", preset)) != preset:
+        raise UsageError(
+            f"preset={preset} can't be applied to a config file that holds the settings of preset {stored}.\n{way_out}"
+        )
+    stored = layer.values.get("env", {}).get("id") or env.id
+    if stored != env.id and identify(str(stored)).family != env.family:
+        raise UsageError(
+            f"env={env.id} can't be applied to a config file that holds the settings of {stored}, "
+            f"which is of another family.\n{way_out}"
+        )
 
 
 def _spell_out(values: keys.Tree) -> keys.Tree:
@@ -118,11 +144,6 @@ def _default_layers(library: Library, algo: str, env: EnvName, preset: str) -> l
         layers.append(Layer(read_yaml(family), family))
     for layer in library.expand(f"algo/{algo}") if library.find(f"algo/{algo}") else []:
         layers.append(layer)
-        if path := library.find(f"presets/{preset}/{layer.algo}"):
-            presets = read_yaml(path)
-            if unknown := presets.keys() - {"all", "families", "envs"}:
-                raise UsageError(f"{path}: unknown section '{unknown.pop()}'. Use all, families or envs.")
-            by_family, by_env = presets.get("families", {}), presets.get("envs", {})
-            entries = (presets.get("all"), by_family.get(env.family), by_env.get(env.name))
-            layers += [Layer(entry, path) for entry in entries if entry]
+        for path in library.find_all(f"presets/{preset}/{layer.algo}"):
+            layers += preset_layers(path, env.family, env.id)
     return [*layers, Layer({"algo": {"name": algo}})]

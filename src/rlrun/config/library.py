@@ -40,7 +40,11 @@ class Library:
 
     def find(self, name: str) -> Path | None:
         """The file for a name such as `algo/ppo`."""
-        return next((path for folder in self.folders if (path := folder / f"{name}.yaml").is_file()), None)
+        return next(reversed(self.find_all(name)), None)
+
+    def find_all(self, name: str) -> list[Path]:
+        """Every file of that name, lowest precedence first."""
+        return [path for folder in reversed(self.folders) if (path := folder / f"{name}.yaml").is_file()]
 
     def options(self, group: str) -> list[str]:
         return sorted({path.stem for folder in self.folders for path in (folder / group).glob("*.yaml")})

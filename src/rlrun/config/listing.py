@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+from rlrun.config import keys
 from rlrun.config.library import Library
-from rlrun.config.reading import read_text, read_yaml
+from rlrun.config.presets import read_presets
+from rlrun.config.reading import read_text
 from rlrun.envs.families import FAMILIES
 from rlrun.runs.console import print_table
 
@@ -15,9 +17,9 @@ def print_listing(user_folders: list[Path]) -> None:
         first_line = read_text(library.find(f"algo/{algo}") or Path()).partition("\n")[0]
         algorithms.append((algo, first_line.lstrip("# ").strip() if first_line.startswith("#") else ""))
         for preset in ("tuned", "published"):
-            if path := library.find(f"presets/{preset}/{algo}"):
-                entries = read_yaml(path)
-                presets.append((algo, preset, *(", ".join(entries.get(key, {})) for key in ("families", "envs"))))
+            if paths := library.find_all(f"presets/{preset}/{algo}"):
+                entries = keys.merge(*map(read_presets, paths))
+                presets.append((algo, preset, *(", ".join(entries[key]) for key in ("families", "envs"))))
     families = [(name, family.examples, family.extra or "") for name, family in FAMILIES.items()]
     families.append(("your own", "my_module:MyEnv-v0", ""))
 

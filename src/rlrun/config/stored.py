@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from rlrun.config import keys
-from rlrun.config.compose import base_layer, override_layer
+from rlrun.config.compose import Sources, base_layer, override_layer
 from rlrun.config.library import Layer, Library
 from rlrun.config.reading import read_yaml
 from rlrun.config.schema import Settings
@@ -47,6 +48,16 @@ def announce(code: list[str], code_folders: Iterable[str]) -> None:
     folders = list(dict.fromkeys([str(Path.cwd()), *code_folders]))
     log.info("Importing code that is not rlrun's: %s (installed, or in %s)", ", ".join(code), " or ".join(folders))
     search_in(folders)
+
+
+def announce_config_file(sources: Sources) -> None:
+    """A config file may be that of someone else's run."""
+    if layers := sources.file_layers():
+        tree = keys.merge(*(layer.values for layer in layers))
+        with suppress(UsageError):  # `${...}` may refer to what only the command line sets.
+            tree = resolve(stored_layers(tree))
+        if code := outside_code(tree):
+            announce(code, sources.code_folders())
 
 
 def changes(old: Settings, new: Settings) -> dict[str, Any]:
