@@ -2,8 +2,10 @@
 
 import importlib
 import inspect
+import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
@@ -54,7 +56,21 @@ def call_target(path: str, key: str, arguments: tuple[Any, ...], keywords: dict[
         inspect.signature(target).bind(*arguments, **keywords)
     except TypeError as error:
         raise UsageError(f"{key}: {path}: {error}.") from error
-    return target(*arguments, **keywords)
+    with refusing_unknown(keywords, target, key, path):
+        return target(*arguments, **keywords)
+
+
+@contextmanager
+def refusing_unknown(keywords: Iterable[str], target: Any, key: str, name: str) -> Iterator[None]:
+    """A constructor with `**kwargs` passes a misspelt argument on, so only calling it shows the mistake."""
+    try:
+        yield
+    except TypeError as error:
+        found = re.search(r"unexpected keyword argument '(\w+)'", str(error))
+        if not found or found[1] not in keywords:
+            raise
+        hint = did_you_mean(found[1], inspect.signature(target).parameters)
+        raise UsageError(f"{key}: {name} takes no argument '{found[1]}'.{hint}") from error
 
 
 def is_trusted(path: str) -> bool:

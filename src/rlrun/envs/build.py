@@ -15,7 +15,7 @@ from rlrun.envs.screen import prepare_to_draw
 from rlrun.envs.spaces import Spaces, describe
 from rlrun.envs.wrappers import CopyObservation, RepeatAction, ShrinkImage
 from rlrun.errors import UsageError, did_you_mean, missing_extra
-from rlrun.imports import call_target
+from rlrun.imports import call_target, refusing_unknown
 
 DEFAULT_PIXELS_SIDE = 64
 
@@ -59,6 +59,7 @@ def inspect_env(settings: EnvSettings) -> EnvFacts:
         raise UsageError(f"env.workers={settings.workers} is more than env.num_envs={settings.num_envs}.")
     try:
         with make_env(settings) as env:
+            _refuse_running_statistics(env)
             _, info = env.reset(seed=0)
             spaces = describe(env, info, settings.ignore)
             frames = atari.frame_limit(settings) if name.family == "atari" else env.spec and env.spec.max_episode_steps
@@ -85,13 +86,27 @@ def _make(name: EnvName, arguments: dict[str, Any], render_mode: str | None, own
         arguments = arguments | {"render_mode": render_mode}
     spec = name.spec if own_time_limit else replace(name.spec, max_episode_steps=None)
     # rlrun checks shapes and finiteness at every step; Gymnasium's checker would warn once for each env.
-    return gym.make(spec, **({"disable_env_checker": True} | arguments))
+    with refusing_unknown(arguments, creator, "env.kwargs", name.id):
+        return gym.make(spec, **({"disable_env_checker": True} | arguments))
 
 
 def _wrap(env: gym.Env[Any, Any], wrappers: list[Target]) -> gym.Env[Any, Any]:
     for wrapper in wrappers:
         env = call_target(wrapper.target, "env.wrappers", (env,), reveal(wrapper.arguments))
     return env
+
+
+def _refuse_running_statistics(env: gym.Env[Any, Any]) -> None:
+    """No checkpoint holds them, so evaluation, export and a resume would each start from other statistics."""
+    for_wrapper = {gym.wrappers.NormalizeObservation: "observations", gym.wrappers.NormalizeReward: "rewards"}
+    while isinstance(env, gym.Wrapper):
+        for wrapper, what in for_wrapper.items():
+            if isinstance(env, wrapper) and getattr(env, "update_running_mean", True):
+                raise UsageError(
+                    f"the env's {wrapper.__name__} wrapper keeps statistics that evaluation and a resume would lose.\n"
+                    f"Remove it and use algo.normalize_{what}=true, which is saved with the run."
+                )
+        env = env.env
 
 
 def _check_arguments(creator: Any, given: list[str], key: str, env_id: str) -> None:
