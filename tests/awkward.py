@@ -1,5 +1,6 @@
-"""Envs and child processes with awkward habits."""
+"""Wrappers and child processes with awkward habits."""
 
+import ctypes
 import os
 import subprocess
 import sys
@@ -16,3 +17,10 @@ def serve(pipe):
         else:
             pipe.send(("failed as asked", None))
     os._exit(3)
+
+
+def noisy(env):
+    print("from Python")
+    ctypes.CDLL(None).printf(b"from C")
+    subprocess.run(["echo", "from a subprocess"], check=True)
+    return env

@@ -1,14 +1,13 @@
 """Each command's arguments. Heavy modules are imported late, so that light commands start at once."""
 
 import json
-import sys
-from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rlrun.config.overrides import assignments
 from rlrun.errors import UsageError, did_you_mean
+from rlrun.runs.console import stdout_to_stderr
 
 if TYPE_CHECKING:
     from rlrun.config.compose import Sources
@@ -72,7 +71,9 @@ def show_config(request: TrainingRequest) -> None:
     if not (given.keys() & {"env", "env.id"} or request.sources.config_file):
         given["env"] = "CartPole-v1"
         print("# No env was chosen, so these are the settings for CartPole-v1.")
-    print(to_yaml(compose(given, request.sources).settings.to_dict()), end="")
+    with stdout_to_stderr():
+        plan = compose(given, request.sources)
+    print(to_yaml(plan.settings.to_dict()), end="")
 
 
 def resume(arguments: list[str]) -> None:
@@ -96,7 +97,7 @@ def evaluate(arguments: list[str]) -> None:
 
     from rlrun.results.eval_command import evaluate_run
 
-    with redirect_stdout(sys.stderr):  # whatever an env prints
+    with stdout_to_stderr():
         result = evaluate_run(run, assignments(rest))
     if "--json" in flags:
         print(json.dumps(result))
@@ -115,7 +116,7 @@ def export(arguments: list[str]) -> None:
 
     from rlrun.results.export import export_run
 
-    with redirect_stdout(sys.stderr):
+    with stdout_to_stderr():
         export_run(run, assignments(rest))
 
 

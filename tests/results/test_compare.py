@@ -72,6 +72,22 @@ def test_a_name_leaves_out_what_follows_from_the_preset(cli):
     assert [each["name"] for each in groups] == ["preset=tuned", "preset=published"]
 
 
+def test_a_different_task_is_shown_even_between_presets(cli):
+    store("a", 2, 0)
+    store("b", 1, 0, preset="published")
+    config = Path("runs/b/config.yaml")
+    config.write_text(config.read_text().replace("env:\n", "env:\n  kwargs: {g: .inf}\n"))
+    report = json.loads(cli("compare", "runs", "--json").out, parse_constant=pytest.fail)
+    assert report["groups"][1]["name"] == "preset=published env.kwargs.g=inf"
+    assert "the groups differ in env.kwargs.g" in report["warnings"][-1]
+
+
+def test_piped_tables_have_no_trailing_spaces(cli):
+    store("a", 2, 0)
+    for out in (cli("compare", "runs").out, cli("list").out):
+        assert out and " \n" not in out
+
+
 def test_names_stay_text_in_every_format(cli):
     name = "<script>$\\x$[red]</script>"
     for seed in range(2):

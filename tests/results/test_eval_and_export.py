@@ -32,6 +32,12 @@ def test_eval_on_a_changed_env(cli):
     assert json.loads(cli("eval", train("Constant"), "env.kwargs.length=7", "--json").out)["returns"] == [7] * 20
 
 
+def test_nothing_that_an_env_prints_reaches_the_json(cli):
+    outcome = cli("eval", train("Constant"), "env.wrappers=awkward.noisy", "episodes=1", "--json")
+    assert json.loads(outcome.out)["eval_episodes"] == 1
+    assert all(f"from {source}" in outcome.err for source in ("Python", "C", "a subprocess"))
+
+
 def test_automatic_evaluation_stays_within_its_share_of_the_steps():
     rows = metrics(train("Constant", "steps=3200", "algo.epochs=1"))
     periodic = sum("eval/return" in row for row in rows[:-1])

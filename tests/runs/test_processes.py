@@ -5,9 +5,9 @@ import signal
 import pytest
 from awkward import serve
 
-from rlrun.errors import RunError
+from rlrun.errors import RunError, Stopped
 from rlrun.processes import Child
-from rlrun.runs.signals import STOP_SIGNALS
+from rlrun.runs.signals import STOP_SIGNALS, StopRequest
 
 
 def test_a_child_ignores_stop_signals_but_its_own_programs_do_not():
@@ -29,3 +29,14 @@ def test_a_child_ignores_stop_signals_but_its_own_programs_do_not():
             child.answer()
     finally:
         child.close()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_that_is_repeated_after_a_second_stops_at_once(number):
+    stop = StopRequest()
+    stop.handle(number, None)
+    stop.handle(number, None)
+    stop.requested_at -= 2
+    stop.handle(signal.SIGUSR1, None)
+    with pytest.raises(Stopped, match=number.name):
+        stop.handle(number, None)

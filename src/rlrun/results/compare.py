@@ -152,7 +152,7 @@ def _rank(env: str, runs: list[Run]) -> list[Group]:
     for run in runs:
         kinds[repr([run.settings.get("algo.name"), run.settings.get("preset")])].append(run.settings)
     chosen = {"algo.name", "preset"}.union(*(keys.differing_keys(each) for each in kinds.values()))
-    shown = [key for key in different if key in chosen] or ["algo.name"]
+    shown = [key for key in different if key in chosen or keys.is_under(key, TASK_KEYS)] or ["algo.name"]
 
     groups = [
         Group(env, {key: each[0].settings.get(key) for key in shown}, sorted(each, key=lambda run: run.seed))

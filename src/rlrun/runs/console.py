@@ -1,10 +1,12 @@
 """Messages and tables for people. All go to stderr, and text is never read as markup."""
 
+import ctypes
 import logging
+import os
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 
 from rich.console import Console
@@ -72,6 +74,26 @@ def logging_to(path: Path) -> Iterator[None]:
             handler.close()
 
 
+@contextmanager
+def stdout_to_stderr() -> Iterator[None]:
+    """Keep stdout for results, whatever an env, its C code or its subprocesses print."""
+
+    def point_stdout_at(descriptor: int) -> None:
+        for stream in filter(None, (sys.stdout, sys.__stdout__)):
+            stream.flush()
+        ctypes.CDLL(None).fflush(None)  # C's own buffer
+        os.dup2(descriptor, 1)
+
+    usual = os.dup(1)
+    point_stdout_at(2)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        point_stdout_at(usual)
+        os.close(usual)
+
+
 def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], to_stdout: bool = False) -> None:
     table = Table(title=Text(title, "bold"), title_justify="left", box=None, pad_edge=False)
     for name in header:
@@ -80,7 +102,10 @@ def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]
         table.add_row(*map(Text, row))
     stream = sys.stdout if to_stdout else sys.stderr
     # Piped output has no width to fit.
-    Console(file=stream, width=None if stream.isatty() else 1000, markup=False, highlight=False).print(table)
+    printer = Console(file=stream, width=None if stream.isatty() else 1000, markup=False, highlight=False)
+    with printer.capture() as capture:
+        printer.print(table)
+    print("\n".join(line.rstrip() for line in capture.get().splitlines()), file=stream, flush=True)
 
 
 def quoted(path: Path | str) -> str:

@@ -29,8 +29,8 @@ class StopRequest:
             raise Stopped(self.signal_number)
 
     def handle(self, signal_number: int, frame: FrameType | None) -> None:
-        # A second Ctrl-C is for an env that hangs. One within a second is the first, relayed by a launcher.
-        if signal_number == signal.SIGINT and self() and time.monotonic() - self.requested_at > 1:
+        # A second Ctrl-C or SIGTERM is for an env that hangs. One within a second is the first, relayed.
+        if signal_number != signal.SIGUSR1 and self() and time.monotonic() - self.requested_at > 1:
             raise Stopped(signal_number)
         self.request(signal_number)
 
