@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import rlrun
 from rlrun.config.compose import Sources, compose
+from rlrun.config.keys import flatten
 from rlrun.config.library import BUILT_IN
 from rlrun.config.overrides import as_argument, assignments
 from rlrun.config.reading import read_yaml, to_yaml
@@ -20,7 +21,7 @@ from rlrun.sweeps.folder import Sweep
 
 ENV_OF_FAMILY = {
     "atari": "Breakout",
-    "mujoco": "Hopper",
+    "mujoco": "Ant",
     "dm_control": "dm_control/cartpole-balance-v0",
     "minigrid": "MiniGrid-Empty-5x5-v0",
 }
@@ -54,13 +55,13 @@ def test_every_preset_composes_and_takes_effect(algo, preset, env, entry):
     if env.startswith("dm_control"):
         pytest.importorskip("shimmy")
     settings = resolved(f"algo={algo}", f"env={env}", f"preset={preset}").algo.to_dict()
-    assert {key: settings[key] for key in entry["algo"]} == entry["algo"]
+    assert flatten(entry["algo"]).items() <= flatten(settings).items()
 
 
 @every_algorithm
 @pytest.mark.parametrize("preset", ["tuned", "published", "none"])
 def test_every_algorithm_composes_for_an_env_without_a_preset(algo, preset):
-    assert resolved(f"algo={algo}", "env=MountainCar", f"preset={preset}").algo.name == algo
+    assert resolved(f"algo={algo}", "env=FrozenLake", f"preset={preset}").algo.name == algo
 
 
 def test_precedence_is_defaults_then_family_then_env_then_command_line():
