@@ -1,14 +1,17 @@
 """Starting and resuming runs: the checks that come before a folder is touched."""
 
 import logging
+import shlex
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from rlrun.config import keys
 from rlrun.config.compose import Plan
+from rlrun.config.overrides import as_argument
 from rlrun.config.schema import Settings
-from rlrun.config.stored import changes, check_resumable, check_schedule, load_settings
+from rlrun.config.stored import changes, check_resumable, check_schedule, load_settings, stored_layers
+from rlrun.config.validation import resolve
 from rlrun.envs.build import EnvFacts, inspect_env
 from rlrun.errors import UsageError
 from rlrun.execution import Execution, initial_policy
@@ -19,12 +22,14 @@ from rlrun.runs.files import locked, new_folder, require_unused
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.machine import Seat, choose_device, choose_threads
 from rlrun.runs.memory import check_memory
+from rlrun.runs.recorder import RECENT_EPISODES
 from rlrun.runs.signals import StopRequest
 from rlrun.runs.tracking import new_run_id
 
 log = logging.getLogger(__name__)
 
 RUNS = Path("runs")
+NETWORK_KEYS = ("algo.net", "algo.encoder")
 
 
 def preflight(settings: Settings, facts: EnvFacts | None = None) -> EnvFacts:
@@ -41,6 +46,7 @@ def preflight(settings: Settings, facts: EnvFacts | None = None) -> EnvFacts:
 def check_start(settings: Settings, facts: EnvFacts) -> None:
     """What matters only to a run that is not yet under way."""
     if settings.init_from:
+        _require_same_network(settings, RunFolder.open(settings.init_from))
         initial_policy(settings, facts.spaces)
 
 
@@ -84,12 +90,9 @@ def resume(
         stored, settings = load_settings(folder.config_file, summary.get("code_folders", []), assignments)
         check_resumable(stored, settings, summary["step"])
         changed = changes(stored, settings)
-        if summary["status"] == "finished" and not (changed.keys() & {"steps", "stop_at_return"}):
-            if changed:
-                raise UsageError(
-                    f"{folder.path} is finished, so {keys.describe(changed)} would have no effect.\n"
-                    "Add steps=N to extend it."
-                )
+        if changed and (reason := without_effect(folder, settings, changed)):
+            raise UsageError(reason)
+        if summary["status"] == "finished" and not changed:
             log.info(
                 "%s is already finished. To extend it: rlrun resume %s steps=N",
                 folder.path,
@@ -100,19 +103,50 @@ def resume(
     return folder.path
 
 
+def without_effect(folder: RunFolder, settings: Settings, changed: dict[str, Any]) -> str | None:
+    """Why changed settings would not make a finished run take another step, and the way out."""
+    summary, target = folder.summary(), settings.stop_at_return
+    if summary["status"] != "finished":
+        return None
+    consequence = f"so {keys.describe(changed)} would have no effect"
+    last = next(reversed(folder.metrics()), {})
+    if target is not None and last.get("train/episodes", 0) >= RECENT_EPISODES and last["train/return"] >= target:
+        return f"{folder.path} has reached stop_at_return={target:g}, {consequence}.\nAdd stop_at_return=null to go on."
+    if summary["step"] >= settings.steps:
+        return f"{folder.path} is finished, {consequence}.\nAdd steps=N, above {summary['step']}, to extend it."
+    return None
+
+
 def timestamped(name: str) -> str:
     return f"{keys.folder_name(name)}-{datetime.now():%Y%m%d-%H%M%S}"
 
 
 def _continue(folder: RunFolder, settings: Settings, seat: Seat | None, stop: StopRequest | None) -> Path:
     """The same command again, as from a requeued job."""
-    stored, wanted = keys.learning_settings(folder.config()), keys.learning_settings(settings.to_dict())
-    if different := [key for key in keys.differing_keys([stored, wanted]) if key in stored or "kwargs" in key]:
+    stored = keys.learning_settings(_stored_tree(folder))
+    if different := keys.differing_keys([stored, keys.learning_settings(settings.to_dict())]):
         raise UsageError(
             f"{folder.path} holds a different run, with {keys.describe({key: stored.get(key) for key in different})}.\n"
             f"Choose another out=, or continue that run with: rlrun resume {quoted(folder.path)}"
         )
     is_finished = folder.summary()["status"] == "finished"
-    flat = keys.flatten(settings.to_dict() | {"out": None})
-    operational = {key: value for key, value in flat.items() if keys.is_under(key, keys.OPERATIONAL)}
-    return resume(folder, {} if is_finished else operational, seat, stop)
+    return resume(folder, {} if is_finished else keys.operational_settings(settings.to_dict()), seat, stop)
+
+
+def _stored_tree(folder: RunFolder) -> keys.Tree:
+    """A run's settings, with defaults for keys that are newer than it. None of the code they name is imported."""
+    return resolve(stored_layers(folder.config(), folder.config_file))
+
+
+def _require_same_network(settings: Settings, source: RunFolder) -> None:
+    """Weights of the right shapes load without complaint into another function, such as another activation."""
+    theirs, ours = (
+        {key: value for key, value in keys.flatten(tree).items() if keys.is_under(key, NETWORK_KEYS)}
+        for tree in (_stored_tree(source), settings.to_dict())
+    )
+    if different := keys.differing_keys([theirs, ours]):
+        matching = shlex.join(as_argument(key, theirs[key]) for key in different if key in theirs)
+        steps = [f"add {matching}"] * bool(matching) + [f"leave out {key}" for key in different if key not in theirs]
+        raise UsageError(
+            f"init_from={settings.init_from}: its weights are for another network.\nTo match it, {', '.join(steps)}"
+        )

@@ -38,11 +38,22 @@ def test_stop_at_return_waits_for_twenty_episodes():
     assert summary(train("Constant", "stop_at_return=5", "steps=1e5"))["step"] == 128
 
 
+def test_a_run_that_reached_its_target_is_extended_only_without_it(cli):
+    run = train("Constant", "stop_at_return=5")
+    before = contents(run)
+    for change in ("steps=320", "stop_at_return=4"):
+        outcome = cli("resume", run, change)
+        assert outcome.status == 2 and "stop_at_return=null" in outcome.err and contents(run) == before
+    assert cli("resume", run, "stop_at_return=null").status == 0 and summary(run)["step"] == 256
+    assert "steps=N" in cli("resume", run, "stop_at_return=9").err
+
+
 def test_another_run_or_other_files_are_never_overwritten(cli):
     train("Cue", "out=run")
     before = contents("run")
     outcome = cli(*small("Cue", "out=run", "seed=1"))
     assert outcome.status == 2 and "different run, with seed=0" in outcome.err
+    assert "different run" in cli(*small("Cue", "out=run", "schedule_steps=999")).err
     assert "already finished" in cli(*small("Cue", "out=run")).err
     assert contents("run") == before
     Path("notes").mkdir()
@@ -100,6 +111,17 @@ def test_init_from_starts_with_another_runs_policy(cli):
     assert summary(tuned)["eval_return"] == 1
     assert "observations differ" in cli(*small("Counter", f"init_from={source}")).err
     assert "another network" in cli(*small("Cue", f"init_from={source}", "algo.net.hidden=[3]")).err
+
+
+def test_init_from_refuses_another_function_of_the_same_shapes(cli):
+    source = train("Cue", "steps=64", "algo.net.activation=relu")
+    outcome = cli(*small("Cue", f"init_from={source}"))
+    assert outcome.status == 2 and "add algo.net.activation=relu" in outcome.err
+
+
+def test_a_resume_refuses_another_encoder_in_its_short_form(cli):
+    outcome = cli("resume", train("Cue", "steps=64"), "steps=128", "algo.encoder=my.Encoder")
+    assert outcome.status == 2 and "can't change" in outcome.err
 
 
 def test_a_stored_run_of_format_1_loads_evaluates_and_resumes(cli):
