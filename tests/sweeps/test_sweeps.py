@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from helpers import assert_same_training, has_reached, live_members, small, started, summary, train, wait_until
 
+from rlrun.config.reading import read_yaml
+
 
 def statuses(sweep):
     return {path.parent.name: summary(path.parent)["status"] for path in Path(sweep).glob("*/summary.json")}
@@ -63,6 +65,46 @@ def test_a_resume_skips_continues_and_starts_jobs_as_each_needs(cli):
     assert_same_training("moved/env.kwargs.fault_at=20", "moved/env.kwargs.fault_at=998")
     assert cli("resume", "moved", "steps=320").status == 0
     assert {summary(run)["step"] for run in Path("moved").glob("env*")} == {320}
+
+
+def config(run):
+    return read_yaml(Path(run, "config.yaml"))
+
+
+def test_an_interrupted_extension_is_completed_by_a_plain_resume(cli):
+    stopping = ["env.kwargs.marker=marker", "env.kwargs.fault_at=20"]
+    assert cli("-m", *small("Drift", "steps=64", *stopping), "seed=1,2", "out=sweep").status == 0
+    Path("marker").touch()
+    outcome = cli("resume", "sweep", "steps=192", "eval.episodes=1")
+    assert outcome.status == 128 + signal.SIGTERM and summary("sweep/seed=2")["step"] == 64
+    assert cli("resume", "sweep").status == 0
+    assert [(summary(run)["step"], summary(run)["eval_episodes"]) for run in Path("sweep").glob("seed*")] == [
+        (192, 1)
+    ] * 2
+
+    assert cli("resume", "sweep/seed=1", "steps=256").status == cli("resume", "sweep").status == 0
+    assert config("sweep/seed=1")["steps"] == 256
+
+
+def test_the_same_command_with_other_operational_keys_applies_them_to_jobs_under_way(cli):
+    arguments = ["-m", *small("FailsOnce", "steps=64"), "seed=1,2", "out=sweep"]
+    assert cli(*arguments).status == 1
+    assert cli(*arguments, "eval.episodes=1").status == 0 and summary("sweep/seed=1")["eval_episodes"] == 1
+
+
+def test_a_job_that_was_resumed_on_its_own_no_longer_fails_the_sweep(cli):
+    assert cli("-m", *small("FailsOnce", "steps=64"), "seed=1,2", "out=sweep").status == 1
+    assert cli("resume", "sweep/seed=1").status == cli("resume", "sweep").status == 0
+
+
+def test_a_resume_refuses_a_swept_key_and_extends_only_jobs_short_of_their_target(cli):
+    arguments = small("Constant", "steps=128", "stop_at_return=2")
+    assert cli("-m", *arguments, "env.kwargs.length=1,2", "algo.lr=0.1,0.2", "out=sweep").status == 0
+    outcome = cli("resume", "sweep", "steps=192", "algo.lr=0.3")
+    assert outcome.status == 2 and "algo.lr differs between the jobs" in outcome.err
+    assert cli("resume", "sweep", "algo.epochs=1").status == 2
+    assert cli("resume", "sweep", "steps=192").status == 0
+    assert [config(run)["steps"] for run in sorted(Path("sweep").glob("env*"))] == [192, 192, 128, 128]
 
 
 def test_joblib_runs_jobs_side_by_side_and_a_signal_to_the_parent_saves_them_all():

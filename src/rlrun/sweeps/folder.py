@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from rlrun.config.keys import Tree
+from rlrun.config.keys import Tree, flatten
 from rlrun.errors import UsageError
 from rlrun.runs.files import read_json, write_json
 from rlrun.runs.folder import SWEEP_FILE, RunFolder
@@ -21,6 +21,7 @@ class Job:
     name: str
     group: str
     config: Tree  # resolved, so that a job that starts later is unaffected by later presets
+    pending: dict[str, Any] = field(default_factory=dict)  # changes to `config` that its folder has yet to take
 
 
 @dataclass
@@ -46,15 +47,30 @@ class Sweep:
         return sweep
 
     def save(self) -> None:
+        for job in self.jobs:
+            job.pending = self.pending(job)
         document = {key: value for key, value in asdict(self).items() if key != "path"}
         write_json(self.path / SWEEP_FILE, _to_json(document))
 
     def run_folder(self, job: Job) -> RunFolder:
         return RunFolder(self.path / job.folder)
 
+    def pending(self, job: Job) -> dict[str, Any]:
+        """Only keys that the sweep changed count, so that it never undoes a resume of the job on its own."""
+        folder = self.run_folder(job)
+        if not (job.pending and folder.holds_run()):
+            return {}
+        taken = flatten(folder.config())
+        pending = {key: value for key, value in job.pending.items() if taken.get(key) != value}
+        if "steps" in pending and pending["steps"] <= folder.summary()["step"]:
+            del pending["steps"]
+        return pending
+
     def summary(self, job: Job) -> dict[str, Any]:
         if self.run_folder(job).holds_run():
-            return self.run_folder(job).summary()
+            summary = self.run_folder(job).summary()
+            is_extended = summary["status"] == "finished" and self.pending(job).keys() & {"steps", "stop_at_return"}
+            return summary | {"status": "interrupted"} if is_extended else summary
         if job.folder in self.errors:
             return {"status": "failed", "error": self.errors[job.folder]}
         return {"status": "not started"}

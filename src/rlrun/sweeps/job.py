@@ -47,7 +47,6 @@ class Task:
     sweep: Path
     jobs: list[Job]
     code_folders: list[str]
-    assignments: dict[str, Any]  # from `rlrun resume`
     side_by_side: int
     launcher_pid: int
 
@@ -90,7 +89,7 @@ class Task:
         with self._seat() as index:
             seat = Seat(index, self.side_by_side)
             if folder.holds_run():
-                launch.resume(folder, self.assignments, seat, stop)
+                launch.resume(folder, job.pending, seat, stop)
             else:
                 settings = validate(stored_layers(job.config | {"out": str(folder.path)}))
                 launch.train(Plan(settings, job.group, job.name, self.code_folders), seat, stop)

@@ -4,7 +4,6 @@ import logging
 import os
 from concurrent.futures import BrokenExecutor
 from types import FrameType
-from typing import Any
 
 from hydra._internal.callbacks import Callbacks
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
@@ -33,7 +32,7 @@ def check_launcher(overrides: list[str]) -> None:
     _hydra_config(overrides)
 
 
-def run_jobs(sweep: Sweep, jobs: list[Job], assignments: dict[str, Any] | None = None) -> None:
+def run_jobs(sweep: Sweep, jobs: list[Job]) -> None:
     """Run each job to its end, whatever becomes of the others. Raises `Stopped` after a signal."""
     stop, stop_file = StopRequest(), StopFile(sweep.path)
     stop_file.path.unlink(missing_ok=True)
@@ -47,7 +46,7 @@ def run_jobs(sweep: Sweep, jobs: list[Job], assignments: dict[str, Any] | None =
         while batches and not stop_file.read():
             batch = batches.pop(0)
             try:
-                _launch(sweep, batch, assignments or {})
+                _launch(sweep, batch)
             except BrokenExecutor:
                 batches = _after_crash(sweep, batch) + batches if not stop_file.read() else []
     sweep.save()
@@ -55,12 +54,12 @@ def run_jobs(sweep: Sweep, jobs: list[Job], assignments: dict[str, Any] | None =
         raise Stopped(signal_number)
 
 
-def _launch(sweep: Sweep, jobs: list[Job], assignments: dict[str, Any]) -> None:
+def _launch(sweep: Sweep, jobs: list[Job]) -> None:
     path = sweep.path.absolute()
     loader, config = _hydra_config([*sweep.launcher, f"hydra.sweep.dir={quote(str(path))}", "hydra.sweep.subdir=."])
     wanted = config.hydra.launcher.get("n_jobs", 1)
     side_by_side = max(1, min(len(jobs), wanted if wanted > 0 else cores() + 1 + wanted))
-    task = Task(path, jobs, sweep.code_folders, assignments, side_by_side, os.getpid())
+    task = Task(path, jobs, sweep.code_folders, side_by_side, os.getpid())
     launcher = Plugins.instance().instantiate_launcher(HydraContext(loader, Callbacks()), task, config)
     results = launcher.launch([[f"job={index}"] for index in range(len(jobs))], initial_job_idx=0)
     for job, result in zip(jobs, results, strict=True):

@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 Search = dict[str, Any]  # as stored in sweep.json
 
 DEFAULT_SEEDS = [1, 2, 3]
+ADJUSTABLE = ("device", "threads", "checkpoint", "wandb")  # They leave the trials comparable.
 
 
 class SearchOptions(Section):
@@ -78,7 +79,7 @@ def define(overrides: list[Override], options: dict[str, Any], sources: Sources)
 def adjust(search: Search, options: dict[str, Any], given: dict[str, Any]) -> None:
     """Apply a resume's overrides."""
     import_extra("optuna", "optuna", "resuming a search")
-    if refused := [key for key in given if not keys.is_under(key, ["device", "threads", "checkpoint", "wandb"])]:
+    if refused := [key for key in given if not keys.is_under(key, ADJUSTABLE)]:
         raise UsageError(f"{refused[0]} can't change in a search: its trials would no longer be comparable.")
     search["options"] = _options(search["options"], options)
     search["config"] = _settings(search, given).to_dict()
@@ -92,7 +93,7 @@ def extreme_configs(search: Search) -> list[keys.Tree]:
     return [keys.merge(search["config"], override_layer(values).values) for values in extremes(search["space"])]
 
 
-def run(sweep: Sweep, given: dict[str, Any]) -> None:
+def run(sweep: Sweep) -> None:
     import optuna
 
     assert sweep.search is not None
@@ -114,7 +115,7 @@ def run(sweep: Sweep, given: dict[str, Any]) -> None:
                     trials.append(study.ask(distributions(sweep.search["space"])))
             if not trials:
                 return
-            _run_trials(sweep, study, trials, given)
+            _run_trials(sweep, study, trials)
 
 
 def print_results(sweep: Sweep) -> None:
@@ -137,12 +138,12 @@ def print_results(sweep: Sweep) -> None:
         log.info("  %s", shlex.join(["rlrun", *sweep.search["command"], *best]))
 
 
-def _run_trials(sweep: Sweep, study: "optuna.Study", trials: list[Any], given: dict[str, Any]) -> None:
+def _run_trials(sweep: Sweep, study: "optuna.Study", trials: list[Any]) -> None:
     import optuna
 
     jobs = {trial.number: _jobs(sweep, trial) for trial in trials}
     sweep.save()
-    run_jobs(sweep, [job for each in jobs.values() for job in each if sweep.status(job) != "finished"], given)
+    run_jobs(sweep, [job for each in jobs.values() for job in each if sweep.status(job) != "finished"])
     for trial_number, trial_jobs in jobs.items():
         scores = [sweep.summary(job).get("eval_return") for job in trial_jobs]
         if None in scores:

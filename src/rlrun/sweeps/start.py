@@ -1,17 +1,18 @@
 """`rlrun -m`, and `rlrun resume` on a sweep."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from rlrun.config import keys
 from rlrun.config.compose import Sources, override_layer
 from rlrun.config.overrides import assignments, parse
-from rlrun.config.stored import announce, check_resumable, stored_layers
-from rlrun.config.validation import validate
+from rlrun.config.stored import announce, changes, check_resumable, stored_layers
+from rlrun.config.validation import resolve, validate
 from rlrun.errors import RunError, UsageError, did_you_mean
 from rlrun.imports import outside_code
-from rlrun.launch import RUNS, timestamped
+from rlrun.launch import RUNS, timestamped, without_effect
 from rlrun.runs.console import duration, number, print_table, quoted
 from rlrun.runs.files import locked, new_folder, require_unused
 from rlrun.runs.folder import SWEEP_FILE
@@ -51,7 +52,7 @@ def start_sweep(arguments: list[str], sources: Sources) -> Path:
     with locked(path):
         if (path / SWEEP_FILE).is_file():
             sweep = _same_sweep(Sweep.open(path), sweep)
-        _run(sweep, _unfinished(sweep), {})
+        _run(sweep)
     return path
 
 
@@ -64,19 +65,19 @@ def resume_sweep(path: Path, arguments: list[str]) -> None:
         sweep.launcher = launcher if is_replaced else sweep.launcher + launcher
         check_launcher(sweep.launcher)
         configs = [job.config for job in sweep.jobs] + (search.extreme_configs(sweep.search) if sweep.search else [])
+        folders = map(sweep.run_folder, sweep.jobs)
+        configs += [resolve(stored_layers(folder.config())) for folder in folders if folder.holds_run()]
         if code := list(dict.fromkeys(name for config in configs for name in outside_code(config))):
             announce(code, sweep.code_folders)
         if sweep.search:
             search.adjust(sweep.search, sweeper, given)
         elif sweeper:
             raise UsageError(f"{next(iter(sweeper))} doesn't apply: this sweep is no search.")
-        extends = bool(given.keys() & {"steps", "stop_at_return"})
-        jobs = sweep.jobs if extends else _unfinished(sweep)
-        if given and not jobs and not sweep.search:
-            raise UsageError(f"every job is finished, so {keys.describe(given)} would have no effect.")
-        for job in jobs:
-            _apply(sweep, job, given)
-        _run(sweep, jobs, given)
+        _refuse_swept(sweep, given)
+        reasons = [reason for job in sweep.jobs if given and (reason := _apply(sweep, job, given))]
+        if reasons and not sweep.search and not _unfinished(sweep):
+            raise UsageError(f"no job would go on. {reasons[0]}")
+        _run(sweep)
 
 
 def _split_hydra(arguments: list[str]) -> tuple[list[str], dict[str, Any], list[str]]:
@@ -106,7 +107,14 @@ def _same_sweep(stored: Sweep, wanted: Sweep) -> Sweep:
         )
     wanted.errors = stored.errors
     if wanted.search:
-        wanted.jobs = stored.jobs
+        operational = keys.operational_settings(wanted.search["config"])
+        adjusted = {key: value for key, value in operational.items() if keys.is_under(key, search.ADJUSTABLE)}
+        wanted.jobs = [
+            replace(job, config=keys.merge(job.config, override_layer(adjusted).values)) for job in stored.jobs
+        ]
+    for job, earlier in zip(wanted.jobs, stored.jobs, strict=True):
+        before, after = keys.operational_settings(earlier.config), keys.operational_settings(job.config)
+        job.pending = earlier.pending | {key: after.get(key) for key in keys.differing_keys([before, after])}
     return wanted
 
 
@@ -116,28 +124,46 @@ def _unfinished(sweep: Sweep) -> list[Job]:
     return sorted(jobs, key=lambda job: sweep.status(job) != "not started")
 
 
-def _apply(sweep: Sweep, job: Job, given: dict[str, Any]) -> None:
-    """Check a resume's overrides against a job, and store them for it in case it has not started."""
-    layers = stored_layers(job.config)
-    settings = validate([*layers, override_layer(given)])
+def _refuse_swept(sweep: Sweep, given: dict[str, Any]) -> None:
+    different = keys.differing_keys([keys.flatten(job.config) for job in sweep.jobs])
+    named = {part.partition("=")[0] for job in sweep.jobs for part in job.name.split()}
+    # Lengths that were not swept differ only by the envs' presets, and one extension suits them all.
+    lengths = {"steps", "schedule_steps"} - named
+    if refused := [key for key in different if keys.is_under(key, given) and key not in lengths]:
+        raise UsageError(
+            f"{refused[0]} differs between the jobs, and one value would overwrite that.\n"
+            f"To change one job: rlrun resume {quoted(sweep.path / sweep.jobs[0].folder)} {refused[0]}=VALUE"
+        )
+
+
+def _apply(sweep: Sweep, job: Job, given: dict[str, Any]) -> str | None:
+    """Check a resume's overrides against a job and store them for it, or say why they'd have no effect on it."""
+    folder = sweep.run_folder(job)
+    layers = stored_layers(folder.config() if folder.holds_run() else job.config)
     try:
-        check_resumable(validate(layers), settings, sweep.summary(job).get("step", 0))
+        old, new = validate(layers), validate([*layers, override_layer(sweep.pending(job) | given)])
+        check_resumable(old, new, sweep.summary(job).get("step", 0))
     except UsageError as error:
         raise UsageError(f"{job.name}: {error}") from error
-    job.config = settings.to_dict()
+    job.config = validate([*stored_layers(job.config), override_layer(given)]).to_dict()
+    changed = changes(old, new)
+    reason = without_effect(folder, new, changed) if changed and folder.holds_run() else None
+    job.pending = {} if reason else changed
+    return reason
 
 
-def _run(sweep: Sweep, jobs: list[Job], given: dict[str, Any]) -> None:
+def _run(sweep: Sweep) -> None:
     sweep.save()
     try:
         if sweep.search:
-            search.run(sweep, given)
+            search.run(sweep)
         else:
+            jobs = _unfinished(sweep)
             log.info("Running %d of %d jobs -> %s", len(jobs), len(sweep.jobs), sweep.path)
-            run_jobs(sweep, jobs, given)
+            run_jobs(sweep, jobs)
     finally:
         _print_results(sweep)
-    if failed := [job for job in sweep.jobs if job.folder in sweep.errors or sweep.status(job) != "finished"]:
+    if failed := [job for job in sweep.jobs if sweep.status(job) != "finished"]:
         reasons = (sweep.errors.get(job.folder) or sweep.summary(job).get("error") or "unfinished" for job in failed)
         lines = (f"{job.name}: {reason.strip().splitlines()[-1]}" for job, reason in zip(failed, reasons, strict=True))
         raise RunError("\n".join([f"{len(failed)} of {len(sweep.jobs)} jobs failed.", *lines]))
