@@ -1,5 +1,6 @@
 """The `rlrun` command: choosing what to do, and turning the outcome into an exit status."""
 
+import io
 import logging
 import signal
 import sys
@@ -66,6 +67,8 @@ def main(arguments: list[str] | None = None) -> int:
     from rlrun.runs.signals import handling_signals
 
     show_messages()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, for names that the locale lacks
     try:
         with handling_signals(_stop_at_once):
             _dispatch(arguments)

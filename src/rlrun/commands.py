@@ -41,7 +41,8 @@ def parse_training(arguments: list[str]) -> TrainingRequest:
     config_file = None
     if flags.keys() & {"--config-path", "--config-name"}:
         folder = Path(flags.get("--config-path") or config_dir or "").expanduser()
-        config_file = folder / f"{flags.get('--config-name', 'config').removesuffix('.yaml')}.yaml"
+        name = flags.get("--config-name", "config")
+        config_file = folder / (name if name.lower().endswith((".yaml", ".yml")) else f"{name}.yaml")
     sources = Sources(config_dir, config_file)
     announce_config_file(sources)
     return TrainingRequest(overrides, sources, "--multirun" in flags, "--cfg" in flags)

@@ -1,4 +1,5 @@
 import codecs
+import io
 import json
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rlrun
+from rlrun.cli import main
 from rlrun.config.compose import Sources, compose
 from rlrun.config.keys import flatten
 from rlrun.config.library import BUILT_IN
@@ -122,6 +124,8 @@ def test_yaml_as_editors_save_it(encoding, newline):
     ("text", "message"),
     [
         ("env: CartPole\nalgo:\n\tlr: 1\n", "mine.yaml, line 3: invalid YAML"),
+        ("env: CartPole\nalgo:\n\tlr: 1\n", "not tabs"),
+        ("env:\n  id:\xa0CartPole\n  num_envs: 1\n", "no-break space"),
         ("env: CartPole\nalgo:\n  lr: 1\n  lr: 2\n", "mine.yaml, line 4: invalid YAML: lr is set twice"),
         ("env: CartPole\nalgo:\n  gama: 1\n", "mine.yaml, line 3: unknown key 'algo.gama'. Did you mean algo.gamma?"),
         ("env: CartPole\nalgo:\n  lr: 0,001\n", "mine.yaml, line 3: algo.lr=0,001: should be a valid number"),
@@ -235,6 +239,13 @@ def test_odd_paths_and_names_are_taken_and_printed_as_typed(cli):
     outcome = cli(*small("Cue"), "out=runs/é l'été, [red]")
     assert outcome.status == 0 and "runs/é l'été, [red]" in outcome.err
     assert cli("eval", "runs/é l'été, [red]", "episodes=1").status == 0
+
+
+@pytest.mark.parametrize("name", ["mine.yml", "mine.YAML"])
+def test_a_config_file_with_another_ending_is_shown_in_any_locale(name, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", stdout := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    assert main(["-cn", str(write(name, "env: CartPole\nwandb: {project: café}")), "--cfg", "job"]) == 0
+    assert rb"project: caf\xe9" in stdout.buffer.getvalue()
 
 
 def test_cfg_job_prints_the_resolved_settings_alone(cli):

@@ -34,7 +34,13 @@ class Sources:
     def file_layers(self) -> list[Layer]:
         """The config file and what its defaults list brings in."""
         file = self.config_file
-        return Library(file.parent, *self.library().folders).expand(file.stem) if file else []
+        if file is None:
+            return []
+        if file.suffix == ".yaml":
+            return Library(file.parent, *self.library().folders).expand(file.stem)
+        if "defaults" in (values := read_yaml(file)):
+            raise UsageError(f"{file}: Hydra reads a defaults list only from a file whose name ends in .yaml.")
+        return [Layer(values, file)]
 
     def code_folders(self) -> list[str]:
         """Where the user's Python files may be."""

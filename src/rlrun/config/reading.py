@@ -11,6 +11,11 @@ from rlrun.config.keys import Tree
 from rlrun.errors import UsageError
 
 _FastLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_SLIPS = {
+    "\t": "Indent with spaces, not tabs.",
+    "\N{NO-BREAK SPACE}": "There is a no-break space here or on the line before: type a plain one.",
+    "```": "Remove the ``` lines.",
+}
 
 
 class _Loader(_FastLoader):
@@ -57,7 +62,9 @@ def read_yaml(path: Path) -> Tree:
         tree = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise UsageError(f"{path}, line {line}: invalid YAML: {error.problem}.") from error
+        nearby = "".join(text.split("\n")[max(0, line - 2) : line])
+        hint = next((f" {advice}" for slip, advice in _SLIPS.items() if slip in nearby), "")
+        raise UsageError(f"{path}, line {line}: invalid YAML: {error.problem}.{hint}") from error
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
         raise UsageError(f"{path}, line {line}: invalid YAML: {error.reason}.") from error
