@@ -22,4 +22,5 @@ FAMILIES = {
         "dm_control/cartpole-balance-v0", "shimmy", "dm-control", ("dm_control/",), ("dm_control", "shimmy")
     ),
     "minigrid": Family("MiniGrid-Empty-5x5-v0", "minigrid", "minigrid", ("MiniGrid-", "BabyAI-"), ("minigrid",)),
+    "graph": Family("GraphCrawl", "rlrun.envs.crawl"),
 }
