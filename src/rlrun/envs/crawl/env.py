@@ -24,7 +24,7 @@ FAILURE_REWARD = -5.0
 Observation = dict[str, Any]
 
 
-class GraphCrawl(gym.Env[Observation, int]):
+class GraphCrawl(gym.Env[Observation, np.int64]):
     """Expand one discovered page at a time, revealing its links, until the goal is among them.
 
     Node i of the observed graph is the i-th page discovered, and action i expands it. A node's features are
@@ -73,7 +73,7 @@ class GraphCrawl(gym.Env[Observation, int]):
         self._expand(0)
         return self._observation(), self._info()
 
-    def step(self, action: int) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+    def step(self, action: int | np.int64) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         self._steps += 1
         node = int(action)
         if 0 <= node < len(self.pages) and node not in self._expanded:

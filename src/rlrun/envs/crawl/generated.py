@@ -8,8 +8,8 @@ from rlrun.envs.crawl.graph import LinkGraph
 
 SIDE = 8  # The pages lie on a SIDE x SIDE map of topics.
 JITTER = 0.3  # how far a page may stray from its place on the grid, whose spacing is 1
-NEAREST_PAGES = 4
-LINK_PROBABILITY = 0.85
+NEAREST_PAGES = 5
+LINK_PROBABILITY = 0.9
 OPPOSITES = (
     ("ancient", "modern"),
     ("northern", "southern"),

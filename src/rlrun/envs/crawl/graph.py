@@ -1,6 +1,5 @@
 """Pages, the links between them, and how far apart they are."""
 
-import functools
 import hashlib
 from collections.abc import Collection
 
@@ -30,19 +29,23 @@ class LinkGraph:
         self._sources, self._targets = np.array(numbered, np.int64).reshape(-1, 2).T.copy()
         self.out_degrees = np.bincount(self._sources, minlength=len(self))
         self._first_link = np.concatenate([[0], np.cumsum(self.out_degrees)])
-        self.distances_from = functools.lru_cache(DISTANCE_CACHE_BYTES // (4 * len(self)))(self._search)
+        self._distances: dict[int, NDArray[np.int32]] = {}
 
     def __len__(self) -> int:
         return len(self.titles)
 
-    def __deepcopy__(self, memo: object) -> "LinkGraph":
-        return self
-
     def links_of(self, page: int) -> list[int]:
         return self._targets[self._first_link[page] : self._first_link[page + 1]].tolist()
 
-    def _search(self, start: int) -> NDArray[np.int32]:
-        """The fewest links from `start` to each page, breadth first."""
+    def distances_from(self, start: int) -> NDArray[np.int32]:
+        """The fewest links from `start` to each page, or UNREACHABLE."""
+        if (distances := self._distances.get(start)) is None:
+            distances = self._search_breadth_first(start)
+            if len(self._distances) * distances.nbytes < DISTANCE_CACHE_BYTES:
+                self._distances[start] = distances
+        return distances
+
+    def _search_breadth_first(self, start: int) -> NDArray[np.int32]:
         distances = np.full(len(self), UNREACHABLE, np.int32)
         frontier = np.arange(len(self)) == start
         depth = 0
