@@ -10,7 +10,7 @@ families:
       batch_size: 128
       gamma: 0.98
       gae_lambda: 0.85
-      entropy_coef: 0.02
+      entropy_coef: 0.01
       normalize_rewards: false
       clip_rewards: true
   mujoco: &continuous_control
