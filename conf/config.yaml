@@ -42,6 +42,7 @@ checkpoint:
   every_seconds: 60     # time between saves
   keep_every: null      # steps between policies kept for good; null: none
   max_replay_steps: 10_000  # the longest episode that a resume restores by replaying its actions
+  replay_buffer: true   # save an off-policy learner's buffer; false: a resume refills it
 
 wandb:
   mode: auto            # auto (WANDB_MODE, else online if logged in, else offline), online, offline, disabled

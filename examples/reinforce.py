@@ -6,34 +6,34 @@ import torch
 from torch import Tensor
 
 from rlrun.algos.contract import Context
-from rlrun.config.schema import AlgoSettings, NetSettings, Share, Target
+from rlrun.config.schema import AdamSettings, Share
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.returns import advantages
 from rlrun.experience.segment import Segment, flatten_time
 from rlrun.nets.actor_critic import ActorCritic
+from rlrun.nets.settings import ActorCriticSettings
 
 
 class Reinforce:
     """The plain policy gradient, weighted by the reward still to come within the segment."""
 
-    class Settings(AlgoSettings):
+    class Settings(ActorCriticSettings, AdamSettings):
         gamma: Share
-        net: NetSettings
-        encoder: Target
 
     @staticmethod
     def make_policy(settings: Settings, spaces: Spaces) -> ActorCritic:
-        return ActorCritic(spaces, settings.encoder, settings.net, normalize=False)
+        return ActorCritic(spaces, settings)
 
     def __init__(self, settings: Settings, policy: ActorCritic, context: Context) -> None:
         self.settings, self.policy = settings, policy
-        self.optimizer = context.make_optimizer(policy.parameters())
+        self.optimizer = context.make_optimizer(policy.parameters(), settings)
 
     def update(self, segment: Segment, progress: float) -> dict[str, Tensor]:
         no_value, goes_on = torch.zeros_like(segment.reward), ~segment.ended
         to_come = advantages(segment.reward, no_value, no_value, self.settings.gamma * goes_on, goes_on).flatten()
-        sample = flatten_time(segment.extras)["sample"]
-        log_probability = self.policy.assess(flatten_time(segment.observation), sample).log_probability
+        log_probability = self.policy.assess(
+            flatten_time(segment.observation), flatten_time(segment.extras)
+        ).log_probability
         loss = -(log_probability * (to_come - to_come.mean())).mean()
         self.optimizer.step(loss, self.settings.learning_rate(progress))
         return {"loss/policy": loss.detach()}

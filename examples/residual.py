@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from rlrun.config.schema import NetSettings
+from rlrun.nets.settings import NetSettings
 
 
 class ResidualEncoder(nn.Module):

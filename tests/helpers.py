@@ -11,12 +11,17 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import torch
+from adapters import adapted, if_it_has, is_off_policy
 
 import rlrun
+from rlrun.algos.contract import Context, algorithm_class
 from rlrun.config.compose import Sources, compose
 from rlrun.config.library import Library
 from rlrun.config.overrides import assignments
 from rlrun.envs.build import inspect_env
+from rlrun.envs.factory import make_envs
+from rlrun.experience.collector import Collector
+from rlrun.runs.archives import read
 from rlrun.runs.checkpoints import Checkpoints
 
 ROOT = Path(__file__).parent.parent
@@ -36,11 +41,33 @@ class Outcome(NamedTuple):
 
 def small(env, *overrides):
     """The arguments of a very short run. `env` is an id, or the name of a class in tiny_envs."""
-    return [f"env={env if '-v' in env or env in ('Pong', 'Breakout') else f'tiny_envs:{env}-v0'}", *SMALL, *overrides]
+    algo = next((each.removeprefix("algo=") for each in overrides if str(each).startswith("algo=")), "ppo")
+    env_id = env if "-v" in env or env in ("Pong", "Breakout") else f"tiny_envs:{env}-v0"
+    return [f"env={env_id}", *SMALL, *adapted(algo, env), *overrides]
 
 
 def train(env, *overrides):
     return rlrun.train(small(env, *overrides))
+
+
+def learn(algo, env, *overrides):
+    """Settings under which each rule takes some hundred gradient steps."""
+    skip_if_refused(algo, env)
+    pace = if_it_has(algo, tau=0.2, actor_every=1, updates_per_step=0.25)
+    if is_off_policy(algo):
+        pace += ["steps=1024", "algo.replay_size=1000", "algo.learning_starts=128"]
+    elif not if_it_has(algo, epochs=1):
+        pace += ["steps=2560", "algo.rollout_steps=2"]
+    return train(
+        env, f"algo={algo}", "steps=1536", "env.num_envs=8", "algo.lr=5e-3", "eval.episodes=20", *pace, *overrides
+    )
+
+
+def skip_if_refused(algo, env):
+    """config/test_suitability.py holds what is refused, and with which words."""
+    settings, spaces = settings_for(env, f"algo={algo}").algo, spaces_for(env, f"algo={algo}")
+    if obstacle := settings.obstacle(spaces):
+        pytest.skip(f"{algo} {obstacle}")
 
 
 def settings_for(env, *overrides):
@@ -49,6 +76,26 @@ def settings_for(env, *overrides):
 
 def spaces_for(env, *overrides):
     return inspect_env(settings_for(env, *overrides).env).spaces
+
+
+def learner_and_collector(env, *overrides, envs=1):
+    torch.manual_seed(0)
+    settings, spaces = settings_for(env, *overrides), spaces_for(env, *overrides)
+    algorithm = algorithm_class(settings.algo)
+    policy = algorithm.make_policy(settings.algo, spaces)
+    collector = Collector(make_envs(settings.env, spaces, envs), spaces, policy, seed=0)
+    learner = algorithm(settings.algo, policy, Context(spaces, envs, settings.env.frame_stack))
+    collector.start()
+    return learner, collector
+
+
+def collect(collector, steps):
+    return collector.collect(steps, lambda: False)[0]
+
+
+def learner_and_segment(env, *overrides, steps=4, envs=1):
+    learner, collector = learner_and_collector(env, *overrides, envs=envs)
+    return learner, collect(collector, steps)
 
 
 def summary(run):
@@ -79,8 +126,11 @@ def identical(left, right):
 
 def assert_same_training(run, other):
     first, second = checkpoint(run), checkpoint(other)
-    for part in ("step", "policy", "algorithm", "collector", "random"):
+    for part in ("step", "policy", "algorithm", "collector", "random", "pieces"):
         assert identical(first[part], second[part]), part
+    for start, stop in first["pieces"]:
+        name = f"checkpoints/replay/rows-{start:012d}-{stop:012d}.pt"
+        assert identical(read(Path(run) / name), read(Path(other) / name)), name
 
 
 def play(agent, seed=0):

@@ -4,8 +4,10 @@ from typing import ClassVar
 
 import torch
 
-from rlrun.config.schema import AlgoSettings
+from rlrun.config.schema import AdamSettings, AlgoSettings
 from rlrun.nets.policy import Decision, Policy
+
+ADAM = AdamSettings(betas=(0.9, 0.999), eps=1e-8, amsgrad=False, max_grad_norm=None)
 
 
 class SummingPolicy(Policy):
@@ -32,7 +34,7 @@ class Remembering:
         return SummingPolicy()
 
     def __init__(self, settings, policy, context):
-        self.policy, self.optimizer = policy, context.make_optimizer(policy.parameters())
+        self.policy, self.optimizer = policy, context.make_optimizer(policy.parameters(), ADAM)
 
     def update(self, segment, progress):
         self.segments.append(segment)

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, Graph, GraphInstance, MultiBinary, MultiDiscrete, Text, Tuple
 
 
 class Tiny(gym.Env):
@@ -273,3 +273,74 @@ class Peak(Tiny):
 
     def reward(self, action):
         return -((self.x - 3.0) ** 2)
+
+
+class Numbered(Tiny):
+    """No two frames are alike, and each pays its own reward. Episodes end either way, after 1 to 6 steps."""
+
+    observation_space = Box(0, 2**24, (2,))
+
+    def begin(self):
+        self.length, self.truncate = int(self.np_random.integers(1, 7)), bool(self.np_random.integers(2))
+
+    def observe(self):
+        return np.array([self.seed % 2**24, self.time], np.float32)
+
+    def reward(self, action):
+        return float(self.np_random.integers(10))
+
+
+class Recall(Cue):
+    """The cue shows on the first step, and pays on the third, where one action is forbidden."""
+
+    length = 3
+    action_space = Discrete(3)
+
+    def observe(self):
+        return np.array([(self.time == 0) * (2 * self.cue - 1)], np.float32)
+
+    def reward(self, action):
+        assert action != 2, "a forbidden action"
+        return float(self.time == 2 and action == self.cue)
+
+    def info(self):
+        return {"action_mask": np.int8([1, 1, 0])}
+
+
+class Pointed(Tiny):
+    """A ring of 3 to 6 like nodes, with one edge marked. The node that it points to pays."""
+
+    observation_space = Graph(Discrete(2), Box(0, 1, (1,)))
+    action_space = Discrete(6)
+
+    def begin(self):
+        self.size = int(self.np_random.integers(3, 7))
+        self.cue = int(self.np_random.integers(self.size))
+
+    def observe(self):
+        nodes = np.arange(self.size)
+        links = np.stack([np.roll(nodes, 1), nodes], 1)
+        return GraphInstance(np.ones(self.size, int), np.float32(nodes == self.cue)[:, None], links)
+
+    def reward(self, action):
+        return float(action == self.cue)
+
+    def info(self):
+        return {"action_mask": np.int8(np.arange(6) < self.size)}
+
+
+class Unlinked(Tiny):
+    """Two graphs without edges, one of which may be empty. Action 1 pays if it isn't."""
+
+    observation_space = Dict(a=Graph(Box(0, 1, (2, 2)), None), b=Graph(Box(0, 1, (1,)), None))
+
+    def observe(self):
+        a, b = np.ones((3, 2, 2), np.float32), np.ones((4 * self.cue, 1), np.float32)
+        return {"a": GraphInstance(a, None, None), "b": GraphInstance(b, None, None)}
+
+    def reward(self, action):
+        return float(action == self.cue)
+
+
+class Unbounded(Tiny):
+    action_space = Box(-np.inf, np.inf, (1,))

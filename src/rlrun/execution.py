@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from rlrun.algos.contract import Context, algorithm_class
-from rlrun.algos.optimizer import Optimizer
 from rlrun.config.schema import Settings
 from rlrun.config.secrets import redact
 from rlrun.envs import atari
@@ -16,11 +15,14 @@ from rlrun.envs.factory import make_envs
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import RunError, Stopped, UsageError
 from rlrun.experience.collector import Collector
+from rlrun.learner import Learner, LocalLearner
 from rlrun.nets.policy import Policy, load_weights
+from rlrun.parallel.pool import WorkerPool
 from rlrun.results.evaluate import Evaluator
 from rlrun.results.video import record
 from rlrun.runs import randomness
-from rlrun.runs.checkpoints import Checkpoint, Checkpoints
+from rlrun.runs.archives import Checkpoint
+from rlrun.runs.checkpoints import Checkpoints
 from rlrun.runs.console import FILE_ONLY, duration, logging_to, number, quoted
 from rlrun.runs.display import Display
 from rlrun.runs.folder import RunFolder
@@ -40,8 +42,13 @@ def initial_policy(settings: Settings, spaces: Spaces) -> Policy:
     policy = algorithm_class(settings.algo).make_policy(settings.algo, spaces)
     if settings.init_from:
         checkpoint = Checkpoints(RunFolder.open(settings.init_from).checkpoints).choose("last")
-        Spaces.from_dict(checkpoint["spaces"]).require_same(spaces, f"init_from={settings.init_from}")
-        load_weights(policy, checkpoint["policy"], f"init_from={settings.init_from}")
+        theirs, weights = Spaces.from_dict(checkpoint["spaces"]), checkpoint["policy"]
+        if policy.portable and theirs != spaces:
+            portable = {name: each for name, each in weights.items() if name.startswith(policy.portable)}
+            weights = policy.state_dict() | portable
+        else:
+            theirs.require_same(spaces, f"init_from={settings.init_from}")
+        load_weights(policy, weights, f"init_from={settings.init_from}")
     return policy
 
 
@@ -58,7 +65,7 @@ class Execution:
     ) -> None:
         self.folder, self.settings, self.facts = folder, settings, facts
         self.seat, self.stop = seat, stop or StopRequest()
-        self.device = choose_device(settings.device, seat or Seat())
+        self.device = choose_device(settings.learner_device, seat or Seat())
         self.threads = settings.threads or folder.summary()["threads"]
         self.tracker = Tracker()
         self.trainer: Trainer | None = None
@@ -85,7 +92,7 @@ class Execution:
             self._end(outcome | {"status": "finished"}, 0)
 
     def _checkpoint(self) -> Checkpoint | None:
-        checkpoint = Checkpoints(self.folder.checkpoints).latest(self.device)
+        checkpoint = Checkpoints(self.folder.checkpoints).latest(self.device, self.settings.checkpoint.replay_buffer)
         if checkpoint:
             Spaces.from_dict(checkpoint["spaces"]).require_same(self.facts.spaces, "the env has changed")
         elif self.folder.summary()["step"]:
@@ -124,28 +131,31 @@ class Execution:
         policy = algorithm.make_policy(settings.algo, spaces) if checkpoint else initial_policy(settings, spaces)
         # Dropout and batch statistics stay off: a policy must be the same function in acting and in learning.
         policy.to(self.device).eval()
-        env = settings.env
-        envs = make_envs(env, spaces, env.num_envs, self.threads, settings.checkpoint.max_replay_steps)
-        parts.callback(envs.close)
+        learner = self._learner(policy, parts)
         evaluator = parts.enter_context(closing(Evaluator(settings, self.facts, self.stop)))
         alone = self.seat is None or self.seat.jobs == 1
         display = parts.enter_context(closing(Display(self.folder.summary()["name"], settings.steps, alone)))
-        self.trainer = trainer = Trainer(
-            settings,
-            algorithm(settings.algo, policy, Context(spaces, env.num_envs, Optimizer)),
-            Collector(envs, spaces, policy, settings.seed),
-            evaluator,
-            Recorder(self.folder, self.tracker, display),
-            self.stop,
-        )
+        recorder = Recorder(self.folder, self.tracker, display)
+        self.trainer = trainer = Trainer(settings, learner, evaluator, recorder, self.stop)
         if checkpoint:
             trainer.restore(checkpoint)
         else:
-            trainer.collector.start()
+            learner.start()
             trainer.save()
         evaluation = trainer.run()
         self._attach_results(trainer)
         return evaluation.summary() if evaluation else {}
+
+    def _learner(self, policy: Policy, parts: ExitStack) -> Learner:
+        settings, spaces, env = self.settings, self.facts.spaces, self.settings.env
+        if settings.algo.workers:
+            return parts.enter_context(closing(WorkerPool(settings, spaces, policy, self.stop)))
+        envs = make_envs(env, spaces, env.num_envs, self.threads, settings.checkpoint.max_replay_steps)
+        parts.callback(envs.close)
+        context = Context(spaces, env.num_envs, env.frame_stack)
+        algorithm = algorithm_class(settings.algo)(settings.algo, policy, context)
+        collector = Collector(envs, spaces, policy, settings.seed)
+        return LocalLearner(algorithm, collector, settings.algo.rollout_steps, settings.schedule_steps, self.stop)
 
     def _attach_results(self, trainer: Trainer) -> None:
         if self.settings.eval.video:
@@ -158,7 +168,7 @@ class Execution:
     def _fail(self, error: Exception) -> None:
         step = 0
         if self.trainer:
-            step = self.trainer.step + len(self.trainer.collector.unfinished) * self.settings.env.num_envs
+            step = self.trainer.step + self.trainer.learner.unreported_steps
         is_explained = isinstance(error, RunError | UsageError)
         message = f"at step {step}: {error if is_explained else f'{type(error).__name__}: {error}'}"
         if isinstance(error, RunError):

@@ -25,18 +25,21 @@ from rlrun.runs.memory import check_memory
 from rlrun.runs.recorder import RECENT_EPISODES
 from rlrun.runs.signals import StopRequest
 from rlrun.runs.tracking import new_run_id
+from rlrun.suitability import check_suitable
 
 log = logging.getLogger(__name__)
 
 RUNS = Path("runs")
-NETWORK_KEYS = ("algo.net", "algo.encoder")
+NETWORK_KEYS = ("algo.net", "algo.encoder", "algo.modular")
 
 
 def preflight(settings: Settings, facts: EnvFacts | None = None) -> EnvFacts:
     """Refuse settings that can't run on this machine."""
     check_schedule(settings)
-    device = choose_device(settings.device, Seat())
+    _check_workers(settings)
+    device = choose_device(settings.learner_device, Seat())
     facts = facts or inspect_env(settings.env)
+    check_suitable(settings, facts)
     check_memory(settings, facts.spaces, device)
     if settings.eval.video:
         check_can_record(settings.env)
@@ -119,6 +122,17 @@ def without_effect(folder: RunFolder, settings: Settings, changed: dict[str, Any
 
 def timestamped(name: str) -> str:
     return f"{keys.folder_name(name)}-{datetime.now():%Y%m%d-%H%M%S}"
+
+
+def _check_workers(settings: Settings) -> None:
+    workers, envs = settings.algo.workers, settings.env.num_envs
+    if workers > envs:
+        raise UsageError(f"algo.workers={workers} is more than env.num_envs={envs}, which they divide among them.")
+    if workers and settings.learner_device != "cpu":
+        raise UsageError(
+            f"device={settings.device}: asynchronous workers share their weights in the CPU's memory.\n"
+            "Use device=cpu, or algo.workers=0 to learn synchronously on that device."
+        )
 
 
 def _continue(folder: RunFolder, settings: Settings, seat: Seat | None, stop: StopRequest | None) -> Path:

@@ -7,6 +7,7 @@ import multiprocessing.resource_tracker
 import os
 import signal
 import threading
+import traceback
 from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 from typing import Any
@@ -38,13 +39,13 @@ def start_child(target: Callable[..., object], *arguments: Any) -> BaseProcess:
 
 
 class Child:
-    """A process that runs `serve(pipe, *arguments)`, which answers with pairs of a failure or None, and a result."""
+    """A process that holds `build(*arguments)`, and calls its methods when asked with (name, *arguments)."""
 
-    def __init__(self, what: str, serve: Callable[..., object], *arguments: Any) -> None:
+    def __init__(self, what: str, build: Callable[..., Any], *arguments: Any) -> None:
         self.what = what  # such as "an env subprocess"
         self.pipe, their_end = multiprocessing.Pipe()
         with their_end:
-            self.process = start_child(serve, their_end, *arguments)
+            self.process = start_child(_serve, their_end, what, build, arguments)
 
     def ask(self, message: Any) -> None:
         with contextlib.suppress(OSError):  # A dead child is reported when its answer is due.
@@ -69,6 +70,35 @@ class Child:
         self.process.join(SECONDS_TO_CLOSE)
         self.process.kill()
         self.process.join()
+
+
+def close_all(children: list[Child]) -> None:
+    for child in children:  # first, so that they all wind down at once
+        child.pipe.close()
+    for child in children:
+        child.close()
+
+
+def shares(count: int, children: int) -> list[range]:
+    return [range(index * count // children, (index + 1) * count // children) for index in range(children)]
+
+
+def _serve(
+    pipe: multiprocessing.connection.Connection, what: str, build: Callable[..., Any], arguments: tuple[Any, ...]
+) -> None:
+    with contextlib.suppress(EOFError, ConnectionError), contextlib.ExitStack() as cleanup:
+        served = None
+        answer: tuple[str | None, Any]  # a failure, or a result
+        while True:
+            method, *method_arguments = pipe.recv()
+            try:
+                served = served or cleanup.enter_context(contextlib.closing(build(*arguments)))
+                answer = None, getattr(served, method)(*method_arguments)
+            except RunError as error:
+                answer = str(error), None
+            except Exception:
+                answer = f"{what} raised an exception:\n{traceback.format_exc()}", None
+            pipe.send(answer)
 
 
 def _run_as_child(target: Callable[..., object], arguments: tuple[Any, ...]) -> None:

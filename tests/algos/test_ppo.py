@@ -2,22 +2,9 @@ import math
 
 import pytest
 import torch
-from helpers import checkpoint, metrics, settings_for, spaces_for, train
+from helpers import checkpoint, learner_and_segment, metrics, train
 
-from rlrun.algos.contract import Context
-from rlrun.algos.optimizer import Optimizer
-from rlrun.algos.ppo import PPO, policy_loss, value_loss
-from rlrun.envs.local import LocalEnvs
-from rlrun.experience.collector import Collector
-
-
-def learner_and_segment(env, *overrides, steps=4):
-    torch.manual_seed(0)
-    settings, spaces = settings_for(env, *overrides), spaces_for(env, *overrides)
-    policy = PPO.make_policy(settings.algo, spaces)
-    collector = Collector(LocalEnvs(settings.env, spaces, 1), spaces, policy, seed=0)
-    collector.start()
-    return PPO(settings.algo, policy, Context(spaces, 1, Optimizer)), collector.collect(steps, lambda: False)[0]
+from rlrun.algos.ppo import policy_loss, value_loss
 
 
 def test_the_surrogate_clips_only_changes_that_would_pay():
@@ -43,9 +30,10 @@ def test_the_whole_loss_against_numbers_worked_out_by_hand():
         "log_probability": torch.tensor([0.25, 0.5]).log(),  # ratios 2 and 1
         "advantage": torch.tensor([5.0, 3.0]),  # standardised: +-1/sqrt(2)
         "value": torch.zeros(2),
+        "episode_start": torch.ones(2, dtype=torch.bool),
         "target": torch.tensor([1.0, 3.0]),
     }
-    loss, logged = ppo.loss({"observation": torch.ones(2, 1)}, batch, clip=0.2)
+    loss, logged = ppo.loss({"observation": torch.ones(2, 1)}, batch, length=1, clip=0.2)
     assert loss.item() == pytest.approx(-(1.2 - 1) / math.sqrt(2) / 2 + 0.5 * 5 - 0.1 * math.log(2))
     assert logged["loss/approx_kl"].item() == pytest.approx((1 - math.log(2)) / 2)
     assert logged["loss/clip_fraction"].item() == 0.5
@@ -61,9 +49,9 @@ def test_the_whole_loss_against_numbers_worked_out_by_hand():
 )
 def test_value_targets_bootstrap_from_the_true_final_observation(overrides, expected):
     ppo, segment = learner_and_segment("Counter", "algo.gamma=0.5", "algo.normalize_rewards=false", *overrides)
-    ppo.policy.value = lambda observation: observation["observation"][..., 1]  # V(s) is the step count.
+    ppo.policy.value = lambda observation, state=(): observation["observation"][..., 1]  # V(s) is the step count.
     segment.extras["value"] = ppo.policy.value(segment.observation)
-    assert ppo.targets(segment)["target"].flatten().tolist() == expected
+    assert ppo.rollouts.targets(segment)["target"].flatten().tolist() == expected
 
 
 @pytest.mark.parametrize("env", ["Offside", "Dials", "Masked", "Marked"])
@@ -75,7 +63,7 @@ def test_the_ratio_is_one_on_the_first_minibatch(env):
 def test_a_kl_stop_ends_the_update_early():
     def gradient_steps(*overrides):
         run = train("Cue", "steps=64", "algo.epochs=20", "algo.lr=0.01", *overrides)
-        return checkpoint(run)["algorithm"]["optimizer"]["state"][0]["step"]
+        return checkpoint(run)["algorithm"]["optimizer"]["steps"][0]
 
     assert gradient_steps() == 20
     assert gradient_steps("algo.target_kl=1e-6") == 2
@@ -84,17 +72,9 @@ def test_a_kl_stop_ends_the_update_early():
 def test_the_rate_anneals_over_the_schedule_and_then_holds():
     run = train("Cue", "algo.lr=0.01", "algo.anneal_lr_to=0.5", "schedule_steps=128", "algo.amsgrad=true")
     assert [row["train/lr"] for row in metrics(run)] == pytest.approx([0.01, 0.0075, 0.005, 0.005])
-    assert "max_exp_avg_sq" in checkpoint(run)["algorithm"]["optimizer"]["state"][0]
+    assert checkpoint(run)["algorithm"]["optimizer"]["largest_square"][0].max() > 0
 
 
 def test_clipped_rewards_are_what_the_learner_sees():
     ppo, segment = learner_and_segment("Tens", "algo.clip_rewards=true", "algo.normalize_rewards=false", "algo.gamma=0")
-    assert ppo.targets(segment)["target"].flatten().tolist() == pytest.approx([1] * 4)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-@pytest.mark.parametrize("env", ["Offside", "Masked", "Nested"])
-def test_a_run_moves_between_the_gpu_and_the_cpu(env, cli):
-    run = train(env, "device=cuda")
-    assert cli("resume", run, "steps=512", "device=cpu").status == 0
-    assert cli("resume", run, "steps=768", "device=cuda").status == 0
+    assert ppo.rollouts.targets(segment)["target"].flatten().tolist() == pytest.approx([1] * 4)

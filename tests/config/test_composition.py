@@ -18,6 +18,7 @@ from rlrun.config.compose import Sources, compose
 from rlrun.config.keys import flatten
 from rlrun.config.library import BUILT_IN
 from rlrun.config.overrides import as_argument, assignments
+from rlrun.config.presets import read_presets
 from rlrun.config.reading import read_yaml, to_yaml
 from rlrun.sweeps.folder import Sweep
 
@@ -26,6 +27,7 @@ ENV_OF_FAMILY = {
     "mujoco": "Ant",
     "dm_control": "dm_control/cartpole-balance-v0",
     "minigrid": "MiniGrid-Empty-5x5-v0",
+    "graph": "GraphCrawl",
 }
 
 
@@ -41,11 +43,12 @@ def write(path, text):
 
 def every_preset_entry():
     for path in sorted(BUILT_IN.glob("presets/*/*.yaml")):
-        presets = read_yaml(path)
-        for name, entry in (presets["families"] | presets["envs"]).items():
+        presets = read_presets(path)
+        entries = presets["families"] | presets["envs"] | ({"FrozenLake": presets["all"]} if presets["all"] else {})
+        for name, entry in entries.items():
             yield pytest.param(
                 path.stem,
-                path.parent.name,
+                path.parent.name.replace("common", "none"),
                 ENV_OF_FAMILY.get(name, name),
                 entry,
                 id=f"{path.parent.name}-{path.stem}-{name}",
@@ -56,8 +59,12 @@ def every_preset_entry():
 def test_every_preset_composes_and_takes_effect(algo, preset, env, entry):
     if env.startswith("dm_control"):
         pytest.importorskip("shimmy")
-    settings = resolved(f"algo={algo}", f"env={env}", f"preset={preset}").algo.to_dict()
-    assert flatten(entry["algo"]).items() <= flatten(settings).items()
+    settings = flatten(resolved(f"algo={algo}", f"env={env}", f"preset={preset}").to_dict())
+    for key, value in flatten(entry).items():
+        if key == "algo.body":
+            assert all(given.items() <= limb.items() for given, limb in zip(value, settings[key], strict=True))
+        else:
+            assert settings[key] == value, key
 
 
 @every_algorithm

@@ -60,9 +60,9 @@ def test_any_observation_encodes_to_the_declared_shapes_and_distinct_ones_stay_d
 def test_any_sampled_action_is_in_its_space(space):
     torch.manual_seed(0)
     spaces = spaces_of(action_space=space)
-    head = build_head(2, spaces.actions, init_log_std=1.0)
+    head = build_head(spaces.actions, init_log_std=1.0)
     with torch.no_grad():
-        actions = head.action(head.sample(head(torch.randn(10, 2), None), explore=True)).numpy()
+        actions = head.action(head.sample(head(torch.randn(10, head.width), None), explore=True)).numpy()
     assert all(space.contains(spaces.decode(action)) for action in actions)
 
 

@@ -45,11 +45,11 @@ def test_the_normalizer_does_not_depend_on_how_data_is_batched(sizes):
 
 def test_choices_of_different_sizes_match_torchs_distributions_and_are_sampled_in_proportion():
     torch.manual_seed(0)
-    head = build_head(4, Actions("MultiDiscrete", (2,), "int64", (0, 0), (1, 2)))
-    features = 100 * torch.randn(1, 4).expand(20_000, 4)
+    head = build_head(Actions("MultiDiscrete", (2,), "int64", (0, 0), (1, 2)))
+    features = torch.randn(1, 5).expand(20_000, 5)
     parameters = head(features, mask=None)
     sample = head.sample(parameters, explore=True)
-    references = [Categorical(logits=each) for each in head.logits(features).split([2, 3], 1)]
+    references = [Categorical(logits=each) for each in features.split([2, 3], 1)]
     torch.testing.assert_close(head.entropy(parameters), sum(each.entropy() for each in references))
     expected = sum(each.log_prob(sample[:, index]) for index, each in enumerate(references))
     torch.testing.assert_close(head.log_probability(parameters, sample), expected)
@@ -58,8 +58,8 @@ def test_choices_of_different_sizes_match_torchs_distributions_and_are_sampled_i
 
 
 def test_the_gaussian_matches_torchs_and_respects_half_open_bounds():
-    head = build_head(4, Actions("Box", (2,), "float32", (3.0, -np.inf), (np.inf, np.inf)), init_log_std=0.5)
-    parameters = head(torch.randn(100, 4), mask=None)
+    head = build_head(Actions("Box", (2,), "float32", (3.0, -np.inf), (np.inf, np.inf)), init_log_std=0.5)
+    parameters = head(torch.randn(100, 2), mask=None)
     sample, reference = head.sample(parameters, explore=True), Normal(parameters, head.log_std.exp())
     torch.testing.assert_close(head.log_probability(parameters, sample), reference.log_prob(sample).sum(1))
     torch.testing.assert_close(head.entropy(parameters), reference.entropy().sum(1))

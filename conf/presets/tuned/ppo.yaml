@@ -21,10 +21,11 @@ families:
     algo: {epochs: 4, entropy_coef: 0.01}
 
 envs:
-  CartPole:
+  CartPole: &cart_pole
     steps: 100_000
     env: {num_envs: 16}
     algo: {rollout_steps: 32, gamma: 0.98, gae_lambda: 0.8}
+  CartPoleNoVel: *cart_pole
   Acrobot:
     steps: 500_000
     env: {num_envs: 16}

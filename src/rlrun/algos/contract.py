@@ -4,30 +4,28 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
+import torch
 from torch import Tensor, nn
 
 from rlrun.algos.optimizer import Optimizer
-from rlrun.config.schema import AlgoSettings
+from rlrun.config.schema import AdamSettings, AlgoSettings
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.segment import Segment
 from rlrun.imports import import_target
-from rlrun.nets.policy import Policy
-
-
-class OptimizerFactory(Protocol):
-    def __call__(
-        self, parameters: Iterable[nn.Parameter], max_grad_norm: float | None = None, amsgrad: bool = False
-    ) -> Optimizer: ...
+from rlrun.nets.policy import Policy, Tensors
 
 
 @dataclass(frozen=True)
 class Context:
     spaces: Spaces
     num_envs: int
-    make_optimizer: OptimizerFactory
+    frame_stack: int = 1  # above 1, each part's first axis holds that many consecutive frames
+    make_optimizer: Callable[[Iterable[nn.Parameter], AdamSettings], Optimizer] = Optimizer
 
 
 class Algorithm(Protocol):
+    """One with a replay buffer also has `rows`, its `Ring`, which is restored before `load_state_dict`."""
+
     Settings: ClassVar[type[AlgoSettings]]
     # Static, so that evaluation and export build the policy alone.
     make_policy: ClassVar[Callable[[Any, Spaces], Policy]]
@@ -45,3 +43,18 @@ class Algorithm(Protocol):
 
 def algorithm_class(settings: AlgoSettings) -> type[Algorithm]:
     return import_target(settings.target, "algo._target_")
+
+
+def states(owner: object, *parts: str) -> dict[str, Any]:
+    return {part: getattr(owner, part).state_dict() for part in parts}
+
+
+def load_states(owner: object, state: dict[str, Any]) -> None:
+    for part, saved in state.items():
+        getattr(owner, part).load_state_dict(saved)
+
+
+def means(history: list[Tensors]) -> Tensors:
+    """Each metric's mean over the gradient steps that have it."""
+    names = dict.fromkeys(name for metrics in history for name in metrics)
+    return {name: torch.stack([metrics[name] for metrics in history if name in metrics]).mean() for name in names}

@@ -144,12 +144,15 @@ def _spell_out(values: keys.Tree) -> keys.Tree:
 
 
 def _default_layers(library: Library, algo: str, env: EnvName, preset: str) -> list[Layer]:
-    """Each file of the algorithm is followed by its presets, so a variant overrules those it inherits."""
+    """Each file of the algorithm is followed by its presets, so a variant overrules those it inherits.
+
+    `common` holds facts about envs, which apply under every preset.
+    """
     layers = [base_layer()]
     if family := library.find(f"family/{env.family}"):
         layers.append(Layer(read_yaml(family), family))
     for layer in library.expand(f"algo/{algo}") if library.find(f"algo/{algo}") else []:
         layers.append(layer)
-        for path in library.find_all(f"presets/{preset}/{layer.algo}"):
+        for path in [each for name in ("common", preset) for each in library.find_all(f"presets/{name}/{layer.algo}")]:
             layers += preset_layers(path, env.family, env.id)
     return [*layers, Layer({"algo": {"name": algo}})]

@@ -1,7 +1,7 @@
 """The types and limits of the settings. Values and explanations are in conf/."""
 
 import math
-from typing import Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import (
     AfterValidator,
@@ -16,6 +16,9 @@ from pydantic import (
     model_validator,
 )
 from pydantic_core import to_jsonable_python
+
+if TYPE_CHECKING:
+    from rlrun.envs.spaces import Spaces
 
 
 def _as_number(value: Any) -> Any:
@@ -45,6 +48,7 @@ Real = Annotated[float, BeforeValidator(_as_number)]
 Positive = Annotated[Real, Field(gt=0)]
 NonNegative = Annotated[Real, Field(ge=0)]
 Share = Annotated[Real, Field(ge=0, le=1)]
+Decay = Annotated[Real, Field(ge=0, lt=1)]
 Names = Annotated[list[str], BeforeValidator(_as_list)]
 
 
@@ -133,6 +137,7 @@ class CheckpointSettings(Section):
     every_seconds: NonNegative
     keep_every: Count | None
     max_replay_steps: Natural
+    replay_buffer: bool
 
 
 class WandbSettings(Section):
@@ -144,12 +149,11 @@ class WandbSettings(Section):
     save_policy: bool
 
 
-class NetSettings(Section):
-    hidden: list[Count]
-    activation: Literal["tanh", "relu", "elu"]
-    convs: list[tuple[Count, Count, Count]]
-    image_features: Count
-    shared: bool | None
+class AdamSettings(Section):
+    betas: tuple[Decay, Decay]
+    eps: Positive
+    amsgrad: bool
+    max_grad_norm: Positive | None
 
 
 class AlgoSettings(Section):
@@ -163,9 +167,18 @@ class AlgoSettings(Section):
     rollout_steps: Count
     lr: Positive
     anneal_lr_to: Share = 1.0
+    workers: Natural = 0
 
     def learning_rate(self, progress: float) -> float:
         return annealed(self.lr, self.anneal_lr_to, progress)
+
+    def obstacle(self, spaces: "Spaces") -> str | None:
+        """Why it can't learn in these spaces, as words that follow its name."""
+        return "can't read a Graph observation" if spaces.has_graphs else None
+
+    def stored_bytes(self, spaces: "Spaces", settings: "Settings") -> dict[str, int]:
+        """The memory that it fills with experience, by a description that names the setting."""
+        return {}
 
 
 class Settings(Section):
@@ -184,6 +197,11 @@ class Settings(Section):
     eval: EvalSettings
     checkpoint: CheckpointSettings
     wandb: WandbSettings
+
+    @property
+    def learner_device(self) -> str:
+        """Workers share their weights through the CPU's memory."""
+        return "cpu" if self.algo.workers and self.device == "auto" else self.device
 
 
 def annealed(start: float, final_share: float, progress: float) -> float:

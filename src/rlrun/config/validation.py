@@ -2,7 +2,8 @@
 
 import re
 from pathlib import Path
-from typing import Any, TypeVar
+from types import UnionType
+from typing import Any, TypeVar, get_args
 
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -73,6 +74,8 @@ def _explain(problem: ErrorDetails, key: str, known: list[str]) -> str:
         example = next((each for each in known if each.startswith(f"{key}.")), f"{key}.NAME")
         return f"{key}={keys.spell(value)}: {key} is a section. Set a key in it, such as {example}."
     reason = re.sub(r"^(Input|Value error,) |, unable to .*", "", problem["msg"])
+    if problem["type"] == "value_error" and isinstance(value, dict) and key == "algo":
+        return f"{reason}."  # about settings that don't go together, which it names
     choices = re.findall(r"'(\w+)'", reason)
     return f"{key}={keys.spell(value)}: {reason}.{did_you_mean(str(value), choices)}"
 
@@ -90,7 +93,7 @@ def _keys_of(model: type[BaseModel], prefix: str = "") -> list[str]:
     found = []
     for name, field in model.model_fields.items():
         key = prefix + (field.alias or name)
-        section = field.annotation
+        section = get_args(field.annotation)[0] if isinstance(field.annotation, UnionType) else field.annotation
         found += _keys_of(section, f"{key}.") if isinstance(section, type) and issubclass(section, BaseModel) else [key]
     return found
 

@@ -12,18 +12,21 @@ from rlrun.envs import atari
 from rlrun.envs.catalog import EnvName, identify
 from rlrun.envs.families import FAMILIES
 from rlrun.envs.screen import prepare_to_draw
-from rlrun.envs.spaces import Spaces, describe
+from rlrun.envs.spaces import MASK, Spaces, describe
 from rlrun.envs.wrappers import CopyObservation, RepeatAction, ShrinkImage
 from rlrun.errors import UsageError, did_you_mean, missing_extra
 from rlrun.imports import call_target, refusing_unknown
 
 DEFAULT_PIXELS_SIDE = 64
+GRAPHS_INSPECTED = 10
 
 
 @dataclass(frozen=True)
 class EnvFacts:
     spaces: Spaces
     time_limit: int | None  # in agent steps
+    observation_space: str  # in a few words
+    action_space: str
 
 
 def make_env(settings: EnvSettings, render_mode: str | None = None) -> gym.Env[Any, Any]:
@@ -47,6 +50,8 @@ def make_env(settings: EnvSettings, render_mode: str | None = None) -> gym.Env[A
     if settings.time_limit:
         env = gym.wrappers.TimeLimit(env, settings.time_limit)
     if settings.frame_stack > 1:
+        if not env.observation_space.is_np_flattenable and "Graph" in repr(env.observation_space):
+            raise UsageError("env.frame_stack can't stack graphs, whose sizes change.")
         padding = "zero" if name.family == "atari" else "reset"  # as in ale-py's vector env
         env = gym.wrappers.FrameStackObservation(CopyObservation(env), settings.frame_stack, padding_type=padding)
     return env
@@ -62,13 +67,35 @@ def inspect_env(settings: EnvSettings) -> EnvFacts:
             _refuse_running_statistics(env)
             _, info = env.reset(seed=0)
             spaces = describe(env, info, settings.ignore)
+            if spaces.has_graphs:
+                spaces = replace(spaces, node_actions=_actions_are_nodes(env, spaces))
             frames = atari.frame_limit(settings) if name.family == "atari" else env.spec and env.spec.max_episode_steps
     except gym.error.DependencyNotInstalled as error:
         extra = FAMILIES[name.family].extra if name.family else None
         if extra or settings.pixels:
             raise missing_extra(settings.id, extra or "video") from error
         raise
-    return EnvFacts(spaces, settings.time_limit or (-(-frames // settings.action_repeat) if frames else None))
+    time_limit = settings.time_limit or (-(-frames // settings.action_repeat) if frames else None)
+    return EnvFacts(spaces, time_limit, _brief(env.observation_space), _brief(env.action_space))
+
+
+def _brief(space: gym.Space[Any]) -> str:
+    if isinstance(space, gym.spaces.Dict):
+        return f"Dict({', '.join(f'{key}: {type(each).__name__}' for key, each in space.items())})"
+    return str(space) if len(str(space)) < 60 else f"{type(space).__name__}{space.shape or ''}"
+
+
+def _actions_are_nodes(env: gym.Env[Any, Any], spaces: Spaces) -> bool:
+    """A guess from the first graphs of a few episodes: there is an action for each node, and a mask covers the rest."""
+    if spaces.actions.kind != "Discrete":
+        return False
+    name, (actions,) = next(part.name for part in spaces.parts if part.kind == "graph"), spaces.actions.sizes
+    for seed in range(GRAPHS_INSPECTED):
+        arrays = spaces.encode(*env.reset(seed=seed))
+        nodes = len(arrays[f"{name}.nodes"])
+        if nodes > actions or (arrays[MASK][nodes:].any() if spaces.masked else nodes < actions):
+            return False
+    return True
 
 
 def _make(name: EnvName, arguments: dict[str, Any], render_mode: str | None, own_time_limit: bool) -> gym.Env[Any, Any]:

@@ -9,7 +9,7 @@ import ale_py
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
-import rlrun.envs.crawl  # noqa: F401 (registers GraphCrawl-v0)
+import rlrun.envs.registry  # noqa: F401
 from rlrun.envs.families import FAMILIES
 from rlrun.envs.screen import choose_mujoco_backend
 from rlrun.errors import UsageError, did_you_mean, import_extra, nearest

@@ -11,23 +11,25 @@ from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, Graph, MultiBinary, MultiDiscrete, Tuple
 from numpy.typing import NDArray
 
+from rlrun.envs.graphs import encode_graph, feature_layout, padded
 from rlrun.errors import RunError, UsageError, did_you_mean
 
 Arrays = dict[str, NDArray[Any]]
 
 MASK = "action_mask"
+LARGEST_RANGE = 1e9  # of a bounded action. Some envs write "no bound" as the largest float.
 SMALLEST_IMAGE_SIDE = 16  # Smaller grids learn better, and faster, as vectors.
 
 
 @dataclass(frozen=True)
 class Part:
-    """One array of an observation."""
+    """One array of an observation, or a graph. Its shape, sizes and starts are for a node, then for an edge."""
 
     path: tuple[str | int, ...]
-    kind: Literal["vector", "image", "categories"]
+    kind: Literal["vector", "image", "categories", "graph"]
     shape: tuple[int, ...]
     dtype: str
     span: float = 1.0  # image: the width of its range of values
@@ -59,10 +61,15 @@ class Spaces:
     parts: tuple[Part, ...]
     actions: Actions
     masked: bool
+    node_actions: bool = False  # whether actions seem to pick a node of the first graph
 
     @property
     def has_images(self) -> bool:
         return any(part.kind == "image" for part in self.parts)
+
+    @property
+    def has_graphs(self) -> bool:
+        return any(part.kind == "graph" for part in self.parts)
 
     @property
     def observation_bytes(self) -> int:
@@ -70,11 +77,14 @@ class Spaces:
 
     def encode(self, observation: Any, info: dict[str, Any]) -> Arrays:
         """Copies, so an env may go on changing its arrays."""
-        arrays = {}
+        arrays: Arrays = {}
         for part in self.parts:
             value = observation
             for key in part.path:
                 value = value[key]
+            if part.kind == "graph":
+                arrays |= encode_graph(value, part.name, part.shape, part.sizes, part.starts)
+                continue
             array = arrays[part.name] = np.array(value, part.dtype)
             if array.shape != part.shape:
                 raise RunError(f"{part.name} has shape {array.shape}, but the env's space says {part.shape}")
@@ -113,7 +123,8 @@ class Spaces:
 
     @staticmethod
     def from_dict(data: dict[str, Any]) -> "Spaces":
-        return Spaces(tuple(Part(**part) for part in data["parts"]), Actions(**data["actions"]), data["masked"])
+        parts = tuple(Part(**part) for part in data["parts"])
+        return Spaces(parts, Actions(**data["actions"]), data["masked"], data["node_actions"])
 
     def require_same(self, other: "Spaces", problem: str) -> None:
         """Refuse an env that a policy made for these spaces can't act in."""
@@ -132,7 +143,7 @@ def describe(env: gym.Env[Any, Any], reset_info: dict[str, Any], ignore: Sequenc
         if not any(f"{leaf}.".startswith(f"{name}.") for leaf in leaves):
             raise UsageError(f"env.ignore: the observation has no part '{name}'.{did_you_mean(name, leaves)}")
     kept = {leaf: each for leaf, each in leaves.items() if not f"{leaf}.".startswith(tuple(f"{n}." for n in ignore))}
-    supported = Box | Discrete | MultiDiscrete | MultiBinary
+    supported = Box | Discrete | MultiDiscrete | MultiBinary | Graph
     if refused := [leaf for leaf, (_, space) in kept.items() if not isinstance(space, supported)]:
         kind = type(kept[refused[0]][1]).__name__
         if refused == [""]:
@@ -158,11 +169,18 @@ def image_sides(shape: Sequence[int]) -> tuple[int, int]:
 
 
 def stack(observations: Sequence[Arrays]) -> Arrays:
-    return {name: np.array([each[name] for each in observations]) for name in observations[0]}
+    return {name: _stack([each[name] for each in observations]) for name in observations[0]}
 
 
 def concatenate(batches: Sequence[Arrays]) -> Arrays:
-    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+    return {name: _stack([row for batch in batches for row in batch[name]]) for name in batches[0]}
+
+
+def _stack(arrays: list[NDArray[Any]]) -> NDArray[Any]:
+    try:
+        return np.array(arrays)
+    except ValueError:  # Only graphs change their shape.
+        return padded(arrays)
 
 
 def _leaves(space: gym.Space[Any], path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], gym.Space[Any]]]:
@@ -177,6 +195,13 @@ def _leaves(space: gym.Space[Any], path: tuple[Any, ...]) -> Iterator[tuple[tupl
 
 
 def _part(path: tuple[Any, ...], space: Any) -> Part:
+    if isinstance(space, Graph):
+        name = ".".join(["observation", *map(str, path)])
+        widths, sizes, starts = zip(
+            *(feature_layout(each, name) for each in (space.node_space, space.edge_space)), strict=True
+        )
+        is_plain_link = sizes[1] == 1  # Gymnasium has no links without features, so envs give them all the same.
+        return Part(path, "graph", (widths[0], 0 if is_plain_link else widths[1]), "float32", 1.0, sizes, starts)
     shape = tuple(map(int, space.shape))
     if isinstance(space, Discrete | MultiDiscrete):
         sizes = space.n if isinstance(space, Discrete) else space.nvec

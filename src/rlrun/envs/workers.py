@@ -1,10 +1,7 @@
 """Gymnasium envs stepped in subprocesses, for slow simulators."""
 
-import contextlib
 import random
-import traceback
 from collections.abc import Sequence
-from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
@@ -14,8 +11,7 @@ from rlrun.config.schema import EnvSettings
 from rlrun.envs.batch import History, Stream, Transition, episode_seed, join
 from rlrun.envs.local import LocalEnvs
 from rlrun.envs.spaces import Arrays, Spaces, concatenate
-from rlrun.errors import RunError
-from rlrun.processes import Child
+from rlrun.processes import Child, close_all, shares
 
 
 class WorkerEnvs:
@@ -25,11 +21,9 @@ class WorkerEnvs:
         self, settings: EnvSettings, spaces: Spaces, num_envs: int, workers: int, max_replay_steps: int = 0
     ) -> None:
         self.num_envs = num_envs
-        self.shares = [
-            slice(index * num_envs // workers, (index + 1) * num_envs // workers) for index in range(workers)
-        ]
+        self.shares = shares(num_envs, workers)
         self.workers = [
-            Child("an env subprocess", _serve, settings, spaces, share.stop - share.start, max_replay_steps)
+            Child("an env subprocess", _ServedEnvs, settings, spaces, len(share), max_replay_steps)
             for share in self.shares
         ]
 
@@ -53,41 +47,23 @@ class WorkerEnvs:
         return [observation for answer in self._gather() for observation in answer]
 
     def close(self) -> None:
-        for worker in self.workers:  # first, so that they all wind down at once
-            worker.pipe.close()
-        for worker in self.workers:
-            worker.close()
+        close_all(self.workers)
 
     def _scatter(self, method: str, per_env: Any) -> None:
         for worker, share in zip(self.workers, self.shares, strict=True):
-            worker.ask((method, per_env[share]))
+            worker.ask((method, per_env[share.start : share.stop]))
 
     def _gather(self) -> list[Any]:
         return [worker.answer() for worker in self.workers]
 
 
-def _serve(pipe: Connection, *arguments: Any) -> None:
-    with contextlib.suppress(EOFError, ConnectionError), contextlib.ExitStack() as cleanup:
-        envs = None
-        answer: tuple[str | None, Any]  # a failure, or a result
-        while True:
-            method, *method_arguments = pipe.recv()
-            try:
-                envs = envs or cleanup.enter_context(contextlib.closing(LocalEnvs(*arguments)))
-                answer = None, _call(envs, method, method_arguments)
-            except RunError as error:
-                answer = str(error), None
-            except Exception:
-                answer = f"the env raised an exception in its subprocess:\n{traceback.format_exc()}", None
-            pipe.send(answer)
-
-
-def _call(envs: LocalEnvs, method: str, arguments: list[Any]) -> Any:
-    if method == "step":
-        envs.send(*arguments)
-        return envs.receive()
-    if method == "reset":  # for envs that draw from the global generators
-        seed = episode_seed(arguments[0][0], 0)
+class _ServedEnvs(LocalEnvs):
+    def reset(self, streams: Sequence[Stream]) -> Arrays:
+        seed = episode_seed(streams[0], 0)  # for envs that draw from the global generators
         random.seed(seed)
         np.random.seed(seed)
-    return getattr(envs, method)(*arguments)
+        return super().reset(streams)
+
+    def step(self, actions: NDArray[Any]) -> Transition:
+        self.send(actions)
+        return self.receive()

@@ -26,8 +26,9 @@ class _Step:
 
 
 class Collector:
-    def __init__(self, envs: Envs, spaces: Spaces, policy: Policy, seed: int) -> None:
+    def __init__(self, envs: Envs, spaces: Spaces, policy: Policy, seed: int, first_env: int = 0) -> None:
         self.envs, self.spaces, self.policy, self.seed = envs, spaces, policy, seed
+        self.indices = range(first_env, first_env + envs.num_envs)  # among all the envs of the run
         self.device = policy.device
         self.unfinished: list[_Step] = []  # of the segment being gathered
 
@@ -35,7 +36,7 @@ class Collector:
         """Begin new episodes. Each count of `restarts` has its own seeds, so that none is played twice."""
         count = self.envs.num_envs
         self.restarts = restarts
-        self.observation = self.envs.reset([(self.seed, TRAINING, index, restarts) for index in range(count)])
+        self.observation = self.envs.reset([(self.seed, TRAINING, index, restarts) for index in self.indices])
         check_observation(self.observation, self.spaces)
         self.episode_start = np.ones(count, bool)
         self.state = self.policy.initial_state(count)
@@ -80,6 +81,7 @@ class Collector:
             episode_start=over_time([step.episode_start for step in steps]),
             extras={name: torch.stack([step.extras[name] for step in steps]) for name in steps[0].extras},
             first_state=steps[0].state,
+            last_state=self.state,
             final_observation=to_tensors(stack(finals) if finals else no_finals, self.device),
             last_observation=to_tensors(self.observation, self.device),
         )
@@ -109,6 +111,7 @@ class Collector:
             return reasons[0]
         for index, reached in enumerate(self.envs.restore(saved["histories"])):
             stored = {name: batch[index] for name, batch in saved["observation"].items()}
-            if reached is None or not all(np.array_equal(reached[name], stored[name]) for name in stored):
+            # Stacking pads a graph as the stored batch did.
+            if reached is None or not all(np.array_equal(*pair) for pair in stack([reached, stored]).values()):
                 return "the env is not deterministic: the same seed and actions led to another state"
         return None

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from rlrun.nets.policy import State, Tensors
@@ -19,12 +20,21 @@ class Segment:
     episode_start: Tensor
     extras: Tensors  # what the policy recorded
     first_state: State  # [env, ...], before the first step
+    last_state: State  # [env, ...], after the last
     final_observation: Tensors  # [ending, ...], one for each true entry of `ended`, in row-major order
     last_observation: Tensors  # [env, ...], what the policy will see next
 
     @property
     def ended(self) -> Tensor:
         return self.terminated | self.truncated
+
+    def next_observation(self) -> Tensors:
+        """What each step led to: after an episode's last step, its final observation."""
+        following = {}
+        for name, observation in self.observation.items():
+            following[name] = torch.cat([observation[1:], self.last_observation[name][None]])
+            following[name][self.ended] = self.final_observation[name]
+        return following
 
 
 def flatten_time(tensors: Tensors) -> Tensors:

@@ -2,59 +2,68 @@
 
 from typing import NamedTuple
 
-from torch import Tensor, nn
+import torch
+from torch import Tensor
 
-from rlrun.config.schema import NetSettings, Target
-from rlrun.envs.spaces import MASK, Spaces
-from rlrun.nets.encoders import build_encoder, initialised
-from rlrun.nets.heads import build_head
-from rlrun.nets.inputs import Inputs
+from rlrun.envs.spaces import Spaces
+from rlrun.nets.graph import GraphNetwork
+from rlrun.nets.network import Network
 from rlrun.nets.policy import Decision, Policy, State, Tensors
+from rlrun.nets.settings import ActorCriticSettings
 
 
 class Assessment(NamedTuple):
-    """How the present policy sees earlier samples. Each is [batch]."""
+    """How the present policy sees earlier samples. Each is [sample]."""
 
     log_probability: Tensor
     entropy: Tensor
     overshoot: Tensor
     value: Tensor
+    kl: Tensor | None  # of stochastic activations from their prior
 
 
 class ActorCritic(Policy):
-    def __init__(
-        self, spaces: Spaces, encoder: Target, net: NetSettings, normalize: bool, init_log_std: float = 0.0
-    ) -> None:
+    def __init__(self, spaces: Spaces, settings: ActorCriticSettings) -> None:
         super().__init__()
-        shared = spaces.has_images if net.shared is None else net.shared
-        self.inputs = Inputs(spaces, normalize)
-        self.encoder, features = build_encoder(encoder, self.inputs.shapes, net)
-        self.value_encoder = None if shared else build_encoder(encoder, self.inputs.shapes, net)[0]
-        self.head = build_head(features, spaces.actions, init_log_std)
-        self.value_head = initialised(nn.Linear(features, 1), gain=1.0)
+        self.network = GraphNetwork(spaces, settings) if settings.net.graph else Network(spaces, settings)
+        self.state_names = [f"state_{index}" for index in range(len(self.network.state_widths))]
+
+    def initial_state(self, batch: int) -> State:
+        return tuple(torch.zeros(batch, width, device=self.device) for width in self.network.state_widths)
 
     def forward(self, observation: Tensors, state: State, episode_start: Tensor, explore: bool) -> Decision:
-        parameters, value = self._run(observation)
-        sample = self.head.sample(parameters, explore)
-        extras = {
+        network, head = self.network, self.network.head
+        extras = {"episode_start": episode_start, **dict(zip(self.state_names, state, strict=True))}
+        if explore and network.noise_width:
+            extras["draw"] = torch.randn(len(episode_start), network.noise_width, device=episode_start.device)
+        output = network(observation, state, episode_start[None], extras.get("draw"), explore)
+        sample = head.sample(output.parameters, explore)
+        extras |= {
             "sample": sample,
-            "log_probability": self.head.log_probability(parameters, sample),
-            "value": value,
+            "log_probability": head.log_probability(output.parameters, sample),
+            "value": output.value,
         }
-        return Decision(self.head.action(sample), extras, state)
+        return Decision(head.action(sample), extras, output.state)
 
-    def assess(self, observation: Tensors, sample: Tensor) -> Assessment:
-        parameters, value = self._run(observation)
-        head = self.head
-        return Assessment(
-            head.log_probability(parameters, sample), head.entropy(parameters), head.overshoot(parameters), value
-        )
+    def assess(self, observation: Tensors, extras: Tensors, length: int = 1) -> Assessment:
+        """Replay sequences of `length` steps, flattened from [time, sequence], with the state and noise that acted."""
+        episode_start = extras["episode_start"].view(length, -1)
+        state = tuple(each[: episode_start.shape[1]] for each in self.recorded_state(extras))
+        parameters, value, kl, _ = self.network(observation, state, episode_start, extras.get("draw"), True)
+        head = self.network.head
+        log_probability = head.log_probability(parameters, extras["sample"])
+        return Assessment(log_probability, head.entropy(parameters), head.overshoot(parameters), value, kl)
 
-    def value(self, observation: Tensors) -> Tensor:
-        return self._run(observation)[1]
+    def value(self, observation: Tensors, state: State = ()) -> Tensor:
+        """Within an episode, and without noise."""
+        any_part = next(iter(observation.values()))
+        goes_on = torch.zeros(1, len(any_part), dtype=torch.bool, device=any_part.device)
+        return self.network(observation, state, goes_on, None, False).value
 
-    def _run(self, observation: Tensors) -> tuple[Tensor, Tensor]:
-        inputs = self.inputs(observation)
-        features = self.encoder(inputs)
-        value_features = features if self.value_encoder is None else self.value_encoder(inputs)
-        return self.head(features, observation.get(MASK)), self.value_head(value_features).squeeze(1)
+    def recorded_state(self, extras: Tensors) -> State:
+        """The state before each step."""
+        return tuple(extras[name] for name in self.state_names)
+
+    def adapt(self, observation: Tensors) -> None:
+        """Update the normalisers and redraw the weights' noise: after an update, which must see those that acted."""
+        self.network.adapt(observation)

@@ -7,15 +7,16 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from rlrun.config.schema import NetSettings, Target
+from rlrun.config.schema import Target
 from rlrun.errors import UsageError
 from rlrun.imports import call_target
 from rlrun.nets.inputs import VECTOR, Shapes
 from rlrun.nets.policy import Tensors
+from rlrun.nets.settings import NetSettings
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
-ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU}
+ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "leaky_relu": nn.LeakyReLU}
 LARGEST_FEATURE_MAP = 100  # positions; larger maps are halved, or the next layer would be huge
 
 
@@ -43,18 +44,16 @@ class ConvNet(nn.Module):
         super().__init__()
         channels, height, width = shape
         layers: list[nn.Module] = []
-        remaining = list(net.convs)
+        remaining, activation = list(net.convs), ACTIVATIONS[net.conv_activation]
         while remaining or height * width > LARGEST_FEATURE_MAP:
             filters, kernel, stride = remaining.pop(0) if remaining else (max(channels, 32), 3, 2)
+            padding = min(net.conv_padding, (kernel - 1) // 2)
+            height, width = height + 2 * padding, width + 2 * padding
             size = min(kernel, height), min(kernel, width)
-            layers += [initialised(nn.Conv2d(channels, filters, size, stride)), nn.ReLU(inplace=True)]
-            channels, height, width = (
-                filters,
-                (height - size[0]) // stride + 1,
-                (width - size[1]) // stride + 1,
-            )
+            layers += [initialised(nn.Conv2d(channels, filters, size, stride, padding)), activation(inplace=True)]
+            channels, height, width = filters, (height - size[0]) // stride + 1, (width - size[1]) // stride + 1
         last = initialised(nn.Linear(channels * height * width, net.image_features))
-        self.layers = nn.Sequential(*layers, nn.Flatten(), last, nn.ReLU(inplace=True))
+        self.layers = nn.Sequential(*layers, nn.Flatten(), last, activation(inplace=True))
 
     def forward(self, images: Tensor) -> Tensor:
         return self.layers(images.contiguous(memory_format=torch.channels_last))  # the faster layout
@@ -74,6 +73,12 @@ def mlp(widths: list[int], activation: str) -> nn.Sequential:
     for inputs, outputs in pairwise(widths):
         layers += [initialised(nn.Linear(inputs, outputs)), ACTIVATIONS[activation]()]
     return nn.Sequential(*layers)
+
+
+def plain_mlp(widths: list[int], activation: str) -> nn.Sequential:
+    """With torch's own initialisation, and no activation after the last layer."""
+    layers = [each for pair in pairwise(widths) for each in (nn.Linear(*pair), ACTIVATIONS[activation]())]
+    return nn.Sequential(*layers[:-1])
 
 
 def initialised(layer: Layer, gain: float = math.sqrt(2)) -> Layer:

@@ -25,6 +25,8 @@ class Policy(nn.Module):
     changes only in an update.
     """
 
+    portable: tuple[str, ...] = ()  # prefixes of the weights that suit other spaces too
+
     def initial_state(self, batch: int) -> State:
         return ()
 

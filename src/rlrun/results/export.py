@@ -14,7 +14,7 @@ from rlrun.agent import SavedPolicy
 from rlrun.config.schema import Natural, Section
 from rlrun.config.validation import check
 from rlrun.envs.local import LocalEnvs
-from rlrun.envs.spaces import Actions
+from rlrun.envs.spaces import LARGEST_RANGE, Actions
 from rlrun.errors import RunError, UsageError, import_extra
 from rlrun.experience.collector import Collector
 from rlrun.nets.policy import Policy, Tensors
@@ -53,6 +53,11 @@ def export_run(run: Path, assignments: dict[str, Any]) -> None:
     for module in ("onnx", "onnxscript", "onnxruntime"):
         import_extra(module, "onnx", "rlrun export")
     saved = SavedPolicy(run, options.checkpoint)
+    if saved.spaces.has_graphs:
+        raise UsageError(
+            "a policy that reads graphs can't be exported: its shapes depend on each graph's size.\n"
+            "Use it from Python, with rlrun.load."
+        )
     observations = _sample_observations(saved)
     graph = _Graph(saved.policy, list(observations[0])).eval()
     model = _convert(graph, observations[0])
@@ -119,7 +124,9 @@ def _verify(model: bytes, graph: _Graph, observations: list[Tensors], actions: A
             action, *state = graph((*parts, *state))
             feed = dict(zip(names, [*(each.numpy() for each in parts), *exported_state], strict=True))
             exported, *exported_state = session.run(None, feed)
-            scale = np.where(span < 1e9, span, np.maximum(1, np.abs(action.numpy())))  # Some actions have no bounds.
+            scale = np.where(
+                span < LARGEST_RANGE, span, np.maximum(1, np.abs(action.numpy()))
+            )  # Some actions have no bounds.
             if not (np.abs(exported - action.numpy()) <= TOLERANCE * scale).all():
                 raise RunError(f"the exported graph gives {exported} where the policy gives {action.numpy()}")
     sides = {"Inputs": session.get_inputs(), "Outputs": session.get_outputs()}

@@ -1,44 +1,52 @@
-"""Checkpoint files: tensors and plain data, so that opening one runs no code."""
+"""A run's checkpoints: which are kept, and which is read."""
 
-import io
 import logging
-import zipfile
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
 
-from rlrun.errors import RunError, UsageError
-from rlrun.runs.files import FORMAT_VERSION, replacing, require_known_format
+from rlrun.errors import UsageError
+from rlrun.experience.ring import Ring
+from rlrun.runs.archives import Checkpoint, DamagedCheckpoint, read, write
+from rlrun.runs.pieces import Piece, Pieces, pieces_of
 
 log = logging.getLogger(__name__)
 
-Checkpoint = dict[str, Any]
-
-KEPT = 2
-_ARRAY = "__ndarray__"
-
-
-class DamagedCheckpoint(UsageError):
-    pass
-
 
 class Checkpoints:
-    """`step-N.pt` hold whole runs. `best.pt` and `policy-N.pt` hold a policy alone."""
+    """`step-N.pt` hold whole runs, with the rows in `replay/`. `best.pt` and `policy-N.pt` hold a policy alone."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.best = folder / "best.pt"
+        self.pieces = Pieces(folder / "replay")
+        self.kept: dict[Path, set[Piece]] = {}  # the whole checkpoints that are known, oldest first, and their pieces
 
-    def save(self, checkpoint: Checkpoint) -> None:
+    def save(self, checkpoint: Checkpoint, rows: Ring | None = None, with_rows: bool = True) -> None:
+        """The pieces go first, so that a checkpoint on the disk never lacks one."""
+        path, wanted = self._path("step", checkpoint["step"]), pieces_of(rows) if rows and with_rows else []
+        if rows and wanted:
+            if sum(stop - start for start, stop in self._stored().union(wanted)) > 2 * rows.capacity:
+                self._keep(1)  # The buffer turns over so fast that the disk would hold it three times.
+            for piece in sorted(set(wanted) - self._stored()):
+                self.pieces.write(rows, piece)
+        write(path, checkpoint | {"pieces": wanted, "rows_added": rows.total if rows else 0})
+        self.kept[path] = set(wanted)
+        self._keep(2)
+
+    def resume_from(self, checkpoint: Checkpoint, rows: Ring | None, with_rows: bool) -> bool:
+        """Take note of what is on the disk, and restore the rows. False if there were some and they aren't."""
         path = self._path("step", checkpoint["step"])
-        write(path, checkpoint)
-        # Files of later steps can only be damaged ones that a resume passed over.
-        kept = [each for each in self._newest_first("step") if each <= path][:KEPT]
-        for each in set(self._newest_first("step")) - set(kept):
-            each.unlink()
+        with suppress(StopIteration, DamagedCheckpoint):
+            earlier = next(each for each in self._newest_first("step") if each < path)
+            self.kept[earlier] = set(read(earlier)["pieces"])
+        self.kept[path] = set(checkpoint["pieces"])
+        if rows is not None:
+            pieces = checkpoint["pieces"] if with_rows else []
+            rows.restart(pieces[0][0] if pieces else checkpoint["rows_added"])
+            self.pieces.load(rows, pieces)
+        return bool(rows) or not checkpoint["rows_added"]
 
     def keep_policy(self, checkpoint: Checkpoint) -> Path:
         path = self._path("policy", checkpoint["step"])
@@ -52,16 +60,20 @@ class Checkpoints:
                 return
         write(self.best, checkpoint | {"eval_return": eval_return})
 
-    def latest(self, device: torch.device | str = "cpu") -> Checkpoint | None:
+    def latest(self, device: torch.device | str = "cpu", with_rows: bool = False) -> Checkpoint | None:
         """The newest that is whole, or None if there are none at all."""
-        paths = self._newest_first("step")
+        paths, way_out = self._newest_first("step"), ""
         for path in paths:
             try:
-                return read(path, device)
+                checkpoint = read(path, device)
+                if with_rows:
+                    way_out = "\nTo go on with an empty replay buffer, resume with checkpoint.replay_buffer=false."
+                    self.pieces.verify(checkpoint["pieces"])
+                return checkpoint
             except DamagedCheckpoint as error:
                 log.warning("%s Falling back to the one before.", error)
         if paths:
-            raise DamagedCheckpoint(f"every checkpoint in {self.folder} is damaged.")
+            raise DamagedCheckpoint(f"every checkpoint in {self.folder} is damaged.{way_out}")
         return None
 
     def choose(self, which: str | int) -> Checkpoint:
@@ -79,59 +91,18 @@ class Checkpoints:
             return read(kept[which])
         raise UsageError(f"checkpoint={which}: choose from {', '.join(['last', 'best', *map(str, sorted(kept))])}.")
 
+    def _stored(self) -> set[Piece]:
+        return set().union(*self.kept.values())
+
+    def _keep(self, count: int) -> None:
+        """Any other files are older, or are damaged ones that a resume passed over."""
+        self.kept = dict(list(self.kept.items())[-count:])
+        for path in set(self._newest_first("step")) - set(self.kept):
+            path.unlink()
+        self.pieces.keep_only(self._stored())
+
     def _path(self, kind: str, step: int) -> Path:
         return self.folder / f"{kind}-{step:012d}.pt"
 
     def _newest_first(self, kind: str) -> list[Path]:
         return sorted(self.folder.glob(f"{kind}-{'[0-9]' * 12}.pt"), reverse=True)
-
-
-def write(path: Path, checkpoint: Checkpoint) -> None:
-    # Through memory, because torch reports a full disk as an obscure error of its own.
-    buffer = io.BytesIO()
-    torch.save(_pack({"format_version": FORMAT_VERSION} | checkpoint, "checkpoint"), buffer)
-    path.parent.mkdir(exist_ok=True)
-    with replacing(path) as file:
-        file.write(buffer.getbuffer())
-
-
-def read(path: Path, device: torch.device | str = "cpu") -> Checkpoint:
-    try:
-        with path.open("rb") as file:
-            # torch.load ignores the archive's checksums, so a flipped bit would go unnoticed.
-            if zipfile.ZipFile(file).testzip():
-                raise zipfile.BadZipFile
-            file.seek(0)
-            checkpoint = torch.load(file, map_location="cpu", weights_only=True)
-        checkpoint["format_version"]
-    except Exception as error:
-        raise DamagedCheckpoint(f"{path} is damaged, or holds more than tensors and plain data.") from error
-    require_known_format(checkpoint, path)
-    return _unpack(checkpoint, device)
-
-
-def _pack(value: Any, where: str) -> Any:
-    if isinstance(value, np.ndarray):
-        return {_ARRAY: torch.from_numpy(value.copy())}
-    if isinstance(value, np.generic):
-        return value.item()
-    if isinstance(value, torch.Tensor):
-        return value.detach().cpu()
-    if isinstance(value, dict):
-        return {_pack(key, where): _pack(each, f"{where}.{key}") for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        items = [_pack(each, where) for each in value]
-        return items if isinstance(value, list) else tuple(items)
-    if value is None or type(value) in (bool, int, float, str):
-        return value
-    raise RunError(f"{where} is a {type(value).__name__}, but a checkpoint holds only tensors, arrays and plain data")
-
-
-def _unpack(value: Any, device: torch.device | str) -> Any:
-    if isinstance(value, dict):
-        if _ARRAY in value:
-            return value[_ARRAY].numpy()
-        return {key: _unpack(each, device) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(_unpack(each, device) for each in value)
-    return value.to(device) if isinstance(value, torch.Tensor) else value

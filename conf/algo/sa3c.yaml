@@ -1,0 +1,13 @@
+# A2C with an LSTM and stochastic activations. algo.noise=none is its baseline.
+
+defaults:
+  - a2c
+  - _self_
+
+noise: fixed
+
+net:
+  activation: leaky_relu
+  conv_activation: leaky_relu
+  lstm: 128
+  branches: 128

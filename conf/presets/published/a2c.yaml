@@ -1,0 +1,49 @@
+# A2C as RL Baselines3 Zoo configures it. An env's entry applies over its family's, and that over `all`.
+#
+# Not matched: RMSProp is Adam without momentum here, and continuous envs explore with plain Gaussian noise, not gSDE.
+# `value_coef` weighs half the squared error here, so it is twice the Zoo's.
+
+all:
+  env: {num_envs: 1}
+  algo:
+    rollout_steps: 5
+    lr: 7.0e-4
+    anneal_lr_to: 1.0
+    betas: [0.0, 0.99]
+    gae_lambda: 1.0
+    entropy_coef: 0.0
+    bounds_coef: 0.0
+    init_log_std: 0.0
+    normalize_observations: false
+    normalize_rewards: false
+    net: {convs: [[32, 8, 4], [64, 4, 2], [64, 3, 1]], image_features: 512}
+
+families:
+  atari:
+    steps: 10_000_000
+    env: {num_envs: 16}
+    algo: {entropy_coef: 0.01, value_coef: 0.5, clip_rewards: true, eps: 3.0e-3}  # the root of its eps
+
+envs:
+  CartPole:
+    steps: 500_000
+    env: {num_envs: 8}
+  Acrobot:
+    steps: 500_000
+    env: {num_envs: 16}
+    algo: &normalized {normalize_observations: true, normalize_rewards: true}
+  LunarLander:
+    steps: 200_000
+    env: {num_envs: 8}
+    algo: {lr: 8.3e-4, anneal_lr_to: 0.0, gamma: 0.995, entropy_coef: 1.0e-5}
+  Pendulum:
+    env: {num_envs: 8}
+    algo: &continuous {<<: *normalized, rollout_steps: 8, anneal_lr_to: 0.0, gae_lambda: 0.9, value_coef: 0.8}
+  LunarLanderContinuous:
+    steps: 5_000_000
+    env: {num_envs: 4}
+    algo: *continuous
+  BipedalWalker:
+    steps: 5_000_000
+    env: {num_envs: 16}
+    algo: {<<: *continuous, lr: 9.6e-4}

@@ -1,0 +1,6 @@
+# Changes to PPO's settings for the graph crawl. The original ran them in 8 workers: add algo.workers=8.
+
+families:
+  graph:
+    env: {num_envs: 8}
+    algo: {rollout_steps: 128, batch_size: 32, lr: 1.0e-3, clip: 0.3, gamma: 0.95, gae_lambda: 0.9}

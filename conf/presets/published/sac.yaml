@@ -1,0 +1,44 @@
+# SAC as Stable-Baselines3 and its Zoo configure it. An env's entry applies over its family's, and that over `all`.
+#
+# Not matched: BipedalWalker explores with gSDE there, and with the actor's own Gaussian here.
+
+all:
+  env: {num_envs: 1}
+  algo:
+    rollout_steps: 1
+    replay_size: 1_000_000
+    learning_starts: 100
+    updates_per_step: 1.0
+    batch_size: 256
+    lr: 3.0e-4
+    anneal_lr_to: 1.0
+    eps: 1.0e-8
+    n_step: 1
+    tau: 0.005
+    target_every: 1
+    actor_every: 1
+    temperature_start: 1.0
+    normalize_observations: false
+    net: {hidden: [256, 256]}
+
+families:
+  mujoco:
+    algo: {learning_starts: 10_000}
+
+envs:
+  Pendulum:
+    steps: 20_000
+    algo: {lr: 1.0e-3}
+  LunarLanderContinuous:
+    steps: 500_000
+    algo: {learning_starts: 10_000, lr: 7.3e-4, anneal_lr_to: 0.0, tau: 0.01, net: {hidden: [400, 300]}}
+  BipedalWalker:
+    steps: 500_000
+    algo:
+      rollout_steps: 64
+      replay_size: 300_000
+      learning_starts: 10_000
+      lr: 7.3e-4
+      gamma: 0.98
+      tau: 0.02
+      net: {hidden: [400, 300]}

@@ -1,0 +1,17 @@
+# A2C for time to a result on a CPU. An env's entry applies over its family's.
+
+families:
+  atari:
+    steps: 2_000_000
+    env: {num_envs: 16, image_size: 42}
+    algo: {rollout_steps: 8, gamma: 0.98, gae_lambda: 0.9, entropy_coef: 0.01, normalize_rewards: false, clip_rewards: true}
+
+envs:
+  CartPole:
+    steps: 200_000
+    env: {num_envs: 16}
+    algo: {lr: 2.0e-3, gamma: 0.98}
+  Acrobot:
+    steps: 200_000
+    env: {num_envs: 16}
+    algo: {lr: 2.0e-3}

@@ -1,0 +1,13 @@
+# SAC for time to a result on a CPU.
+
+envs:
+  Pendulum:
+    steps: 15_000
+    env: {num_envs: 4}
+    algo: {learning_starts: 1_000, updates_per_step: 0.5, lr: 3.0e-3, gamma: 0.98, tau: 0.05, net: {hidden: [64, 64]}}
+  LunarLanderContinuous:
+    steps: 150_000
+    algo: {learning_starts: 5_000}
+  BipedalWalker:
+    steps: 400_000
+    algo: {learning_starts: 10_000, clip_rewards: true}

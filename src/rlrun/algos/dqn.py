@@ -1,0 +1,88 @@
+"""Deep Q-learning (Mnih et al. 2015), with double Q, dueling outputs, n-step returns and priorities."""
+
+from typing import Any, ClassVar, Literal
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rlrun.algos.contract import Context, load_states, means, states
+from rlrun.algos.off_policy import Feed, Follower, OffPolicySettings
+from rlrun.config.schema import Positive, Share
+from rlrun.envs.spaces import MASK, Spaces
+from rlrun.experience.replay import Batch
+from rlrun.experience.segment import Segment
+from rlrun.nets.q_policy import QPolicy
+
+
+class DQNSettings(OffPolicySettings):
+    adjustable: ClassVar[frozenset[str]] = OffPolicySettings.adjustable | {
+        *("double", "exploration_share", "epsilon_start", "epsilon_end", "temperature_start", "temperature_end")
+    }
+
+    double: bool
+    dueling: bool
+    exploration: Literal["epsilon", "boltzmann"]
+    exploration_share: Share
+    epsilon_start: Share
+    epsilon_end: Share
+    temperature_start: Positive
+    temperature_end: Positive
+
+    def obstacle(self, spaces: Spaces) -> str | None:
+        return "needs discrete actions" if spaces.actions.kind == "Box" else super().obstacle(spaces)
+
+    def exploration_level(self, progress: float) -> float:
+        """Epsilon falls in a straight line, and the temperature geometrically."""
+        done = progress / self.exploration_share if progress < self.exploration_share else 1.0
+        if self.exploration == "epsilon":
+            return (1 - done) * self.epsilon_start + done * self.epsilon_end
+        return self.temperature_start ** (1 - done) * self.temperature_end**done
+
+
+class DQN:
+    Settings = DQNSettings
+
+    @staticmethod
+    def make_policy(settings: DQNSettings, spaces: Spaces) -> QPolicy:
+        return QPolicy(spaces, settings, settings.dueling, boltzmann=settings.exploration == "boltzmann")
+
+    def __init__(self, settings: DQNSettings, policy: QPolicy, context: Context) -> None:
+        self.settings, self.policy = settings, policy
+        self.feed = Feed(settings, policy.inputs, context)
+        self.rows = self.feed.replay.rows
+        self.target = Follower(policy.q)
+        self.optimizer = context.make_optimizer(policy.parameters(), settings)
+        policy.exploration.fill_(settings.exploration_level(0))
+
+    def update(self, segment: Segment, progress: float) -> dict[str, Tensor | float]:
+        settings, policy = self.settings, self.policy
+        lr, history = settings.learning_rate(progress), []
+        for batch in self.feed.batches(segment, progress):
+            value = policy.value_of(policy.q(policy.inputs(batch.observation)), batch.sample)
+            target = self.value_target(batch)
+            loss = (batch.weight * functional.huber_loss(value, target, reduction="none")).mean()
+            norm = self.optimizer.step(loss, lr)
+            self.feed.replay.prioritise(batch.ids, value - target)
+            if self.feed.is_turn(settings.target_every):
+                self.target.follow(settings.tau)
+            history.append({"loss/value": loss.detach(), "loss/mean_q": value.detach().mean(), "loss/grad_norm": norm})
+
+        level = settings.exploration_level(progress)
+        policy.exploration.fill_(level)
+        return {**means(history), "train/lr": lr, f"train/{'temperature' if policy.boltzmann else 'epsilon'}": level}
+
+    @torch.no_grad()
+    def value_target(self, batch: Batch) -> Tensor:
+        """r + discount * Q'(s', a'), where a' is the best allowed action by Q', or with double Q by Q."""
+        policy, inputs = self.policy, self.policy.inputs(batch.next_observation)
+        scores = self.target.network(inputs)
+        judged = policy.q(inputs) if self.settings.double else scores
+        best = policy.choices.arrange(judged, batch.next_observation.get(MASK)).argmax(-1)
+        return batch.reward + batch.discount * policy.value_of(scores, best)
+
+    def state_dict(self) -> dict[str, Any]:
+        return states(self, "feed", "target", "optimizer")
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        load_states(self, state)

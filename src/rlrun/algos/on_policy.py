@@ -1,0 +1,123 @@
+"""What PPO and A2C share: settings, advantages and value targets, and the terms beside their main losses."""
+
+from typing import Any, ClassVar, Literal, Self
+
+import torch
+from pydantic import model_validator
+from torch import Tensor
+
+from rlrun.algos.contract import Context
+from rlrun.algos.optimizer import Optimizer
+from rlrun.config.schema import AdamSettings, Count, Natural, NonNegative, Share
+from rlrun.envs.spaces import Spaces
+from rlrun.experience.returns import advantages, running_returns
+from rlrun.experience.segment import Segment, select
+from rlrun.nets.actor_critic import ActorCritic, Assessment
+from rlrun.nets.normalizer import Normalizer
+from rlrun.nets.policy import Tensors
+from rlrun.nets.settings import ActorCriticSettings
+
+
+class OnPolicySettings(ActorCriticSettings, AdamSettings):
+    adjustable: ClassVar[frozenset[str]] = ActorCriticSettings.adjustable | {
+        *("gae_lambda", "value_target", "value_coef", "entropy_coef", "bounds_coef", "kl_coef"),
+        *("max_grad_norm", "normalize_advantages", "warmup_updates"),
+    }
+
+    sequence_length: Count | None
+    gamma: Share
+    gae_lambda: Share
+    value_target: Literal["lambda", "n_step"]
+    value_coef: NonNegative
+    entropy_coef: NonNegative
+    bounds_coef: NonNegative
+    kl_coef: NonNegative
+    warmup_updates: Natural
+    normalize_advantages: bool
+    normalize_rewards: bool
+    clip_rewards: bool
+
+    @model_validator(mode="after")
+    def _check_sequences(self) -> Self:
+        if self.rollout_steps % (self.sequence_length or 1):
+            raise ValueError(
+                f"algo.sequence_length={self.sequence_length} should divide algo.rollout_steps={self.rollout_steps}"
+            )
+        return self
+
+    def obstacle(self, spaces: Spaces) -> str | None:
+        if self.net.graph:
+            return None if spaces.has_graphs else "needs a Graph among the observations"
+        return super().obstacle(spaces)
+
+
+class Rollouts:
+    """Turns segments into samples to learn from."""
+
+    def __init__(self, settings: OnPolicySettings, policy: ActorCritic, context: Context) -> None:
+        self.settings, self.policy = settings, policy
+        self.return_normalizer = Normalizer(()).to(policy.device)
+        self.running_return = torch.zeros(context.num_envs, device=policy.device)
+
+    def sequences(self, segment: Segment) -> Tensor:
+        """Indices into the flattened segment, [time, sequence]. Without memory, each step is a sequence."""
+        steps, envs = segment.reward.shape
+        length = (self.settings.sequence_length or steps) if segment.first_state else 1
+        index = torch.arange(steps * envs, device=segment.reward.device)
+        return index.view(-1, length, envs).transpose(0, 1).reshape(length, -1)
+
+    @torch.no_grad()
+    def targets(self, segment: Segment) -> Tensors:
+        """The advantage and the value target of each step, [time, env]."""
+        settings, ended, value = self.settings, segment.ended, segment.extras["value"]
+        next_value = torch.cat([value[1:], self.policy.value(segment.last_observation, segment.last_state)[None]])
+        if segment.truncated.any():
+            states = zip(self.policy.recorded_state(segment.extras), segment.last_state, strict=True)
+            state = tuple(torch.cat([before[1:], last[None]])[segment.truncated] for before, last in states)
+            cut_at = select(segment.final_observation, segment.truncated[ended])
+            next_value[segment.truncated] = self.policy.value(cut_at, state)
+
+        reward, discount = self._learning_reward(segment), settings.gamma * ~segment.terminated
+        advantage = advantages(reward, value, next_value, discount, settings.gae_lambda * ~ended)
+        is_plain = settings.value_target == "n_step"
+        target = value + (advantages(reward, value, next_value, discount, ~ended) if is_plain else advantage)
+        return {"advantage": advantage, "target": target}
+
+    def _learning_reward(self, segment: Segment) -> Tensor:
+        reward = segment.reward.clamp(-1, 1) if self.settings.clip_rewards else segment.reward
+        if not self.settings.normalize_rewards:
+            return reward
+        sums, self.running_return = running_returns(reward, segment.ended, self.settings.gamma, self.running_return)
+        self.return_normalizer.update(sums.flatten())
+        return self.return_normalizer.scale(reward)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"return_normalizer": self.return_normalizer.state_dict(), "running_return": self.running_return}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.return_normalizer.load_state_dict(state["return_normalizer"])
+        self.running_return = state["running_return"]
+
+
+def policy_weights(advantage: Tensor, settings: OnPolicySettings, optimizer: Optimizer) -> Tensor:
+    """The advantages as the policy gradient uses them: zero during the value's warm-up."""
+    if settings.warmup_updates and optimizer.steps_taken < settings.warmup_updates:
+        return torch.zeros_like(advantage)
+    if settings.normalize_advantages and len(advantage) > 1:
+        return (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+    return advantage
+
+
+def regularisers(seen: Assessment, settings: OnPolicySettings) -> tuple[Tensor, Tensors]:
+    """The entropy bonus, the penalty on means beyond the bounds, and the KL of stochastic activations."""
+    entropy = seen.entropy.mean()
+    loss = settings.bounds_coef * seen.overshoot.mean() - settings.entropy_coef * entropy
+    if seen.kl is None:
+        return loss, {"loss/entropy": entropy.detach()}
+    kl = seen.kl.mean()
+    return loss + settings.kl_coef * kl, {"loss/entropy": entropy.detach(), "loss/activation_kl": kl.detach()}
+
+
+def explained_variance(rollout: Tensors) -> Tensor:
+    unexplained = (rollout["target"] - rollout["value"]).var(correction=0)
+    return 1 - unexplained / (rollout["target"].var(correction=0) + 1e-8)

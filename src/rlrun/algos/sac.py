@@ -1,0 +1,73 @@
+"""Soft actor-critic with a learned temperature (Haarnoja et al. 2018)."""
+
+import math
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from rlrun.algos.contract import Context, load_states, means, states
+from rlrun.algos.off_policy import Feed
+from rlrun.algos.twin_critics import ContinuousSettings, CriticLearner
+from rlrun.config.schema import Positive, Real
+from rlrun.envs.spaces import Spaces
+from rlrun.experience.replay import Batch
+from rlrun.experience.segment import Segment
+from rlrun.nets.continuous import ContinuousPolicy, squashed_sample
+
+
+class SACSettings(ContinuousSettings):
+    adjustable: ClassVar[frozenset[str]] = ContinuousSettings.adjustable | {"target_entropy"}
+
+    temperature_start: Positive
+    target_entropy: Real
+
+
+class SAC:
+    Settings = SACSettings
+
+    @staticmethod
+    def make_policy(settings: SACSettings, spaces: Spaces) -> ContinuousPolicy:
+        return ContinuousPolicy(spaces, settings, noise=None)
+
+    def __init__(self, settings: SACSettings, policy: ContinuousPolicy, context: Context) -> None:
+        self.settings, self.policy = settings, policy
+        self.feed = Feed(settings, policy.inputs, context)
+        self.rows = self.feed.replay.rows
+        self.critics = CriticLearner(settings, policy, self.feed, context)
+        self.log_temperature = nn.Parameter(torch.tensor(math.log(settings.temperature_start), device=policy.device))
+        # The two losses share no weight, so one step of Adam serves both.
+        self.optimizer = context.make_optimizer([*policy.actor.parameters(), self.log_temperature], settings)
+
+    def update(self, segment: Segment, progress: float) -> dict[str, Tensor | float]:
+        settings, policy = self.settings, self.policy
+        lr, history = settings.learning_rate(progress), []
+        for batch in self.feed.batches(segment, progress):
+            temperature = self.log_temperature.detach().exp()
+            features, metrics = self.critics.step(batch, self.next_value(batch, temperature), lr)
+            if self.feed.is_turn(settings.actor_every):
+                action, log_density = squashed_sample(policy.actor(features))
+                loss = (temperature * log_density - policy.critics.q(features, action).amin(0)).mean()
+                entropy = -log_density.detach().mean()
+                surplus = entropy - settings.target_entropy * policy.bounds.width
+                self.optimizer.step(loss + self.log_temperature * surplus, lr)
+                metrics |= {"loss/policy": loss.detach(), "loss/entropy": entropy, "train/temperature": temperature}
+            history.append(metrics)
+        policy.is_warming_up &= not history
+        return {**means(history), "train/lr": lr}
+
+    @torch.no_grad()
+    def next_value(self, batch: Batch, temperature: Tensor) -> Tensor:
+        """The lower of the target critics' values at a fresh action, plus the entropy bonus."""
+        critics = self.critics.target.network
+        features = critics.encoder(self.policy.inputs(batch.next_observation))
+        action, log_density = squashed_sample(self.policy.actor(features))
+        return critics.q(features, action).amin(0) - temperature * log_density
+
+    def state_dict(self) -> dict[str, Any]:
+        return states(self, "feed", "critics", "optimizer") | {"log_temperature": self.log_temperature}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        self.log_temperature.data.copy_(state.pop("log_temperature"))
+        load_states(self, state)

@@ -1,0 +1,101 @@
+"""Twin delayed deep deterministic policy gradient (Fujimoto et al. 2018)."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from rlrun.algos.contract import Context, load_states, means, states
+from rlrun.algos.off_policy import Feed, Follower
+from rlrun.algos.twin_critics import ContinuousSettings, CriticLearner
+from rlrun.config.schema import NonNegative
+from rlrun.envs.spaces import Spaces
+from rlrun.experience.replay import Batch
+from rlrun.experience.segment import Segment
+from rlrun.nets.body import arrange_body
+from rlrun.nets.continuous import ContinuousPolicy
+from rlrun.nets.settings import Limb, ModularSettings
+
+SATURATION = 3.0  # Beyond this input, tanh is so flat that the critic could hardly draw the action back.
+
+
+class TD3Settings(ContinuousSettings):
+    adjustable: ClassVar[frozenset[str]] = ContinuousSettings.adjustable | {
+        *("exploration_noise", "target_noise", "target_noise_clip", "bounds_coef")
+    }
+
+    exploration_noise: NonNegative
+    target_noise: NonNegative
+    target_noise_clip: NonNegative
+    bounds_coef: NonNegative
+
+
+class TD3:
+    Settings = TD3Settings
+
+    @staticmethod
+    def make_policy(settings: TD3Settings, spaces: Spaces) -> ContinuousPolicy:
+        return ContinuousPolicy(spaces, settings, settings.exploration_noise)
+
+    def __init__(self, settings: TD3Settings, policy: ContinuousPolicy, context: Context) -> None:
+        self.settings, self.policy = settings, policy
+        self.feed = Feed(settings, policy.inputs, context)
+        self.rows = self.feed.replay.rows
+        self.critics = CriticLearner(settings, policy, self.feed, context)
+        self.target_actor = Follower(policy.actor)
+        self.optimizer = context.make_optimizer(policy.actor.parameters(), settings)
+
+    def update(self, segment: Segment, progress: float) -> dict[str, Tensor | float]:
+        settings, policy = self.settings, self.policy
+        lr, history = settings.learning_rate(progress), []
+        for batch in self.feed.batches(segment, progress):
+            features, metrics = self.critics.step(batch, self.next_value(batch), lr)
+            if self.feed.is_turn(settings.actor_every):
+                outputs = policy.actor(features)
+                loss = -policy.critics.q(features, outputs.tanh(), count=1).mean()
+                overshoot = (outputs.abs() - SATURATION).relu().square().sum(1).mean()
+                self.optimizer.step(loss + settings.bounds_coef * overshoot, lr)
+                metrics["loss/policy"] = loss.detach()
+            if self.feed.is_turn(settings.target_every):
+                self.target_actor.follow(settings.tau)
+            history.append(metrics)
+        policy.is_warming_up &= not history
+        return {**means(history), "train/lr": lr}
+
+    @torch.no_grad()
+    def next_value(self, batch: Batch) -> Tensor:
+        """The lower of the target critics' values, at the target actor's action plus clipped noise."""
+        critics, limit = self.critics.target.network, self.settings.target_noise_clip
+        features = critics.encoder(self.policy.inputs(batch.next_observation))
+        action = self.target_actor.network(features).tanh()
+        noise = (self.settings.target_noise * torch.randn_like(action)).clamp(-limit, limit)
+        return critics.q(features, (action + noise).clamp(-1, 1)).amin(0)
+
+    def state_dict(self) -> dict[str, Any]:
+        return states(self, "feed", "critics", "target_actor", "optimizer")
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        load_states(self, state)
+
+
+class ModularTD3Settings(TD3Settings):
+    body: list[Limb]
+    modular: ModularSettings
+
+    def obstacle(self, spaces: Spaces) -> str | None:
+        is_one_vector = [part.kind for part in spaces.parts] == ["vector"]
+        return super().obstacle(spaces) or (
+            None if is_one_vector else "needs an observation that is one Box of numbers"
+        )
+
+
+class ModularTD3(TD3):
+    """The same update, for the shared modular policy."""
+
+    Settings = ModularTD3Settings
+
+    @staticmethod
+    def make_policy(settings: TD3Settings, spaces: Spaces) -> ContinuousPolicy:
+        assert isinstance(settings, ModularTD3Settings)
+        body = arrange_body(settings.body, settings.modular, spaces)
+        return ContinuousPolicy(spaces, settings, settings.exploration_noise, (body, settings.modular))

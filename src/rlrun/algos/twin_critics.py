@@ -1,0 +1,53 @@
+"""What TD3 and SAC share: their limits, and the critics' regression."""
+
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from rlrun.algos.contract import Context, load_states, states
+from rlrun.algos.off_policy import Feed, Follower, OffPolicySettings
+from rlrun.config.schema import Count
+from rlrun.envs.spaces import LARGEST_RANGE, Spaces
+from rlrun.experience.replay import Batch
+from rlrun.nets.continuous import ContinuousPolicy
+from rlrun.nets.policy import Tensors
+
+
+class ContinuousSettings(OffPolicySettings):
+    adjustable: ClassVar[frozenset[str]] = OffPolicySettings.adjustable | {"actor_every"}
+
+    actor_every: Count
+
+    def obstacle(self, spaces: Spaces) -> str | None:
+        actions = spaces.actions
+        if actions.kind != "Box":
+            return "needs continuous actions"
+        if any(high - low >= LARGEST_RANGE for low, high in zip(actions.low, actions.high, strict=True)):
+            return "needs actions with bounds"
+        return super().obstacle(spaces)
+
+
+class CriticLearner:
+    def __init__(self, settings: ContinuousSettings, policy: ContinuousPolicy, feed: Feed, context: Context) -> None:
+        self.settings, self.policy, self.feed = settings, policy, feed
+        self.target = Follower(policy.critics)
+        self.optimizer = context.make_optimizer(policy.critics.parameters(), settings)
+
+    def step(self, batch: Batch, next_value: Tensor, lr: float) -> tuple[Tensor, Tensors]:
+        """Regress both critics on r + discount * next_value. Returns the features for the actor, and metrics."""
+        critics = self.policy.critics
+        features = critics.encoder(self.policy.inputs(batch.observation))
+        value = critics.q(features, batch.sample)
+        error = value - (batch.reward + batch.discount * next_value)
+        loss = (batch.weight * error.square()).mean()
+        self.optimizer.step(loss, lr)
+        self.feed.replay.prioritise(batch.ids, error[0])
+        if self.feed.is_turn(self.settings.target_every):
+            self.target.follow(self.settings.tau)
+        return features.detach(), {"loss/value": loss.detach(), "loss/mean_q": value.detach().mean()}
+
+    def state_dict(self) -> dict[str, Any]:
+        return states(self, "target", "optimizer")
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        load_states(self, state)

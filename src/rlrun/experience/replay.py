@@ -1,0 +1,161 @@
+"""The replay buffer.
+
+Each row is an arrival: the newest frame of an observation, and the action and reward that led to it. A row names
+the rows of its frame stack, so a frame is stored once however many stacks show it. The first observation of an
+episode takes a row for each of its frames, and those rows are never sampled themselves.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlrun.envs.spaces import MASK, Arrays, Spaces
+from rlrun.experience.priorities import SumTree
+from rlrun.experience.ring import Ids, Layout, Ring, row_bytes
+from rlrun.experience.segment import Segment
+from rlrun.nets.policy import Tensors, to_tensors
+
+NO_ROW = -1
+LEAST_ERROR = 1e-6  # keeps every step's priority above zero
+
+
+class Batch(NamedTuple):
+    """The target for `observation` and `sample` is reward + discount * V(next_observation)."""
+
+    observation: Tensors
+    sample: Tensor  # the action, as the policy recorded it
+    reward: Tensor  # discounted over up to n steps
+    discount: Tensor  # gamma to the number of those steps, and zero after termination
+    next_observation: Tensors
+    weight: Tensor  # undoes the bias of priorities; at most 1
+    ids: Ids
+
+
+def layout(spaces: Spaces, frame_stack: int) -> Layout:
+    columns: Layout = {part.name: (part.shape[frame_stack > 1 :], part.dtype) for part in spaces.parts}
+    if spaces.masked:
+        columns[MASK] = (sum(spaces.actions.sizes),), "bool"
+    return columns | {
+        "sample": ((len(spaces.actions.low),), "float32" if spaces.actions.kind == "Box" else "int64"),
+        "reward": ((), "float32"),
+        "terminated": ((), "bool"),
+        "earlier": ((frame_stack,), "int64"),  # the rows of the stack that the action was taken on
+    }
+
+
+def replay_bytes(spaces: Spaces, frame_stack: int, capacity: int) -> int:
+    return capacity * (row_bytes(layout(spaces, frame_stack)) + 17)  # and a successor and a priority
+
+
+class Replay:
+    def __init__(
+        self, spaces: Spaces, capacity: int, num_envs: int, frame_stack: int = 1, priority_exponent: float = 0.0
+    ) -> None:
+        self.spaces, self.frame_stack, self.priority_exponent = spaces, frame_stack, priority_exponent
+        self.rows = Ring(capacity, layout(spaces, frame_stack))
+        self.stacks = np.full((num_envs, frame_stack), NO_ROW)  # the rows of what each env shows now
+        self.successor = np.full(capacity, NO_ROW)  # by slot
+        self.priorities = SumTree(capacity) if priority_exponent else None
+        self.top_priority = 1.0
+
+    def add(self, segment: Segment, reward: Tensor) -> None:
+        observation, following = _on_host(segment.observation), _on_host(segment.next_observation())
+        steps = _on_host({"sample": segment.extras["sample"], "reward": reward, "terminated": segment.terminated})
+        for time, episode_start in enumerate(segment.episode_start.cpu().numpy()):
+            for env in np.flatnonzero(episode_start | (self.stacks[:, 0] < self.rows.oldest)):
+                self._begin(env, {name: each[time, env] for name, each in observation.items()})
+            arrival = {name: each[time] for name, each in (following | steps).items()}
+            if self.frame_stack > 1:
+                arrival |= {part.name: arrival[part.name][:, -1] for part in self.spaces.parts}
+            ids = self._append(len(self.stacks), arrival | {"earlier": self.stacks}, self.top_priority)
+            self._link(ids)
+            self.stacks = np.concatenate([self.stacks[:, 1:], ids[:, None]], 1)
+
+    def sample(self, size: int, n_step: int, gamma: float, importance_exponent: float, device: torch.device) -> Batch:
+        rows = self.rows
+        ids = last = self._draw(size)
+        reward, discount = rows.read("reward", ids), np.full(size, gamma, np.float32)
+        for _ in range(n_step - 1):  # A step has no successor at its episode's end, nor while it is the newest.
+            successor = self.successor[last % rows.capacity]
+            goes_on = successor != NO_ROW
+            last = np.where(goes_on, successor, last)
+            reward += goes_on * discount * rows.read("reward", last)
+            discount[goes_on] *= gamma
+        discount[rows.read("terminated", last)] = 0
+
+        weight = np.ones(size, np.float32)
+        if self.priorities:
+            priority = self.priorities.weights[ids % rows.capacity]
+            weight[:] = (priority.min() / priority) ** importance_exponent
+        last_stack = np.concatenate([rows.read("earlier", last)[:, 1:], last[:, None]], 1)
+        numbers = {"sample": rows.read("sample", ids), "reward": reward, "discount": discount, "weight": weight}
+        return Batch(
+            observation=to_tensors(self._observation(rows.read("earlier", ids)), device),
+            next_observation=to_tensors(self._observation(last_stack), device),
+            ids=ids,
+            **to_tensors(numbers, device),
+        )
+
+    def prioritise(self, ids: Ids, error: Tensor) -> None:
+        if self.priorities:
+            # A diverged error is reported through the loss. Here it must only keep the tree usable.
+            priority = (error.detach().abs().nan_to_num(1, 1).cpu().numpy() + LEAST_ERROR) ** self.priority_exponent
+            self.priorities.set(ids % self.rows.capacity, priority)
+            self.top_priority = max(self.top_priority, float(priority.max()))
+
+    def _begin(self, env: int, observation: Arrays) -> None:
+        no_step = {"sample": 0, "reward": 0, "terminated": False, "earlier": NO_ROW}
+        self.stacks[env] = self._append(self.frame_stack, observation | no_step, priority=0)
+
+    def _append(self, count: int, rows: dict[str, Any], priority: float) -> Ids:
+        ids = self.rows.next_ids(count)
+        self.rows.append(count, rows)
+        self.successor[ids % self.rows.capacity] = NO_ROW
+        if self.priorities:
+            self.priorities.set(ids % self.rows.capacity, priority)
+        return ids
+
+    def _link(self, ids: Ids) -> None:
+        previous = self.rows.read("earlier", ids)[:, -1]
+        is_held = previous >= self.rows.oldest
+        self.successor[previous[is_held] % self.rows.capacity] = ids[is_held]
+
+    def _draw(self, size: int) -> Ids:
+        """Steps whose every frame is still held."""
+        rows, ids = self.rows, np.zeros(0, np.int64)
+        while len(ids) < size:
+            if self.priorities:
+                slots = self.priorities.find(torch.rand(size, dtype=torch.float64).numpy())
+                drawn = rows.oldest + (slots - rows.oldest) % rows.capacity
+            else:
+                drawn = torch.randint(rows.oldest, rows.total, (2 * size,)).numpy()
+            is_whole = rows.read("earlier", drawn)[:, 0] >= rows.oldest
+            if self.priorities and not is_whole.all():
+                self.priorities.set(drawn[~is_whole] % rows.capacity, 0)
+            ids = np.concatenate([ids, drawn[is_whole]])
+        return ids[:size]
+
+    def _observation(self, stacks: Ids) -> Arrays:
+        frames = stacks if self.frame_stack > 1 else stacks[:, 0]
+        observation = {part.name: self.rows.read(part.name, frames) for part in self.spaces.parts}
+        return observation | ({MASK: self.rows.read(MASK, stacks[:, -1])} if self.spaces.masked else {})
+
+    def state_dict(self) -> dict[str, Any]:
+        """All but `rows`, which a checkpoint stores piece by piece."""
+        slots = np.arange(self.rows.oldest, self.rows.total) % self.rows.capacity
+        priorities = self.priorities.weights[slots] if self.priorities else None
+        return {"stacks": self.stacks, "priorities": priorities, "top_priority": self.top_priority}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """After `rows` have been restored, or left empty."""
+        self.stacks, self.top_priority = state["stacks"], state["top_priority"]
+        ids = np.arange(self.rows.oldest, self.rows.total)
+        self._link(ids)
+        if self.priorities and len(ids):
+            self.priorities.set(ids % self.rows.capacity, state["priorities"])
+
+
+def _on_host(tensors: Tensors) -> Arrays:
+    return {name: tensor.cpu().numpy() for name, tensor in tensors.items()}

@@ -1,0 +1,72 @@
+"""From the numbers that a network gives to actions in the env's own units."""
+
+import torch
+from torch import Tensor, nn
+
+from rlrun.envs.spaces import LARGEST_RANGE, Actions
+
+FORBIDDEN = -1e9  # a score; finite, so that entropy and gradients stay finite
+
+
+class Choices(nn.Module):
+    """Independent choices: one for Discrete, several for MultiDiscrete and MultiBinary."""
+
+    start: Tensor
+    slot: Tensor
+    is_padding: Tensor
+
+    def __init__(self, actions: Actions) -> None:
+        super().__init__()
+        sizes, self.shape = actions.sizes, actions.shape
+        self.width, self.grid = sum(sizes), (len(sizes), max(sizes))
+        self.is_ragged = min(sizes) != max(sizes)
+        # Choices of different sizes are padded to one grid, so that all are computed at once.
+        is_padding = torch.arange(max(sizes)) >= torch.tensor(sizes)[:, None]
+        self.register_buffer("is_padding", is_padding.flatten(), persistent=False)
+        self.register_buffer("slot", (~is_padding).flatten().cumsum(0) - 1, persistent=False)
+        self.register_buffer("start", torch.tensor(actions.low, dtype=torch.int64), persistent=False)
+
+    def arrange(self, scores: Tensor, mask: Tensor | None) -> Tensor:
+        """[batch, width] -> [batch, choice, value], with FORBIDDEN for what can't be chosen."""
+        if mask is not None:
+            scores = scores.masked_fill(~mask, FORBIDDEN)
+        if self.is_ragged:
+            scores = scores.index_select(1, self.slot).masked_fill(self.is_padding, FORBIDDEN)
+        return scores.view(-1, *self.grid)
+
+    def action(self, chosen: Tensor) -> Tensor:
+        return (chosen + self.start).view(-1, *self.shape)
+
+
+class Bounds(nn.Module):
+    """A Box, seen in units in which -1 and 1 are its bounds. Where it lacks one, the unit is the env's."""
+
+    low: Tensor
+    high: Tensor
+    centre: Tensor
+    radius: Tensor
+
+    def __init__(self, actions: Actions) -> None:
+        super().__init__()
+        self.width, self.shape = len(actions.low), actions.shape
+        self.is_integer = not actions.dtype.startswith("float")
+        low, high = torch.tensor(actions.low).float(), torch.tensor(actions.high).float()
+        is_bounded = (low < high) & (high - low < LARGEST_RANGE)
+        self.register_buffer("low", low, persistent=False)
+        self.register_buffer("high", high, persistent=False)
+        nearest_to_zero = torch.zeros_like(low).clamp(low, high)
+        self.register_buffer("centre", torch.where(is_bounded, (low + high) / 2, nearest_to_zero), persistent=False)
+        self.register_buffer("radius", torch.where(is_bounded, (high - low) / 2, 1.0), persistent=False)
+
+    def clip(self, scaled: Tensor) -> Tensor:
+        return scaled.clamp((self.low - self.centre) / self.radius, (self.high - self.centre) / self.radius)
+
+    def action(self, scaled: Tensor) -> Tensor:
+        action = (self.centre + self.radius * scaled).clamp(self.low, self.high)
+        return (action.round() if self.is_integer else action).view(-1, *self.shape)
+
+
+def draw(logits: Tensor) -> Tensor:
+    """A sample of the softmax over the last axis, by the Gumbel-max trick."""
+    noise = torch.empty_like(logits).exponential_().clamp_(min=1e-30)  # A 0 would lift a forbidden value.
+    return (logits - noise.log_()).argmax(-1)

@@ -1,0 +1,102 @@
+"""An actor with twin critics, for bounded continuous actions. Actions are in units in which the bounds are -1 and 1."""
+
+import math
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rlrun.envs.spaces import Spaces
+from rlrun.nets.actions import Bounds
+from rlrun.nets.body import Body
+from rlrun.nets.encoders import ACTIVATIONS, build_encoder, plain_mlp
+from rlrun.nets.heads import gaussian_log_density
+from rlrun.nets.inputs import Inputs
+from rlrun.nets.modular import ModularActor, ModularCritics
+from rlrun.nets.policy import Decision, Policy, State, Tensors
+from rlrun.nets.settings import ModularSettings, NetSettings, PolicySettings
+
+LOG_STD_RANGE = (-20, 2)
+
+
+class TwinCritics(nn.Module):
+    """Two MLPs, computed by the same calls."""
+
+    def __init__(self, inputs: int, net: NetSettings) -> None:
+        super().__init__()
+        self.activation = ACTIVATIONS[net.activation]()
+        self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
+        for before, after in pairwise([inputs, *net.hidden, 1]):
+            limit = 1 / math.sqrt(before)  # as in nn.Linear
+            self.weights.append(torch.empty(2, before, after).uniform_(-limit, limit))
+            self.biases.append(torch.empty(2, 1, after).uniform_(-limit, limit))
+
+    def forward(self, features: Tensor, action: Tensor, count: int = 2) -> Tensor:
+        """The values [critic, batch] of the first `count` critics."""
+        values = torch.cat([features, action], 1).expand(count, -1, -1)
+        for depth, (weight, bias) in enumerate(zip(self.weights.parameters(), self.biases.parameters(), strict=True)):
+            layer = (weight, bias) if count == 2 else (weight[:count], bias[:count])
+            values = torch.baddbmm(layer[1], self.activation(values) if depth else values, layer[0])
+        return values.squeeze(2)
+
+
+class Critics(nn.Module):
+    """The critics, and the encoder that their loss alone trains."""
+
+    def __init__(self, encoder: nn.Module, q: nn.Module) -> None:
+        super().__init__()
+        self.encoder, self.q = encoder, q
+
+
+class ContinuousPolicy(Policy):
+    """With `noise`, a tanh actor that explores by adding that much. Without, a tanh-Gaussian actor."""
+
+    is_warming_up: Tensor  # while true, it explores uniformly
+
+    def __init__(
+        self,
+        spaces: Spaces,
+        settings: PolicySettings,
+        noise: float | None,
+        modular: tuple[Body, ModularSettings] | None = None,
+    ) -> None:
+        super().__init__()
+        net, self.noise = settings.net, noise
+        self.inputs, self.bounds = Inputs(spaces, settings.normalize_observations), Bounds(spaces.actions)
+        # The hidden layers are the actor's and each critic's own, so the encoder passes vectors as they are.
+        encoder, features = build_encoder(settings.encoder, self.inputs.shapes, net.model_copy(update={"hidden": []}))
+        self.actor: nn.Module
+        if modular:
+            self.actor = ModularActor(*modular)
+        else:
+            self.actor = plain_mlp(
+                [features, *net.hidden, self.bounds.width * (2 if noise is None else 1)], net.activation
+            )
+        if modular and modular[1].critics == "modular":
+            self.critics, self.portable = Critics(encoder, ModularCritics(*modular)), ("actor.", "critics.q.")
+        else:
+            self.critics = Critics(encoder, TwinCritics(features + self.bounds.width, net))
+            self.portable = ("actor.",) if modular else ()
+        self.register_buffer("is_warming_up", torch.tensor(True))
+
+    def forward(self, observation: Tensors, state: State, episode_start: Tensor, explore: bool) -> Decision:
+        outputs = self.actor(self.critics.encoder(self.inputs(observation)))
+        if not explore:
+            sample = outputs[:, : self.bounds.width].tanh()
+        else:
+            if self.noise is None:
+                sample = squashed_sample(outputs)[0]
+            else:
+                sample = outputs.tanh().add_(torch.randn_like(outputs), alpha=self.noise).clamp_(-1, 1)
+            sample = torch.where(self.is_warming_up, torch.empty_like(sample).uniform_(-1, 1), sample)
+        return Decision(self.bounds.action(sample), {"sample": sample}, state)
+
+
+def squashed_sample(outputs: Tensor) -> tuple[Tensor, Tensor]:
+    """From means and log deviations side by side: a reparameterised tanh(N(mean, std)), and its log density."""
+    mean, log_std = outputs.chunk(2, 1)
+    log_std, deviations = log_std.clamp(*LOG_STD_RANGE), torch.randn_like(mean)
+    raw = mean + log_std.exp() * deviations
+    log_slope = 2 * (math.log(2) - raw - functional.softplus(-2 * raw))  # log(1 - tanh^2), finite when saturated
+    return raw.tanh(), (gaussian_log_density(deviations, log_std) - log_slope).sum(1)

@@ -1,0 +1,155 @@
+"""The network of an actor-critic that observes graphs."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rlrun.envs.spaces import MASK, Part, Spaces
+from rlrun.errors import RunError, UsageError
+from rlrun.nets.actions import FORBIDDEN
+from rlrun.nets.encoders import build_encoder, initialised, mlp
+from rlrun.nets.heads import build_head
+from rlrun.nets.inputs import Inputs
+from rlrun.nets.network import Output
+from rlrun.nets.normalizer import Normalizer
+from rlrun.nets.policy import State, Tensors
+from rlrun.nets.settings import ActorCriticSettings, GraphSettings
+
+MAX_SHARE = 0.75  # in pooling over nodes; the mean has the rest
+
+
+class MessagePassing(nn.Module):
+    """Gives each node a state. A batch runs as one graph of many components, without its padding."""
+
+    def __init__(self, part: Part, settings: GraphSettings, normalize: bool) -> None:
+        super().__init__()
+        self.name, self.rounds = part.name, settings.rounds
+        (node_width, edge_width), units, message_units = part.shape, settings.units, settings.message_units
+        self.uses_edges = edge_width > 0 if settings.edge_features is None else settings.edge_features
+        if self.uses_edges and not edge_width:
+            raise UsageError(f"algo.net.graph.edge_features=true, but the edges of {part.name} have no features.")
+        self.node_normalizer = Normalizer((node_width,)) if normalize else nn.Identity()
+        self.edge_normalizer = Normalizer((edge_width,)) if normalize and self.uses_edges else nn.Identity()
+        self.node_input = mlp([node_width, units], "relu")
+        self.edge_input = mlp([edge_width, message_units], "relu") if self.uses_edges else nn.Identity()
+        self.message = mlp([2 * units + message_units if self.uses_edges else units, message_units], "relu")
+        self.combine = mlp([units + message_units, units], "relu")
+
+    def embed(self, nodes: Tensor) -> Tensor:
+        return self.node_input(self.node_normalizer(nodes))
+
+    def forward(self, observation: Tensors) -> tuple[Tensor, Tensor]:
+        """The states of all nodes [node, units], and which slots [graph, slot] of the padded batch they fill."""
+        nodes, edges, is_node, is_link = self._unpadded(observation)
+        counts = is_node.sum(1)
+        links = observation[f"{self.name}.links"] + (counts.cumsum(0) - counts)[:, None, None]
+        source, destination = links[is_link].unbind(1)
+
+        states, messages = self.embed(nodes), self.edge_input(self.edge_normalizer(edges))
+        for _ in range(self.rounds):
+            if self.uses_edges:
+                ends = [states.index_select(0, end) for end in (source, destination)]
+                messages = self.message(torch.cat([*ends, messages], 1))
+            else:
+                messages = self.message(states).index_select(0, source)
+            received = messages.new_zeros(len(states), messages.shape[1]).index_add(0, destination, messages)
+            states = self.combine(torch.cat([states, received], 1))
+        return states, is_node
+
+    def adapt(self, observation: Tensors) -> None:
+        if isinstance(self.node_normalizer, Normalizer):
+            nodes, edges, _, _ = self._unpadded(observation)
+            self.node_normalizer.update(nodes)
+            if isinstance(self.edge_normalizer, Normalizer) and len(edges):
+                self.edge_normalizer.update(edges)
+
+    def _unpadded(self, observation: Tensors) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        is_node, is_link = observation[f"{self.name}.is_node"], observation[f"{self.name}.is_link"]
+        return observation[f"{self.name}.nodes"][is_node], observation[f"{self.name}.edges"][is_link], is_node, is_link
+
+
+class GraphNetwork(nn.Module):
+    """Scores each node of the first graph, in the light of the rest of the observation.
+
+    A vector as wide as a node's features is a goal: it goes through the nodes' input layer. Further graphs
+    are pooled, and all else goes through the encoder.
+    """
+
+    def __init__(self, spaces: Spaces, settings: ActorCriticSettings) -> None:
+        super().__init__()
+        graph, normalize = settings.net.graph, settings.normalize_observations
+        assert graph is not None
+        self.state_widths: list[int] = []
+        self.noise_width = 0
+        parts = [part for part in spaces.parts if part.kind == "graph"]
+        self.graphs = nn.ModuleList(MessagePassing(part, graph, normalize) for part in parts)
+        goals = [part for part in spaces.parts if part.kind == "vector" and part.shape == parts[0].shape[:1]]
+        self.goals = [part.name for part in goals]
+        self.inputs = Inputs(replace(spaces, parts=tuple(p for p in spaces.parts if p not in parts + goals)), normalize)
+        self.encoder, features = None, 0
+        if self.inputs.parts:
+            self.encoder, features = build_encoder(settings.encoder, self.inputs.shapes, settings.net)
+
+        self.node_actions = spaces.node_actions if graph.node_actions is None else graph.node_actions
+        if self.node_actions and spaces.actions.kind != "Discrete":
+            raise UsageError(f"algo.net.graph.node_actions=true needs Discrete actions, not {spaces.actions.kind}.")
+        self.head = build_head(spaces.actions, settings.init_log_std)
+        # One layer for the policy and one for the value. What all of a graph's nodes share is computed once.
+        self.from_node = initialised(nn.Linear((1 + len(goals)) * graph.units, 2 * graph.units))
+        context = (len(goals) + len(parts) - 1) * graph.units + features
+        self.from_context = initialised(nn.Linear(context, 2 * graph.units, bias=False), 1.0) if context else None
+        self.policy_output = initialised(nn.Linear(graph.units, 1 if self.node_actions else self.head.width), 0.01)
+        self.value_output = initialised(nn.Linear(graph.units, 1), gain=1.0)
+
+    def forward(
+        self, observation: Tensors, state: State, episode_start: Tensor, draw: Tensor | None, explore: bool
+    ) -> Output:
+        hidden, is_node = self._node_features(observation)
+        for_policy, for_value = hidden.chunk(2, 1)
+        value = _pooled(self.value_output(for_value), is_node).squeeze(1)
+        mask = observation.get(MASK)
+        if not self.node_actions:
+            return Output(self.head(self.policy_output(_pooled(for_policy, is_node)), mask), value)
+
+        if is_node.shape[1] > self.head.width:
+            raise RunError(
+                f"a graph has {is_node.shape[1]} nodes, but there are only {self.head.width} actions. "
+                "If actions don't pick nodes, set algo.net.graph.node_actions=false"
+            )
+        logits = _padded(self.policy_output(for_policy), is_node, FORBIDDEN).squeeze(2)
+        if mask is not None:
+            logits = logits.masked_fill(~mask[:, : is_node.shape[1]], FORBIDDEN)
+        return Output(logits.log_softmax(1)[:, None], value)
+
+    def _node_features(self, observation: Tensors) -> tuple[Tensor, Tensor]:
+        first, *others = self.graphs
+        assert isinstance(first, MessagePassing)
+        states, is_node = first(observation)
+        owner = is_node.nonzero()[:, 0]
+        goals = [first.embed(observation[name].float()) for name in self.goals]
+        # The product lets one layer see how well a node matches a goal.
+        hidden = self.from_node(torch.cat([states, *(states * goal.index_select(0, owner) for goal in goals)], 1))
+        if self.from_context:
+            context = [*goals, *(_pooled(*graph(observation)) for graph in others)]
+            context += [self.encoder(self.inputs(observation))] if self.encoder else []
+            hidden = hidden + self.from_context(torch.cat(context, 1)).index_select(0, owner)
+        return functional.relu(hidden), is_node
+
+    def adapt(self, observation: Tensors) -> None:
+        self.inputs.update(observation)
+        for graph in self.graphs:
+            assert isinstance(graph, MessagePassing)
+            graph.adapt(observation)
+
+
+def _padded(values: Tensor, is_node: Tensor, fill: float) -> Tensor:
+    """[node, width] -> [graph, slot, width]"""
+    return values.new_full((*is_node.shape, values.shape[1]), fill).masked_scatter(is_node[..., None], values)
+
+
+def _pooled(values: Tensor, is_node: Tensor) -> Tensor:
+    """[node, width] -> [graph, width]"""
+    mean = _padded(values, is_node, 0).sum(1) / is_node.sum(1, keepdim=True)
+    return MAX_SHARE * _padded(values, is_node, -torch.inf).amax(1) + (1 - MAX_SHARE) * mean

@@ -1,0 +1,67 @@
+"""The usual network of an actor-critic: an encoder, an optional LSTM, optional branches, and two outputs."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from rlrun.envs.spaces import MASK, Spaces
+from rlrun.nets.encoders import build_encoder
+from rlrun.nets.heads import build_head
+from rlrun.nets.inputs import Inputs
+from rlrun.nets.noise import Branches, OutputLayer
+from rlrun.nets.policy import State, Tensors
+from rlrun.nets.recurrent import Memory
+from rlrun.nets.settings import ActorCriticSettings
+
+
+class Output(NamedTuple):
+    parameters: Tensor  # of the head's distribution
+    value: Tensor
+    kl: Tensor | None = None
+    state: State = ()
+
+
+class Network(nn.Module):
+    def __init__(self, spaces: Spaces, settings: ActorCriticSettings) -> None:
+        super().__init__()
+        net = settings.net
+        shared = bool(spaces.has_images or net.lstm or net.branches) if net.shared is None else net.shared
+        self.inputs = Inputs(spaces, settings.normalize_observations)
+        self.encoder, features = build_encoder(settings.encoder, self.inputs.shapes, net)
+        self.value_encoder = None if shared else build_encoder(settings.encoder, self.inputs.shapes, net)[0]
+        self.memory, self.branches = None, None
+        self.state_widths: list[int] = []
+        self.noise_width = 0
+        if net.lstm:
+            self.memory, features = Memory(features, net.lstm), net.lstm
+            self.state_widths += [net.lstm, net.lstm]
+        self.has_prior = settings.noise == "hierarchical"
+        if net.branches:
+            self.branches = Branches(features, net.branches, settings.noise, settings.noise_log_precision, net.crelu)
+            features, self.noise_width = self.branches.features, self.branches.noise_width
+            self.state_widths += [net.branches] * self.has_prior
+        self.head = build_head(spaces.actions, settings.init_log_std)
+        self.policy_output = OutputLayer(features, self.head.width, gain=0.01, noisy=settings.noise == "weights")
+        self.value_output = OutputLayer(features, 1, gain=1.0, noisy=settings.noise == "weights")
+
+    def forward(
+        self, observation: Tensors, state: State, episode_start: Tensor, draw: Tensor | None, explore: bool
+    ) -> Output:
+        """`observation` and `draw` are [time * batch, ...] and follow `state`; `episode_start` is [time, batch]."""
+        inputs = self.inputs(observation)
+        features, kl = self.encoder(inputs), None
+        next_state: State = ()
+        if self.memory:
+            features, next_state = self.memory(features, state[:2], episode_start)
+        if self.branches:
+            features, z, kl = self.branches(features, draw, state[-1] if self.has_prior else None, episode_start)
+            next_state += (z,) * self.has_prior
+        value_features = features if self.value_encoder is None else self.value_encoder(inputs)
+        parameters = self.head(self.policy_output(features, explore), observation.get(MASK))
+        return Output(parameters, torch.squeeze(self.value_output(value_features, explore), 1), kl, next_state)
+
+    def adapt(self, observation: Tensors) -> None:
+        self.inputs.update(observation)
+        self.policy_output.redraw()
+        self.value_output.redraw()

@@ -1,0 +1,53 @@
+"""A policy that follows action values."""
+
+import torch
+from torch import Tensor, nn
+
+from rlrun.envs.spaces import MASK, Spaces
+from rlrun.nets.actions import FORBIDDEN, Choices, draw
+from rlrun.nets.encoders import build_encoder, initialised
+from rlrun.nets.inputs import Inputs, Shapes
+from rlrun.nets.policy import Decision, Policy, State, Tensors
+from rlrun.nets.settings import PolicySettings
+
+
+class QNetwork(nn.Module):
+    """A score for each value of each choice. An action's value is the sum of the scores that it picks."""
+
+    def __init__(self, shapes: Shapes, choices: Choices, settings: PolicySettings, dueling: bool) -> None:
+        super().__init__()
+        self.encoder, features = build_encoder(settings.encoder, shapes, settings.net)
+        self.dueling = dueling
+        self.output = initialised(nn.Linear(features, choices.width + dueling), gain=0.1)
+
+    def forward(self, inputs: Tensors) -> Tensor:
+        scores = self.output(self.encoder(inputs))
+        if not self.dueling:
+            return scores
+        value, advantages = scores[:, :1], scores[:, 1:]
+        return value + advantages - advantages.mean(1, keepdim=True)
+
+
+class QPolicy(Policy):
+    exploration: Tensor  # epsilon, or the temperature
+
+    def __init__(self, spaces: Spaces, settings: PolicySettings, dueling: bool, boltzmann: bool) -> None:
+        super().__init__()
+        self.inputs, self.choices = Inputs(spaces, settings.normalize_observations), Choices(spaces.actions)
+        self.q = QNetwork(self.inputs.shapes, self.choices, settings, dueling)
+        self.boltzmann = boltzmann
+        self.register_buffer("exploration", torch.ones(()))
+
+    def forward(self, observation: Tensors, state: State, episode_start: Tensor, explore: bool) -> Decision:
+        scores = self.choices.arrange(self.q(self.inputs(observation)), observation.get(MASK))
+        if not explore:
+            chosen = scores.argmax(-1)
+        elif self.boltzmann:
+            chosen = draw(scores / self.exploration)
+        else:
+            is_random = torch.rand(len(scores), 1, 1, device=scores.device) < self.exploration
+            chosen = torch.where(is_random & (scores > FORBIDDEN), torch.rand_like(scores), scores).argmax(-1)
+        return Decision(self.choices.action(chosen), {"sample": chosen}, state)
+
+    def value_of(self, scores: Tensor, chosen: Tensor) -> Tensor:
+        return self.choices.arrange(scores, None).gather(-1, chosen.unsqueeze(-1)).sum((1, 2))

@@ -1,0 +1,89 @@
+"""The types and limits of the networks' settings. Values and explanations are in conf/algo/."""
+
+from typing import Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from rlrun.config.schema import AlgoSettings, Count, Natural, Real, Section, Target
+
+
+class NetSettings(Section):
+    hidden: list[Count]
+    activation: Literal["tanh", "relu", "elu", "leaky_relu"]
+    convs: list[tuple[Count, Count, Count]]
+    conv_activation: Literal["relu", "leaky_relu"]
+    conv_padding: Natural
+    image_features: Count
+
+
+class PolicySettings(AlgoSettings):
+    """Of an algorithm whose policy reads observations through an encoder."""
+
+    normalize_observations: bool
+    net: NetSettings
+    encoder: Target
+
+
+class GraphSettings(Section):
+    units: Count
+    message_units: Count
+    rounds: Natural
+    edge_features: bool | None
+    node_actions: bool | None
+
+
+class ActorCriticNet(NetSettings):
+    shared: bool | None
+    lstm: Count | None
+    branches: Count | None
+    crelu: bool
+    graph: GraphSettings | None
+
+
+class ActorCriticSettings(PolicySettings):
+    net: ActorCriticNet
+    init_log_std: Real
+    noise: Literal["none", "fixed", "full", "hierarchical", "weights"]
+    noise_log_precision: Real
+
+    @model_validator(mode="after")
+    def _check_parts(self) -> Self:
+        net = self.net
+        if net.graph and (net.lstm or net.branches or self.noise != "none"):
+            raise ValueError(
+                "a graph network can't have algo.net.lstm, algo.net.branches or algo.noise: "
+                "they need one fixed row of features, and it has a row for each node"
+            )
+        if self.noise not in ("none", "weights") and not net.branches:
+            raise ValueError(f"algo.noise={self.noise} acts on the branches. Add algo.net.branches=256")
+        if net.crelu and not net.branches:
+            raise ValueError("algo.net.crelu acts on the branches. Add algo.net.branches=256")
+        if net.shared is False and (net.lstm or net.branches):
+            raise ValueError(
+                "algo.net.shared=false can't go with algo.net.lstm or algo.net.branches, which serve both outputs"
+            )
+        return self
+
+
+class Limb(Section):
+    name: str
+    parent: str | None = None
+    type: Natural = 0
+    observations: list[Natural] = Field(default_factory=list)
+    action: Natural | None = None
+
+
+class ModularSettings(Section):
+    hidden: list[Count]
+    message_units: Count
+    limb_width: Count
+    limb_types: Count
+    child_slots: Count
+    critics: Literal["plain", "modular"]
+
+    @field_validator("message_units")
+    @classmethod
+    def _check_message(cls, units: int) -> int:
+        if units < 2:
+            raise ValueError("should be 2 or more: normalising a single number would erase it")
+        return units

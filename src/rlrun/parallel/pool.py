@@ -1,0 +1,98 @@
+"""The parent's side of asynchronous learning: it hands out turns, and alone logs, evaluates and saves."""
+
+import pickle
+from collections.abc import Callable, Iterable
+from multiprocessing.connection import wait
+from typing import Any
+
+from torch import nn
+
+from rlrun.algos.contract import Context, algorithm_class
+from rlrun.algos.optimizer import Optimizer
+from rlrun.config.schema import AdamSettings, Settings
+from rlrun.envs.spaces import Spaces
+from rlrun.experience.ring import Ring
+from rlrun.learner import Report
+from rlrun.nets.policy import Policy
+from rlrun.parallel.shared import Shared
+from rlrun.parallel.worker import Worker
+from rlrun.processes import Child, close_all, shares
+
+SECONDS_BETWEEN_CHECKS = 0.2
+
+
+class WorkerPool:
+    """A `Learner` whose turns run in `algo.workers` processes at once. `policy` holds the shared weights."""
+
+    rows: Ring | None = None
+
+    def __init__(self, settings: Settings, spaces: Spaces, policy: Policy, should_pause: Callable[[], bool]) -> None:
+        self.settings, self.spaces, self.policy, self.should_pause = settings, spaces, policy, should_pause
+        self.optimizers: list[Optimizer] = []
+        # Built only to make the optimisers that the workers share.
+        algorithm_class(settings.algo)(settings.algo, policy, Context(spaces, 1, settings.env.frame_stack, self._make))
+        self.shared = Shared.of(policy, self.optimizers)
+        self.turn_steps = {
+            Child("a worker", Worker, settings, spaces, self.shared, envs): len(envs) * settings.algo.rollout_steps
+            for envs in shares(settings.env.num_envs, settings.algo.workers)
+        }
+        self.workers = list(self.turn_steps)
+        self.busy: list[Child] = []
+
+    @property
+    def unreported_steps(self) -> int:
+        return sum(self.turn_steps[worker] for worker in self.busy)
+
+    def start(self) -> None:
+        self._ask_all([("start",)] * len(self.workers))
+
+    def advance(self, step: int) -> list[Report]:
+        for worker in self.workers:
+            first_step = step + self.unreported_steps
+            if worker not in self.busy and first_step < self.settings.steps and not self.should_pause():
+                worker.ask(("advance", first_step))
+                self.busy.append(worker)
+        return self._next_reports()
+
+    def settle(self) -> list[Report]:
+        reports = []
+        while self.busy:
+            reports += self._next_reports()
+        return reports
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "algorithm": [optimizer.state_dict() for optimizer in self.optimizers],
+            "collector": [pickle.loads(state) for state in self._ask_all([("state_dict",)] * len(self.workers))],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> str | None:
+        for optimizer, saved in zip(self.optimizers, state["algorithm"], strict=True):
+            optimizer.load_state_dict(saved)
+        obstacles = self._ask_all([("load_state_dict", pickle.dumps(each)) for each in state["collector"]])
+        return next(filter(None, obstacles), None)
+
+    def close(self) -> None:
+        self.shared.pause.fill_(True)
+        close_all(self.workers)
+
+    def _make(self, parameters: Iterable[nn.Parameter], settings: AdamSettings) -> Optimizer:
+        self.optimizers.append(Optimizer(parameters, settings))
+        return self.optimizers[-1]
+
+    def _next_reports(self) -> list[Report]:
+        while self.busy:
+            if self.should_pause():
+                self.shared.pause.fill_(True)
+            ready = wait([worker.pipe for worker in self.busy], SECONDS_BETWEEN_CHECKS)
+            for worker in self.busy:  # longest waiting first
+                if worker.pipe in ready or (not ready and not worker.process.is_alive()):
+                    reports: list[Report] = worker.answer()
+                    self.busy.remove(worker)
+                    return reports
+        return []
+
+    def _ask_all(self, messages: list[tuple[Any, ...]]) -> list[Any]:
+        for worker, message in zip(self.workers, messages, strict=True):
+            worker.ask(message)
+        return [worker.answer() for worker in self.workers]

@@ -1,0 +1,7 @@
+import pytest
+from adapters import ChildInThisProcess
+
+
+@pytest.fixture(autouse=True)
+def workers_without_processes(monkeypatch):
+    monkeypatch.setattr("rlrun.parallel.pool.Child", ChildInThisProcess)

@@ -1,0 +1,87 @@
+import errno
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import assert_same_training, checkpoint, small, train
+
+from rlrun.experience.replay import Replay
+from rlrun.runs import checkpoints
+from rlrun.runs.pieces import Pieces
+
+EVERY_SEGMENT = ["algo=dqn", "algo.prioritized=true", "checkpoint.every_seconds=0"]
+
+
+def stored_rows(run):
+    spans = [path.stem.split("-")[1:] for path in Path(run).glob("checkpoints/replay/*")]
+    return sum(int(stop) - int(start) for start, stop in spans)
+
+
+@pytest.fixture
+def writes(monkeypatch):
+    """For each piece written to the run: its rows, and all rows on the disk after it."""
+    seen, write = [], Pieces.write
+
+    def record(self, rows, piece):
+        write(self, rows, piece)
+        seen.append((piece[1] - piece[0], stored_rows(self.folder.parent.parent)))
+
+    monkeypatch.setattr(Pieces, "write", record)
+    return seen
+
+
+def test_a_save_writes_little_more_than_the_new_rows(writes):
+    run = train("Drift", *EVERY_SEGMENT, "steps=2048", "algo.replay_size=800", "algo.rollout_steps=32")
+    assert sum(rows for rows, _ in writes) < 1.5 * checkpoint(run)["rows_added"]
+
+
+@pytest.mark.parametrize("size", [40, 100, 150, 400])
+def test_the_disk_never_holds_the_buffer_more_than_twice(size, writes):
+    train("Drift", *EVERY_SEGMENT, "steps=768", f"algo.replay_size={size}")
+    assert size < max(total for _, total in writes) <= 2 * size
+
+
+@pytest.mark.parametrize("failing", range(12, 30, 3))
+def test_a_save_that_is_cut_short_loses_nothing(failing, cli, monkeypatch):
+    arguments, write, written = small("Drift", *EVERY_SEGMENT, "env.frame_stack=2"), checkpoints.write, []
+
+    def die(path, content):
+        written.append(path)
+        if len(written) >= failing:
+            raise OSError(errno.EIO, "as good as killed")
+        write(path, content)
+
+    with monkeypatch.context() as patch:
+        for module in ("checkpoints", "pieces"):
+            patch.setattr(f"rlrun.runs.{module}.write", die)
+        assert cli(*arguments, "out=run").status == 1
+    assert "warning" not in cli("resume", "run").err
+    assert cli(*arguments, "out=whole").status == 0
+    assert_same_training("run", "whole")
+
+
+def test_a_damaged_piece_falls_back_to_the_checkpoint_that_does_not_need_it(cli):
+    arguments = small("Drift", *EVERY_SEGMENT, "schedule_steps=256", "algo.replay_size=1000")
+    assert cli(*arguments, "steps=192", "out=run").status == cli(*arguments, "out=whole").status == 0
+    max(Path("run/checkpoints/replay").iterdir()).write_bytes(b"torn")
+    assert "Resuming at step 128" in cli("resume", "run", "steps=256").err
+    assert_same_training("run", "whole")
+
+
+def test_without_its_buffer_a_run_refills_it_and_says_so(cli):
+    run = train("Drift", "algo=dqn", "checkpoint.replay_buffer=false")
+    assert stored_rows(run) == 0 and checkpoint(run)["algorithm"]["feed"]["updates"] == (256 - 32) / 8
+    assert "Refilling the replay buffer" in cli("resume", run, "steps=384", "checkpoint.replay_buffer=true").err
+    assert checkpoint(run)["algorithm"]["feed"]["updates"] == (384 - 2 * 32) / 8
+    assert "Refilling" not in cli("resume", run, "steps=448").err
+    assert checkpoint(run)["algorithm"]["feed"]["updates"] == (448 - 2 * 32) / 8
+
+
+def test_a_buffer_that_is_gone_is_named_with_the_way_out_and_evaluation_needs_none(cli, monkeypatch):
+    run = train("Drift", *EVERY_SEGMENT)
+    shutil.rmtree(run / "checkpoints" / "replay")
+    outcome = cli("resume", run, "steps=320")
+    assert outcome.status == 2 and "is missing" in outcome.err and "checkpoint.replay_buffer=false" in outcome.err
+    assert cli("resume", run, "steps=320", "checkpoint.replay_buffer=false").status == 0
+    monkeypatch.delattr(Replay, "__init__")
+    assert cli("eval", run, "episodes=1").status == 0
