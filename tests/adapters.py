@@ -60,7 +60,7 @@ def adapted(algo, env):
     if defaults["workers"]:
         overrides.append("algo.workers=1")  # With more, a run depends on timing. See parallel/.
     if "body" in defaults:
-        overrides.append(BODY % (",{name:tip,parent:root,action:1}" if env in ("Offside", "LunarLander-v3") else ""))
+        overrides.append(BODY % (",{name:tip,parent:root,action:1}" if env == "Offside" else ""))
     if is_continuous(algo):
         overrides.append("env.wrappers=[adapters.ContinuousActions]")
     if reads_graphs(algo):

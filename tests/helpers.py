@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import torch
-from adapters import adapted, if_it_has, is_off_policy
+from adapters import adapted, if_it_has, is_continuous, is_off_policy
 
 import rlrun
 from rlrun.algos.contract import Context, algorithm_class
@@ -53,11 +53,11 @@ def train(env, *overrides):
 def learn(algo, env, *overrides):
     """Settings under which each rule takes some hundred gradient steps."""
     skip_if_refused(algo, env)
-    pace = if_it_has(algo, tau=0.2, actor_every=1, updates_per_step=0.25)
+    pace = if_it_has(algo, tau=0.2, exploration_noise=0.5, target_noise=0.1, updates_per_step=0.25)
     if is_off_policy(algo):
-        pace += ["steps=1024", "algo.replay_size=1000", "algo.learning_starts=128"]
+        pace += ["steps=1152", "algo.replay_size=1000", "algo.learning_starts=256"]
     elif not if_it_has(algo, epochs=1):
-        pace += ["steps=2560", "algo.rollout_steps=2"]
+        pace += ["algo.rollout_steps=2"]
     return train(
         env, f"algo={algo}", "steps=1536", "env.num_envs=8", "algo.lr=5e-3", "eval.episodes=20", *pace, *overrides
     )
@@ -65,6 +65,8 @@ def learn(algo, env, *overrides):
 
 def skip_if_refused(algo, env):
     """config/test_suitability.py holds what is refused, and with which words."""
+    if env == "Masked" and is_continuous(algo):
+        pytest.skip("continuous actions have no masks")
     settings, spaces = settings_for(env, f"algo={algo}").algo, spaces_for(env, f"algo={algo}")
     if obstacle := settings.obstacle(spaces):
         pytest.skip(f"{algo} {obstacle}")

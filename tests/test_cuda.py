@@ -11,8 +11,8 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 @every_algorithm
 @pytest.mark.parametrize("env", ["Offside", "Masked", "Nested"])
 def test_a_run_moves_between_the_gpu_and_the_cpu(algo, env, cli):
-    if defaults_of(algo)["workers"] or (env == "Masked" and if_it_has(algo, actor_every=1)):
-        pytest.skip("workers use the CPU, and continuous actions have no masks")
+    if defaults_of(algo)["workers"]:
+        pytest.skip("workers use the CPU")
     skip_if_refused(algo, env)
     options = if_it_has(algo, prioritized=env == "Masked")
     run = train(env, f"algo={algo}", "device=cuda", "env.kwargs.truncate=true", "env.kwargs.length=3", *options)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from adapters import if_it_has, is_continuous
+from adapters import if_it_has, is_off_policy
 from helpers import checkpoint, every_algorithm, identical, learn, metrics, play, skip_if_refused, summary, train
 
 import rlrun
@@ -14,6 +14,8 @@ from rlrun.envs.spaces import stack
 from rlrun.nets.policy import to_tensors
 
 pytestmark = every_algorithm
+
+ON_POLICY = ["steps=2560", "algo.init_log_std=-1.5", "algo.normalize_advantages=true"]
 
 
 def mean_value(run):
@@ -34,12 +36,16 @@ def mean_value(run):
 @pytest.mark.parametrize(("truncate", "low", "high"), [(True, 9.5, 10.5), (False, 2.0, 4.1)])
 def test_a_time_limit_bootstraps_and_termination_does_not(algo, truncate, low, high):
     raw = if_it_has(algo, normalize_rewards=False, normalize_observations=False, temperature_start=1e-6)
+    if not is_off_policy(algo):
+        raw += ["algo.rollout_steps=5", "env.num_envs=2", f"steps={480 if if_it_has(algo, epochs=1) else 1500}"]
     run = learn(algo, "Constant", f"env.kwargs.truncate={truncate}", "algo.gamma=0.9", "algo.lr=1e-2", *raw)
     assert low < mean_value(run) < high
 
 
 def test_actions_stay_within_uneven_bounds_and_find_both_optima(algo):
-    _, (action,) = play(rlrun.load(learn(algo, "Offside", "steps=2560")))  # The env asserts the bounds.
+    _, (action,) = play(
+        rlrun.load(learn(algo, "Offside", *([] if is_off_policy(algo) else ON_POLICY)))
+    )  # The env asserts the bounds.
     assert action == pytest.approx([4, -98], abs=0.4)
 
 
@@ -51,13 +57,18 @@ def test_the_optimum_is_learned_in_every_kind_of_space(algo, env, best):
 
 
 def test_an_image_is_learned_from(algo):
-    assert summary(learn(algo, "Marked", "steps=512", "algo.lr=1e-3"))["eval_return"] == 1
+    longer = (
+        ["steps=1024"]
+        if is_off_policy(algo)
+        else ["steps=2048", "algo.entropy_coef=0.1", "algo.normalize_rewards=false"]
+    )
+    assert summary(learn(algo, "Marked", "algo.net.convs=[[16,8,8]]", *longer))["eval_return"] == 1
 
 
 def test_masked_actions_are_never_taken(algo):
-    if is_continuous(algo):
-        pytest.skip("continuous actions have no masks")
-    agent = rlrun.load(learn(algo, "Masked", "eval.sample=true"))  # The env asserts that.
+    agent = rlrun.load(
+        learn(algo, "Masked", "eval.sample=true", "algo.gamma=0", "algo.normalize_observations=false")
+    )  # The env asserts that.
     observation, _ = agent.make_env().reset(seed=0)
     assert agent.act(observation, {"action_mask": np.int8([1, 1, 1, 0])}) == 2
     assert agent.act(observation, {"action_mask": np.int8([1, 0, 0, 0])}) == 0

@@ -83,4 +83,6 @@ def saturate(run):
             tensor.copy_(torch.randn(tensor.shape, generator=generator) * 2.5 / tensor.shape[-1] ** 0.5)
         elif "bias" in name:
             tensor.zero_()
+    if "actor.tree.down.2.weight" in saved["policy"]:  # It reads messages of length 1.
+        saved["policy"]["actor.tree.down.2.weight"] *= 8
     write(max(run.glob("checkpoints/step-*")), saved)

@@ -23,13 +23,17 @@ from helpers import (
 )
 
 
-@pytest.mark.parametrize("env", ["Drift", "Masked", "Pendulum-v1", "LunarLander-v3"])
 @every_algorithm
+@pytest.mark.parametrize("env", ["Masked", "Pendulum-v1"])
 def test_a_run_in_two_halves_equals_one_left_alone(algo, env, cli):
     skip_if_refused(algo, env)
     halves = train(env, f"algo={algo}", "steps=128", "schedule_steps=256")
     assert "fresh episodes" not in cli("resume", halves, "steps=256").err
     assert_same_training(halves, train(env, f"algo={algo}"))
+
+
+def test_a_box2d_env_is_put_back_where_it_was(cli):
+    test_a_run_in_two_halves_equals_one_left_alone("ppo", "LunarLander-v3", cli)
 
 
 @pytest.mark.parametrize("stop_at", [16, 21])

@@ -124,12 +124,14 @@ def test_a_resume_refuses_another_encoder_in_its_short_form(cli):
     assert outcome.status == 2 and "can't change" in outcome.err
 
 
-def test_a_stored_run_of_format_1_loads_evaluates_and_resumes(cli):
-    shutil.copytree(TESTS / "fixtures" / "run-format-1", "moved")
-    assert (
-        json.loads(cli("eval", "moved", "episodes=2", "--json").out)["eval_return"] == summary("moved")["eval_return"]
-    )
-    assert play(rlrun.load("moved"))[0] > 0
+@pytest.mark.parametrize("stored", sorted(TESTS.glob("fixtures/format-1/*")), ids=lambda path: path.name)
+def test_a_stored_run_of_format_1_loads_evaluates_and_resumes(stored, cli):
+    shutil.copytree(stored, "moved")
+    evaluated = json.loads(cli("eval", "moved", "episodes=2", "--json").out)
+    assert evaluated["eval_return"] == pytest.approx(
+        summary("moved")["eval_return"], rel=1e-3
+    )  # CPUs round differently.
+    assert play(rlrun.load("moved"))[1]
     assert cli("resume", "moved", "steps=320").status == 0
     assert [row["step"] for row in metrics("moved")] == [64, 128, 192, 256, 320]
 

@@ -11,6 +11,7 @@ noise_log_precision: 4.0  # s: the branches' noise, or its prior, has variance e
 net:
   shared: null          # one encoder for policy and value; null: with images, an LSTM or branches
   lstm: null            # units of an LSTM after the encoder; null: no memory
+  lstm_bypass: false    # the encoder's features also go round the LSTM, which reads them standardised
   branches: null        # units of each of two linear branches, x and z, before the outputs; null: none
   crelu: false          # read the branches through CReLU instead of LeakyReLU
   graph: null           # see ppo_gnn.yaml

@@ -8,9 +8,9 @@ families:
 
 envs:
   CartPole:
-    steps: 200_000
+    steps: 300_000
     env: {num_envs: 16}
-    algo: {lr: 2.0e-3, gamma: 0.98}
+    algo: {rollout_steps: 32, lr: 2.0e-3, gae_lambda: 1.0}
   Acrobot:
     steps: 200_000
     env: {num_envs: 16}

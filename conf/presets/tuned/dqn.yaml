@@ -2,19 +2,19 @@
 
 families:
   atari:
-    steps: 500_000
+    steps: 400_000
     env: {num_envs: 16, image_size: 42}
     algo:
-      replay_size: 200_000
+      replay_size: 100_000
       learning_starts: 10_000
       updates_per_step: 0.03125
       batch_size: 96
-      lr: 5.0e-4
       eps: 1.5e-5
+      exploration_share: 0.1
       gamma: 0.98
-      n_step: 5
+      n_step: 8
       tau: 1.0
-      target_every: 100
+      target_every: 50
       epsilon_end: 0.01
       clip_rewards: true
 

@@ -27,7 +27,7 @@ envs:
     algo: {rollout_steps: 32, gamma: 0.98, gae_lambda: 0.8}
   CartPoleNoVel: *cart_pole
   Acrobot:
-    steps: 500_000
+    steps: 300_000
     env: {num_envs: 16}
     algo: {epochs: 4}
   Pendulum:
@@ -35,12 +35,12 @@ envs:
     env: {num_envs: 16}
     algo: {rollout_steps: 64, epochs: 10, lr: 2.0e-3, gamma: 0.95, gae_lambda: 0.9}
   LunarLander: &lunar_lander
-    steps: 1_000_000
+    steps: 500_000
     env: {num_envs: 32}
     algo: {epochs: 6, batch_size: 512, lr: 2.0e-3, gamma: 0.997, gae_lambda: 0.97, entropy_coef: 0.005}
   LunarLanderContinuous: *lunar_lander
   Taxi:
-    steps: 300_000
+    steps: 200_000
     env: {num_envs: 16}
     algo: {epochs: 6, lr: 2.0e-3, gae_lambda: 0.9, entropy_coef: 0.01}
   CarRacing:

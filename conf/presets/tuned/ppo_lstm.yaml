@@ -3,14 +3,16 @@
 families:
   atari:
     steps: 1_000_000
-    env: {frame_stack: 1}
+    env: {num_envs: 32, frame_stack: 1}
     algo:
-      sequence_length: 16
-      net: {lstm: 256}
+      epochs: 4
+      sequence_length: 8
+      batch_size: 256
+      net: {lstm: 256, lstm_bypass: true}
 
 envs:
   CartPoleNoVel:
-    steps: 200_000
+    steps: 150_000
     algo:
       lr: 2.0e-3
       epochs: 6

@@ -31,7 +31,7 @@ class TD3Settings(ContinuousSettings):
 
 
 class TD3:
-    Settings = TD3Settings
+    Settings: ClassVar[type[TD3Settings]] = TD3Settings
 
     @staticmethod
     def make_policy(settings: TD3Settings, spaces: Spaces) -> ContinuousPolicy:

@@ -30,7 +30,7 @@ def encode_graph(
     graph: GraphInstance, name: str, widths: Sequence[int], sizes: Sequence[int], starts: Sequence[int]
 ) -> dict[str, NDArray[Any]]:
     links = np.array([] if graph.edge_links is None else graph.edge_links, np.int64).reshape(-1, 2)
-    count = len(graph.nodes)
+    count = len(np.asarray(graph.nodes))
     if len(links) and not 0 <= links.min() <= links.max() < count:
         raise RunError(f"{name} has {count} nodes, but its edge_links run from {links.min()} to {links.max()}")
     nodes = _features(graph.nodes, count, widths[0], sizes[0], starts[0], f"{name}.nodes")

@@ -204,8 +204,8 @@ def _part(path: tuple[Any, ...], space: Any) -> Part:
         return Part(path, "graph", (widths[0], 0 if is_plain_link else widths[1]), "float32", 1.0, sizes, starts)
     shape = tuple(map(int, space.shape))
     if isinstance(space, Discrete | MultiDiscrete):
-        sizes = space.n if isinstance(space, Discrete) else space.nvec
-        return Part(path, "categories", shape, "int64", sizes=_flat(sizes), starts=_flat(space.start))
+        counts = space.n if isinstance(space, Discrete) else space.nvec
+        return Part(path, "categories", shape, "int64", sizes=_flat(counts), starts=_flat(space.start))
     is_bytes = space.dtype == np.uint8
     has_image_rank = len(shape) in (3, 4) or (len(shape) == 2 and is_bytes)
     if isinstance(space, Box) and has_image_rank and min(image_sides(shape)) >= SMALLEST_IMAGE_SIDE:

@@ -64,7 +64,7 @@ class Replay:
         observation, following = _on_host(segment.observation), _on_host(segment.next_observation())
         steps = _on_host({"sample": segment.extras["sample"], "reward": reward, "terminated": segment.terminated})
         for time, episode_start in enumerate(segment.episode_start.cpu().numpy()):
-            for env in np.flatnonzero(episode_start | (self.stacks[:, 0] < self.rows.oldest)):
+            for env in np.flatnonzero(episode_start | (self.stacks[:, 0] < self.rows.oldest)).tolist():
                 self._begin(env, {name: each[time, env] for name, each in observation.items()})
             arrival = {name: each[time] for name, each in (following | steps).items()}
             if self.frame_stack > 1:

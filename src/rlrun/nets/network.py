@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from rlrun.envs.spaces import MASK, Spaces
 from rlrun.nets.encoders import build_encoder
@@ -34,9 +35,9 @@ class Network(nn.Module):
         self.state_widths: list[int] = []
         self.noise_width = 0
         if net.lstm:
-            self.memory, features = Memory(features, net.lstm), net.lstm
+            self.memory, features = Memory(features, net.lstm), net.lstm + features * net.lstm_bypass
             self.state_widths += [net.lstm, net.lstm]
-        self.has_prior = settings.noise == "hierarchical"
+        self.has_bypass, self.has_prior = net.lstm_bypass, settings.noise == "hierarchical"
         if net.branches:
             self.branches = Branches(features, net.branches, settings.noise, settings.noise_log_precision, net.crelu)
             features, self.noise_width = self.branches.features, self.branches.noise_width
@@ -52,7 +53,12 @@ class Network(nn.Module):
         inputs = self.inputs(observation)
         features, kl = self.encoder(inputs), None
         next_state: State = ()
-        if self.memory:
+        if self.memory and self.has_bypass:
+            # Convolutions' features grow as they learn, and would saturate the gates.
+            standardised = functional.layer_norm(features, features.shape[1:])
+            remembered, next_state = self.memory(standardised, state[:2], episode_start)
+            features = torch.cat([features, remembered], 1)
+        elif self.memory:
             features, next_state = self.memory(features, state[:2], episode_start)
         if self.branches:
             features, z, kl = self.branches(features, draw, state[-1] if self.has_prior else None, episode_start)

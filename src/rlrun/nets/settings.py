@@ -35,6 +35,7 @@ class GraphSettings(Section):
 class ActorCriticNet(NetSettings):
     shared: bool | None
     lstm: Count | None
+    lstm_bypass: bool
     branches: Count | None
     crelu: bool
     graph: GraphSettings | None
@@ -56,6 +57,8 @@ class ActorCriticSettings(PolicySettings):
             )
         if self.noise not in ("none", "weights") and not net.branches:
             raise ValueError(f"algo.noise={self.noise} acts on the branches. Add algo.net.branches=256")
+        if net.lstm_bypass and not net.lstm:
+            raise ValueError("algo.net.lstm_bypass needs an LSTM. Set it to false, or add algo.net.lstm=128")
         if net.crelu and not net.branches:
             raise ValueError("algo.net.crelu acts on the branches. Add algo.net.branches=256")
         if net.shared is False and (net.lstm or net.branches):

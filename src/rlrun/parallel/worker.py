@@ -25,7 +25,7 @@ class Worker:
         self.parameters, self.statistics = [each.detach() for each in policy.parameters()], statistics(policy)
         self.envs = make_envs(settings.env, spaces, len(envs), 1, settings.checkpoint.max_replay_steps)
         context = Context(
-            spaces, len(envs), settings.env.frame_stack, lambda *given: SharedOptimizer(*given, *next(unclaimed))
+            spaces, len(envs), settings.env.frame_stack, lambda own, adam: SharedOptimizer(own, adam, *next(unclaimed))
         )
         self.learner = LocalLearner(
             algorithm(settings.algo, policy, context),
