@@ -5,18 +5,26 @@ import os
 import subprocess
 import sys
 
+from rlrun.errors import RunError
 
-def serve(pipe):
-    while (message := pipe.recv()) != "die":
-        if message == "terminate a program":
-            program = subprocess.Popen(["sleep", "5"])
-            program.terminate()
-            pipe.send((None, program.wait()))
-        elif message == "has torch":
-            pipe.send((None, "torch" in sys.modules))
-        else:
-            pipe.send(("failed as asked", None))
-    os._exit(3)
+
+class Helper:
+    def terminate_a_program(self):
+        program = subprocess.Popen(["sleep", "5"])
+        program.terminate()
+        return program.wait()
+
+    def has_torch(self):
+        return "torch" in sys.modules
+
+    def fail(self):
+        raise RunError("failed as asked")
+
+    def die(self):
+        os._exit(3)
+
+    def close(self):
+        pass
 
 
 def noisy(env):

@@ -7,6 +7,7 @@ defaults:
 _target_: rlrun.algos.dqn.DQN
 
 max_grad_norm: 10.0
+huber_delta: 100.0      # errors up to this are squared; a small value makes rare, large errors count for little
 double: true            # the online network picks the next action, and the target network values it
 dueling: true           # separate outputs for the state's value and for the advantages
 exploration: epsilon    # epsilon: random actions at that rate; boltzmann: sample from softmax(Q / temperature)

@@ -118,6 +118,8 @@ class Execution:
                 folder.path,
             ),
         )
+        if remark := settings.algo.remark(self.facts.spaces, settings.steps):
+            log.info("%s", remark)
         summary = folder.summary()
         self.tracker.start(settings, folder.path, summary["wandb_id"], summary["name"], summary["group"])
 

@@ -40,7 +40,7 @@ class Trainer:
         self.evaluator, self.recorder, self.stop = evaluator, recorder, stop
         self.policy = learner.policy
         self.checkpoints = Checkpoints(recorder.folder.checkpoints)
-        self.step = 0
+        self.step = self.settled_at = 0
         self.evaluated_at, self.evaluation_steps = 0, 0
         self.saved_at = time.monotonic()
 
@@ -48,17 +48,14 @@ class Trainer:
         """Train to the end and evaluate the final policy. Raises `Stopped`, after saving, on a signal."""
         settings, recorder = self.settings, self.recorder
         log_every = settings.log_every or max(1, min(settings.steps // 200, 10_000))
-        checked = self.step
+        checked, keep_every = self.step, settings.checkpoint.keep_every
         while not self.is_done() and self._record(self.learner.advance(self.step)):
             has_passed = partial(_crossed, checked, self.step)
             checked = self.step
             episodes = self._evaluation_episodes_due(has_passed)
-            should_keep = has_passed(settings.checkpoint.keep_every)
             should_save = time.monotonic() - self.saved_at >= settings.checkpoint.every_seconds
-            if episodes or should_keep or should_save:
-                self._record(self.learner.settle())
-            if should_keep:
-                self.checkpoints.keep_policy(self.policy_checkpoint())
+            if episodes or should_save or has_passed(keep_every):
+                self._settle()
             if self.is_done():
                 break
             evaluation = self._evaluate_periodically(episodes) if episodes else {}
@@ -67,7 +64,7 @@ class Trainer:
             if should_save:
                 self.save()
 
-        self._record(self.learner.settle())
+        self._settle()
         self.save()
         self.stop.raise_if_requested()
         final = self._evaluate(settings.eval.episodes, FINAL_EVALUATION) if settings.eval.episodes else None
@@ -83,6 +80,13 @@ class Trainer:
             self.step += report.steps
             self.recorder.add(self.step, report.episodes, report.metrics)
         return bool(reports)
+
+    def _settle(self) -> None:
+        """Have the weights hold still, and keep the policy if that is due."""
+        self._record(self.learner.settle())
+        if _crossed(self.settled_at, self.step, self.settings.checkpoint.keep_every):
+            self.checkpoints.keep_policy(self.policy_checkpoint())
+        self.settled_at = self.step
 
     def _evaluation_episodes_due(self, has_passed: Callable[[int | None], bool]) -> int:
         every, episodes = self.settings.eval.every, self.settings.eval.episodes
@@ -129,7 +133,7 @@ class Trainer:
         self.saved_at = time.monotonic()
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        self.step = checkpoint["step"]
+        self.step = self.settled_at = checkpoint["step"]
         self.policy.load_state_dict(checkpoint["policy"])
         if not self.checkpoints.resume_from(checkpoint, self.learner.rows, self.settings.checkpoint.replay_buffer):
             log.warning(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import GraphInstance
-from helpers import learn, learner_and_collector, play, small, spaces_for, summary
+from helpers import collect, learn, learner_and_collector, play, small, spaces_for, summary
 
 import rlrun
 from rlrun.envs.spaces import stack
@@ -74,5 +74,11 @@ def test_graphs_of_changing_size_are_learned_from(env, node_actions):
 def test_a_graph_that_the_settings_can_not_serve_is_explained(cli):
     outcome = cli(*small("Unlinked", *GNN, "algo.net.graph.node_actions=true"))
     assert outcome.status == 1 and "3 nodes, but there are only 2 actions" in outcome.err
+    assert "Actions come from the pooled graph" in cli(*small("Unlinked", *GNN, "steps=1")).err
+    _, collector = learner_and_collector("Pointed", *GNN)
+    collector.observation["action_mask"][0] = [0, 0, 0, 0, 0, 1]
+    collector.observation["observation.is_node"][0, 2:] = collector.observation["observation.is_link"][0] = False
+    with pytest.raises(RunError, match="allows an action that has no node"):
+        collect(collector, 1)
     with pytest.raises(RunError, match="has 2 nodes, but its edge_links run from 0 to 2"):
         spaces_for("Pointed", *GNN).encode(GraphInstance(np.ones(2, int), np.ones((1, 1)), np.array([[0, 2]])), {})

@@ -102,7 +102,7 @@ def test_envs_that_cannot_be_restored_start_afresh_and_say_so(arguments, reason,
     run = train(*arguments)
     outcome = cli("resume", run, "steps=320")
     assert outcome.status == 0 and "fresh episodes" in outcome.err and reason in outcome.err
-    assert checkpoint(run)["algorithm"]["optimizer"]["state"][0]["step"] == 5 * 8
+    assert checkpoint(run)["algorithm"]["optimizer"]["steps"][0] == 5 * 8
 
 
 def test_init_from_starts_with_another_runs_policy(cli):

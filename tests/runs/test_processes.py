@@ -3,7 +3,7 @@ import os
 import signal
 
 import pytest
-from awkward import serve
+from awkward import Helper
 
 from rlrun.errors import RunError, Stopped
 from rlrun.processes import Child
@@ -12,19 +12,19 @@ from rlrun.runs.signals import STOP_SIGNALS, StopRequest
 
 def test_a_child_ignores_stop_signals_but_its_own_programs_do_not():
     method = multiprocessing.get_start_method(allow_none=True)
-    child = Child("a helper", serve)
+    child = Child("a helper", Helper)
     try:
         assert multiprocessing.get_start_method(allow_none=True) == method
         for number in STOP_SIGNALS:  # the first while it is starting up
             os.kill(child.process.pid, number)
-            child.ask("terminate a program")
+            child.ask(("terminate_a_program",))
             assert child.answer() == -signal.SIGTERM
-        child.ask("has torch")
+        child.ask(("has_torch",))
         assert child.answer() is False
-        child.ask("fail")
+        child.ask(("fail",))
         with pytest.raises(RunError, match="as asked"):
             child.answer()
-        child.ask("die")
+        child.ask(("die",))
         with pytest.raises(RunError, match="a helper died with exit code 3"):
             child.answer()
     finally:

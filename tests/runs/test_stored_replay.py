@@ -7,6 +7,7 @@ from helpers import assert_same_training, checkpoint, small, train
 
 from rlrun.experience.replay import Replay
 from rlrun.runs import checkpoints
+from rlrun.runs.folder import RunFolder
 from rlrun.runs.pieces import Pieces
 
 EVERY_SEGMENT = ["algo=dqn", "algo.prioritized=true", "checkpoint.every_seconds=0"]
@@ -77,8 +78,20 @@ def test_without_its_buffer_a_run_refills_it_and_says_so(cli):
     assert checkpoint(run)["algorithm"]["feed"]["updates"] == (448 - 2 * 32) / 8
 
 
-def test_a_buffer_that_is_gone_is_named_with_the_way_out_and_evaluation_needs_none(cli, monkeypatch):
-    run = train("Drift", *EVERY_SEGMENT)
+def test_a_save_with_an_empty_buffer_keeps_the_count_of_rows(cli):
+    run = train("Drift", "algo=dqn", "checkpoint.replay_buffer=false")
+    added = checkpoint(run)["rows_added"]
+    RunFolder(run).update_summary(status="running")  # as after a kill during the final evaluation
+    assert cli("resume", run).status == 0 and checkpoint(run)["rows_added"] == added > 256
+
+
+def test_a_run_too_short_to_learn_says_so(cli):
+    assert "Nothing will be learned" in cli(*small("Drift", "algo=dqn", "algo.learning_starts=256")).err
+
+
+@pytest.mark.parametrize("seconds", [0, 60])
+def test_a_buffer_that_is_gone_is_named_with_the_way_out_and_evaluation_needs_none(seconds, cli, monkeypatch):
+    run = train("Drift", "algo=dqn", f"checkpoint.every_seconds={seconds}")
     shutil.rmtree(run / "checkpoints" / "replay")
     outcome = cli("resume", run, "steps=320")
     assert outcome.status == 2 and "is missing" in outcome.err and "checkpoint.replay_buffer=false" in outcome.err

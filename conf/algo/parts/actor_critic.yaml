@@ -9,7 +9,7 @@ noise: none             # none; weights; or on the branches: fixed (z), full (x 
 noise_log_precision: 4.0  # s: the branches' noise, or its prior, has variance exp(-s)
 
 net:
-  shared: null          # one encoder for policy and value; null: with images, an LSTM or branches
+  shared: null          # one encoder for policy and value; null: with images, an LSTM or branches. Graphs always share
   lstm: null            # units of an LSTM after the encoder; null: no memory
   lstm_bypass: false    # the encoder's features also go round the LSTM, which reads them standardised
   branches: null        # units of each of two linear branches, x and z, before the outputs; null: none

@@ -11,7 +11,7 @@ net:
   activation: tanh      # of those layers: tanh, relu, elu, leaky_relu
   convs: [[16, 4, 2], [32, 4, 2], [64, 3, 2]]  # for images: filters, kernel and stride of each layer
   conv_activation: relu  # relu or leaky_relu
-  conv_padding: 0       # pixels of zeros around each convolution's input
+  conv_padding: 0       # pixels of zeros around each convolution's input, up to half its kernel
   image_features: 256   # width of the layer after the convolutions
 
 encoder:

@@ -14,6 +14,7 @@ all:
     n_step: 1
     tau: 1.0
     target_every: 2_500
+    huber_delta: 1.0
     double: false
     dueling: false
     exploration_share: 0.1

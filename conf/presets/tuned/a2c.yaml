@@ -8,7 +8,7 @@ families:
 
 envs:
   CartPole:
-    steps: 300_000
+    steps: 250_000
     env: {num_envs: 16}
     algo: {rollout_steps: 32, lr: 2.0e-3, gae_lambda: 1.0}
   Acrobot:

@@ -11,6 +11,7 @@ families:
       batch_size: 96
       eps: 1.5e-5
       exploration_share: 0.1
+      huber_delta: 1.0
       gamma: 0.98
       n_step: 8
       tau: 1.0
@@ -21,7 +22,17 @@ families:
 envs:
   CartPole:
     steps: 60_000
+    algo: {updates_per_step: 0.125, lr: 2.0e-3, n_step: 10, tau: 0.04, net: {hidden: [64, 64]}}
   Acrobot:
     steps: 100_000
+    algo:
+      updates_per_step: 0.125
+      lr: 2.0e-3
+      n_step: 5
+      tau: 0.1
+      epsilon_start: 0.2  # Random torques cancel out, and a fixed policy's don't.
+      epsilon_end: 0.1
+      normalize_observations: false
   LunarLander:
     steps: 200_000
+    algo: {updates_per_step: 0.125, lr: 2.0e-3, gamma: 0.995, n_step: 8, tau: 0.05, net: {hidden: [96, 96]}}

@@ -33,7 +33,7 @@ envs:
   Pendulum:
     steps: 100_000
     env: {num_envs: 16}
-    algo: {rollout_steps: 64, epochs: 10, lr: 2.0e-3, gamma: 0.95, gae_lambda: 0.9}
+    algo: {rollout_steps: 64, epochs: 10, batch_size: 128, gamma: 0.95, gae_lambda: 0.9, init_log_std: -0.2, entropy_coef: 0.005}
   LunarLander: &lunar_lander
     steps: 500_000
     env: {num_envs: 32}

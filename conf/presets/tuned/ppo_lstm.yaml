@@ -2,10 +2,12 @@
 
 families:
   atari:
-    steps: 1_000_000
+    steps: 1_400_000
     env: {num_envs: 32, frame_stack: 1}
     algo:
       epochs: 4
+      lr: 7.0e-4
+      gae_lambda: 0.9
       sequence_length: 8
       batch_size: 256
       net: {lstm: 256, lstm_bypass: true}

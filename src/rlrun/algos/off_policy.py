@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from copy import deepcopy
 from fractions import Fraction
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
 
 import torch
-from pydantic import model_validator
+from pydantic import Field, model_validator
 from torch import nn
 
 from rlrun.algos.contract import Context
@@ -32,7 +32,7 @@ class OffPolicySettings(PolicySettings, AdamSettings):
     batch_size: Count
     gamma: Share
     n_step: Count
-    tau: Share
+    tau: Annotated[Positive, Field(le=1)]
     target_every: Count
     prioritized: bool
     priority_exponent: Share
@@ -47,6 +47,11 @@ class OffPolicySettings(PolicySettings, AdamSettings):
                 "To step slow envs side by side, use env.workers"
             )
         return self
+
+    def remark(self, spaces: Spaces, steps: int) -> str | None:
+        if steps > self.learning_starts:
+            return None
+        return f"Nothing will be learned: steps={steps} is within algo.learning_starts={self.learning_starts}."
 
     def stored_bytes(self, spaces: Spaces, settings: Settings) -> dict[str, int]:
         env = settings.env

@@ -13,7 +13,6 @@ from rlrun.envs.spaces import Spaces
 from rlrun.experience.returns import advantages, running_returns
 from rlrun.experience.segment import Segment, select
 from rlrun.nets.actor_critic import ActorCritic, Assessment
-from rlrun.nets.normalizer import Normalizer
 from rlrun.nets.policy import Tensors
 from rlrun.nets.settings import ActorCriticSettings
 
@@ -50,13 +49,18 @@ class OnPolicySettings(ActorCriticSettings, AdamSettings):
             return None if spaces.has_graphs else "needs a Graph among the observations"
         return super().obstacle(spaces)
 
+    def remark(self, spaces: Spaces, steps: int) -> str | None:
+        if not self.net.graph or self.net.graph.node_actions is not None:
+            return None
+        guess = "Action i picks node i" if spaces.node_actions else "Actions come from the pooled graph"
+        return f"{guess}, judging by the first graphs. algo.net.graph.node_actions overrules that."
+
 
 class Rollouts:
     """Turns segments into samples to learn from."""
 
     def __init__(self, settings: OnPolicySettings, policy: ActorCritic, context: Context) -> None:
         self.settings, self.policy = settings, policy
-        self.return_normalizer = Normalizer(()).to(policy.device)
         self.running_return = torch.zeros(context.num_envs, device=policy.device)
 
     def sequences(self, segment: Segment) -> Tensor:
@@ -88,14 +92,13 @@ class Rollouts:
         if not self.settings.normalize_rewards:
             return reward
         sums, self.running_return = running_returns(reward, segment.ended, self.settings.gamma, self.running_return)
-        self.return_normalizer.update(sums.flatten())
-        return self.return_normalizer.scale(reward)
+        self.policy.return_normalizer.update(sums.flatten())
+        return self.policy.return_normalizer.scale(reward)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"return_normalizer": self.return_normalizer.state_dict(), "running_return": self.running_return}
+        return {"running_return": self.running_return}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.return_normalizer.load_state_dict(state["return_normalizer"])
         self.running_return = state["running_return"]
 
 

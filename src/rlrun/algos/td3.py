@@ -83,9 +83,9 @@ class ModularTD3Settings(TD3Settings):
     modular: ModularSettings
 
     def obstacle(self, spaces: Spaces) -> str | None:
-        is_one_vector = [part.kind for part in spaces.parts] == ["vector"]
+        is_one_vector = [(part.kind, len(part.shape)) for part in spaces.parts] == [("vector", 1)]
         return super().obstacle(spaces) or (
-            None if is_one_vector else "needs an observation that is one Box of numbers"
+            None if is_one_vector else "needs an observation that is one flat Box, unstacked"
         )
 
 

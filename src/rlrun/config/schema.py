@@ -176,6 +176,10 @@ class AlgoSettings(Section):
         """Why it can't learn in these spaces, as words that follow its name."""
         return "can't read a Graph observation" if spaces.has_graphs else None
 
+    def remark(self, spaces: "Spaces", steps: int) -> str | None:
+        """What the user should hear at the start of such a run."""
+        return None
+
     def stored_bytes(self, spaces: "Spaces", settings: "Settings") -> dict[str, int]:
         """The memory that it fills with experience, by a description that names the setting."""
         return {}

@@ -8,6 +8,7 @@ from torch import Tensor
 from rlrun.envs.spaces import Spaces
 from rlrun.nets.graph import GraphNetwork
 from rlrun.nets.network import Network
+from rlrun.nets.normalizer import Normalizer
 from rlrun.nets.policy import Decision, Policy, State, Tensors
 from rlrun.nets.settings import ActorCriticSettings
 
@@ -26,6 +27,7 @@ class ActorCritic(Policy):
     def __init__(self, spaces: Spaces, settings: ActorCriticSettings) -> None:
         super().__init__()
         self.network = GraphNetwork(spaces, settings) if settings.net.graph else Network(spaces, settings)
+        self.return_normalizer = Normalizer(())  # The value is in its units, so it goes wherever the weights go.
         self.state_names = [f"state_{index}" for index in range(len(self.network.state_widths))]
 
     def initial_state(self, batch: int) -> State:

@@ -113,11 +113,7 @@ class GraphNetwork(nn.Module):
         if not self.node_actions:
             return Output(self.head(self.policy_output(_pooled(for_policy, is_node)), mask), value)
 
-        if is_node.shape[1] > self.head.width:
-            raise RunError(
-                f"a graph has {is_node.shape[1]} nodes, but there are only {self.head.width} actions. "
-                "If actions don't pick nodes, set algo.net.graph.node_actions=false"
-            )
+        _check_actions_are_nodes(is_node, mask, self.head.width)
         logits = _padded(self.policy_output(for_policy), is_node, FORBIDDEN).squeeze(2)
         if mask is not None:
             logits = logits.masked_fill(~mask[:, : is_node.shape[1]], FORBIDDEN)
@@ -142,6 +138,16 @@ class GraphNetwork(nn.Module):
         for graph in self.graphs:
             assert isinstance(graph, MessagePassing)
             graph.adapt(observation)
+
+
+def _check_actions_are_nodes(is_node: Tensor, mask: Tensor | None, actions: int) -> None:
+    way_out = "If actions don't pick nodes, set algo.net.graph.node_actions=false"
+    if is_node.shape[1] > actions:
+        raise RunError(f"a graph has {is_node.shape[1]} nodes, but there are only {actions} actions. {way_out}")
+    if mask is not None:
+        beyond = mask.sum(1) > (mask[:, : is_node.shape[1]] & is_node).sum(1)
+        if (beyond & ~mask.all(1)).any():  # A mask that allows everything stands for none.
+            raise RunError(f"the env's action_mask allows an action that has no node. {way_out}")
 
 
 def _padded(values: Tensor, is_node: Tensor, fill: float) -> Tensor:

@@ -31,7 +31,7 @@ class Checkpoints:
                 self._keep(1)  # The buffer turns over so fast that the disk would hold it three times.
             for piece in sorted(set(wanted) - self._stored()):
                 self.pieces.write(rows, piece)
-        write(path, checkpoint | {"pieces": wanted, "rows_added": rows.total if rows else 0})
+        write(path, checkpoint | {"pieces": wanted, "rows_added": 0 if rows is None else rows.total})
         self.kept[path] = set(wanted)
         self._keep(2)
 
@@ -62,18 +62,25 @@ class Checkpoints:
 
     def latest(self, device: torch.device | str = "cpu", with_rows: bool = False) -> Checkpoint | None:
         """The newest that is whole, or None if there are none at all."""
-        paths, way_out = self._newest_first("step"), ""
+        paths, lacks_rows = self._newest_first("step"), False
         for path in paths:
             try:
                 checkpoint = read(path, device)
+                if lacks_rows and not checkpoint["pieces"]:
+                    break  # To start again from before any learning would lose more than the buffer.
                 if with_rows:
-                    way_out = "\nTo go on with an empty replay buffer, resume with checkpoint.replay_buffer=false."
+                    lacks_rows = True
                     self.pieces.verify(checkpoint["pieces"])
                 return checkpoint
             except DamagedCheckpoint as error:
-                log.warning("%s Falling back to the one before.", error)
+                log.warning("%s Trying the one before.", error)
+        if lacks_rows:
+            raise DamagedCheckpoint(
+                f"the replay buffer in {self.pieces.folder} is not whole.\n"
+                "To go on without it, resume with checkpoint.replay_buffer=false, which holds until you set it back."
+            )
         if paths:
-            raise DamagedCheckpoint(f"every checkpoint in {self.folder} is damaged.{way_out}")
+            raise DamagedCheckpoint(f"every checkpoint in {self.folder} is damaged.")
         return None
 
     def choose(self, which: str | int) -> Checkpoint:
