@@ -7,6 +7,7 @@ families:
     algo:
       epochs: 4
       lr: 7.0e-4
+      anneal_lr_to: 0.02
       gae_lambda: 0.9
       sequence_length: 8
       batch_size: 256
