@@ -22,9 +22,9 @@ families:
 
 envs:
   Pong:  # On the family's settings, some seeds stop improving before they win every point.
-    steps: 560_000
+    steps: 800_000
     env: {num_envs: 32}
-    algo: {epochs: 4, batch_size: 256, lr: 7.0e-4, anneal_lr_to: 0.475, gae_lambda: 0.9}
+    algo: {epochs: 4, batch_size: 256, lr: 7.0e-4, anneal_lr_to: 0.25, gae_lambda: 0.9}
   CartPole: &cart_pole
     steps: 100_000
     env: {num_envs: 16}
