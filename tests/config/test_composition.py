@@ -91,7 +91,9 @@ def test_a_users_presets_lie_over_the_built_in_ones_however_the_env_is_spelt(cli
     for env, lr in (("CartPole", 0.3), ("PongNoFrameskip-v4", 0.4)):
         assert resolved(f"env={env}", config_dir=Path("mine")) == resolved(f"env={env}", f"algo.lr={lr}")
     assert "ALE/Pong-v5" in (
-        line := next(each for each in cli("list", "-cd", "mine").out.splitlines() if each.split()[:2] == ["ppo", "tuned"])
+        line := next(
+            each for each in cli("list", "-cd", "mine").out.splitlines() if each.split()[:2] == ["ppo", "tuned"]
+        )
     )
     assert "Acrobot" in line
     write("mine/presets/tuned/ppo.yaml", "families:\n  atary: {steps: 1}")

@@ -18,7 +18,7 @@ from rlrun.nets.q_policy import QPolicy
 class DQNSettings(OffPolicySettings):
     adjustable: ClassVar[frozenset[str]] = OffPolicySettings.adjustable | {
         "huber_delta",
-        *("double", "exploration_share", "epsilon_start", "epsilon_end", "temperature_start", "temperature_end")
+        *("double", "exploration_share", "epsilon_start", "epsilon_end", "temperature_start", "temperature_end"),
     }
 
     double: bool
@@ -63,7 +63,9 @@ class DQN:
         for batch in self.feed.batches(segment, progress):
             value = policy.value_of(policy.q(policy.inputs(batch.observation)), batch.sample)
             target = self.value_target(batch)
-            loss = (batch.weight * functional.huber_loss(value, target, reduction="none", delta=settings.huber_delta)).mean()
+            loss = (
+                batch.weight * functional.huber_loss(value, target, reduction="none", delta=settings.huber_delta)
+            ).mean()
             norm = self.optimizer.step(loss, lr)
             self.feed.replay.prioritise(batch.ids, value - target)
             if self.feed.is_turn(settings.target_every):
