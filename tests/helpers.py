@@ -53,7 +53,9 @@ def train(env, *overrides):
 def learn(algo, env, *overrides):
     """Settings under which each rule takes some hundred gradient steps."""
     skip_if_refused(algo, env)
-    pace = if_it_has(algo, tau=0.2, exploration_noise=0.5, target_noise=0.1, updates_per_step=0.25)
+    pace = if_it_has(algo, tau=0.2, updates_per_step=0.25)
+    if if_it_has(algo, exploration_noise=1):  # Rewards that come in steps give no way back from a hasty start.
+        pace += ["algo.exploration_noise=0.5", "algo.target_noise=0.1", "algo.lr=2e-3", "algo.bounds_coef=1"]
     if is_off_policy(algo):
         pace += ["steps=1152", "algo.replay_size=1000", "algo.learning_starts=256"]
     elif not if_it_has(algo, epochs=1):

@@ -15,6 +15,7 @@ from rlrun.nets.policy import to_tensors
 
 pytestmark = every_algorithm
 
+OFF_POLICY = ["steps=1536", "algo.gamma=0", "algo.lr=5e-3"]
 ON_POLICY = ["steps=2560", "algo.init_log_std=-1.5", "algo.normalize_advantages=true"]
 
 
@@ -43,9 +44,8 @@ def test_a_time_limit_bootstraps_and_termination_does_not(algo, truncate, low, h
 
 
 def test_actions_stay_within_uneven_bounds_and_find_both_optima(algo):
-    _, (action,) = play(
-        rlrun.load(learn(algo, "Offside", *([] if is_off_policy(algo) else ON_POLICY)))
-    )  # The env asserts the bounds.
+    pace = [*OFF_POLICY, *if_it_has(algo, exploration_noise=0.2)] if is_off_policy(algo) else ON_POLICY
+    _, (action,) = play(rlrun.load(learn(algo, "Offside", *pace)))  # The env asserts the bounds.
     assert action == pytest.approx([4, -98], abs=0.4)
 
 
