@@ -73,6 +73,12 @@ def test_every_algorithm_composes_for_an_env_without_a_preset(algo, preset):
     assert resolved(f"algo={algo}", "env=FrozenLake", f"preset={preset}").algo.name == algo
 
 
+@every_algorithm
+def test_a_runs_name_shows_only_what_the_user_changed(algo):
+    plan = compose({"algo": algo, "env": "BipedalWalker", "algo.lr": 0.5, "seed": 3}, Sources())
+    assert plan.name == f"{algo}-BipedalWalker-v3 algo.lr=0.5 seed=3"
+
+
 def test_precedence_is_defaults_then_family_then_env_then_command_line():
     write(
         "mine/presets/tuned/ppo.yaml",

@@ -69,12 +69,24 @@ def compose(assignments: dict[str, Any], sources: Sources) -> Plan:
     for layer in filter(_is_stored, chosen):
         _check_stored(layer, env, preset)
     defaults = _default_layers(library, algo, env, preset)
-    settings = validate([*defaults, *chosen, Layer({"env": {"id": env.id}})])
+    env_layer = Layer({"env": {"id": env.id}})
+    settings = validate([*defaults, *chosen, env_layer])
 
-    usual, actual = keys.learning_settings(resolve(defaults)), keys.learning_settings(settings.to_dict())
+    usual, actual = (
+        keys.learning_settings(_completed([*defaults, env_layer])),
+        keys.learning_settings(settings.to_dict()),
+    )
     changed = sorted(set(keys.differing_keys([usual, actual])) & set(actual) - {"seed", "env.id"})
     group = f"{settings.algo.name}-{env.id} {keys.describe({key: actual[key] for key in changed})}".strip()
     return Plan(settings, group, f"{group} seed={settings.seed}", sources.code_folders())
+
+
+def _completed(defaults: list[Layer]) -> keys.Tree:
+    """As a run's settings are, with the values that types fill in, so that the two can be compared."""
+    try:
+        return validate(defaults).to_dict()
+    except UsageError:  # They leave something for the user to give.
+        return resolve(defaults)
 
 
 def base_layer() -> Layer:
