@@ -8,9 +8,9 @@ families:
 
 envs:
   CartPole:
-    steps: 250_000
+    steps: 300_000
     env: {num_envs: 16}
-    algo: {rollout_steps: 32, lr: 2.0e-3, gae_lambda: 1.0}
+    algo: {betas: [0.0, 0.99], gae_lambda: 1.0, entropy_coef: 0.0}
   Acrobot:
     steps: 200_000
     env: {num_envs: 16}

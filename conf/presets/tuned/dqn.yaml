@@ -34,5 +34,14 @@ envs:
       epsilon_end: 0.1
       normalize_observations: false
   LunarLander:
-    steps: 200_000
-    algo: {updates_per_step: 0.125, lr: 2.0e-3, gamma: 0.995, n_step: 8, tau: 0.05, net: {hidden: [96, 96]}}
+    steps: 280_000
+    algo:
+      replay_size: 60_000
+      updates_per_step: 0.125
+      lr: 2.0e-3
+      n_step: 5
+      tau: 0.1
+      huber_delta: 1.0
+      epsilon_end: 0.08
+      normalize_observations: false
+      net: {hidden: [96, 96]}
