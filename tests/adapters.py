@@ -45,6 +45,10 @@ def is_continuous(algo):
     return "actor_every" in defaults_of(algo)
 
 
+def imagines(algo):
+    return "horizon" in defaults_of(algo)
+
+
 def reads_graphs(algo):
     return "net.graph.units" in defaults_of(algo)
 
@@ -55,7 +59,10 @@ def adapted(algo, env):
         return []
     defaults, overrides = defaults_of(algo), if_it_has(algo, **QUICK)
     overrides += [f"algo.{key}=32" for key in ("net.lstm", "net.branches", "net.graph.units") if defaults.get(key)]
-    if is_off_policy(algo):
+    if imagines(algo):
+        overrides += ["algo.batch_size=8", "algo.sequence_length=4", "algo.horizon=2", "algo.imagined_share=1"]
+        overrides += ["algo.updates_per_step=0.0625", "algo.net.hidden=[32]", "algo.net.gru=32", "algo.net.latent=4"]
+    elif is_off_policy(algo):
         overrides.append("algo.batch_size=32")
     if defaults["workers"]:
         overrides.append("algo.workers=1")  # With more, a run depends on timing. See parallel/.

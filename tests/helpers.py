@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import torch
-from adapters import adapted, if_it_has, is_continuous, is_off_policy
+from adapters import adapted, if_it_has, imagines, is_continuous, is_off_policy
 
 import rlrun
 from rlrun.algos.contract import Context, algorithm_class
@@ -31,6 +31,17 @@ TESTS = ROOT / "tests"
 every_algorithm = pytest.mark.parametrize("algo", Library().options("algo"))
 
 SMALL = ["env.num_envs=4", "algo.rollout_steps=16", "steps=256", "eval.episodes=2"]
+IMAGINING = [
+    *("algo.sequence_length=2", "algo.batch_size=64", "algo.updates_per_step=0.125", "algo.gamma=0.5"),
+    *(
+        "algo.lr=2e-2",
+        "algo.actor_lr=1e-2",
+        "algo.value_lr=3e-2",
+        "algo.kl_coef=0.01",
+        "algo.prior_coef=0.01",
+        "algo.tau=1",
+    ),
+]
 
 
 class Outcome(NamedTuple):
@@ -54,7 +65,9 @@ def learn(algo, env, *overrides):
     """Settings under which each rule takes some hundred gradient steps."""
     skip_if_refused(algo, env)
     pace = if_it_has(algo, tau=0.2, updates_per_step=0.25)
-    if if_it_has(algo, exploration_noise=1):  # Rewards that come in steps give no way back from a hasty start.
+    if imagines(algo):
+        pace = [*IMAGINING, "algo.entropy_coef=0.2", "algo.exploration_noise=0.5", "algo.net.activation=elu"]
+    elif if_it_has(algo, exploration_noise=1):  # Rewards that come in steps give no way back from a hasty start.
         pace += ["algo.exploration_noise=0.5", "algo.target_noise=0.1", "algo.lr=2e-3", "algo.bounds_coef=1"]
     if is_off_policy(algo):
         pace += ["steps=1152", "algo.replay_size=1000", "algo.learning_starts=256"]

@@ -344,3 +344,17 @@ class Unlinked(Tiny):
 
 class Unbounded(Tiny):
     action_space = Box(-np.inf, np.inf, (1,))
+
+
+class Wheel(Tiny):
+    """Action 1 turns it by a quarter, and action 0 leaves it."""
+
+    length = 100
+    observation_space = Box(-1, 1, (2,))
+
+    def observe(self):
+        return np.float32([[1, 0], [0, 1], [-1, 0], [0, -1]][self.cue % 4])
+
+    def reward(self, action):
+        self.cue += action
+        return 0.0

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-from rlrun.algos.contract import Algorithm
+from rlrun.algos.contract import Algorithm, Pictures
 from rlrun.envs.batch import Episode
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import RunError
@@ -35,6 +35,8 @@ class Learner(Protocol):
 
     def settle(self) -> list[Report]:
         """Wait for turns that are under way. Nothing changes after that until the next `advance`."""
+
+    def pictures(self) -> Pictures: ...
 
     def state_dict(self) -> dict[str, Any]: ...
 
@@ -80,6 +82,9 @@ class LocalLearner:
 
     def settle(self) -> list[Report]:
         return []
+
+    def pictures(self) -> Pictures:
+        return getattr(self.algorithm, "pictures", dict)()
 
     def state_dict(self) -> dict[str, Any]:
         return {"algorithm": self.algorithm.state_dict(), "collector": self.collector.state_dict()}

@@ -59,6 +59,8 @@ class Trainer:
             if self.is_done():
                 break
             evaluation = self._evaluate_periodically(episodes) if episodes else {}
+            if evaluation:
+                self._write_pictures()
             if evaluation or has_passed(log_every):
                 recorder.write_row(self.step, evaluation)
             if should_save:
@@ -68,6 +70,7 @@ class Trainer:
         self.save()
         self.stop.raise_if_requested()
         final = self._evaluate(settings.eval.episodes, FINAL_EVALUATION) if settings.eval.episodes else None
+        self._write_pictures()
         recorder.write_row(self.step, _as_row(final) if final else {})
         self.save()  # again, so that an extension knows of that row
         return final
@@ -110,6 +113,10 @@ class Trainer:
         evaluation = self.evaluator.run(self.policy, episodes, purpose)
         self.checkpoints.offer_best(self.policy_checkpoint(), evaluation.summary()["eval_return"])
         return evaluation
+
+    def _write_pictures(self) -> None:
+        with randomness.isolated(self.step, self.policy.device):
+            self.recorder.write_pictures(self.step, self.learner.pictures())
 
     def policy_checkpoint(self) -> Checkpoint:
         for name, parameter in self.policy.named_parameters():

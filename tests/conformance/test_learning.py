@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from adapters import if_it_has, is_off_policy
+from adapters import if_it_has, imagines, is_off_policy
 from helpers import checkpoint, every_algorithm, identical, learn, metrics, play, skip_if_refused, summary, train
 
 import rlrun
@@ -29,7 +29,8 @@ def mean_value(run):
     for time in range(5):
         batch = to_tensors(stack([saved.spaces.encode(observation, {})]), torch.device("cpu"))
         _, extras, state = saved.policy(batch, state, torch.tensor([time == 0]), explore=False)
-        values.append(extras["value"].item())
+        value = extras["value"] if "value" in extras else saved.policy.behaviour.critic(extras["features"][None, None])
+        values.append(value.item())
         observation, *_ = env.step(0)
     return np.mean(values)
 
@@ -39,12 +40,18 @@ def test_a_time_limit_bootstraps_and_termination_does_not(algo, truncate, low, h
     raw = if_it_has(algo, normalize_rewards=False, normalize_observations=False, temperature_start=1e-6)
     if not is_off_policy(algo):
         raw += ["algo.rollout_steps=5", "env.num_envs=2", f"steps={480 if if_it_has(algo, epochs=1) else 1500}"]
+    if imagines(algo):
+        raw += ["algo.horizon=8", "algo.sequence_length=6", "algo.batch_size=8", "steps=1024"]
     run = learn(algo, "Constant", f"env.kwargs.truncate={truncate}", "algo.gamma=0.9", "algo.lr=1e-2", *raw)
     assert low < mean_value(run) < high
 
 
 def test_actions_stay_within_uneven_bounds_and_find_both_optima(algo):
-    pace = [*OFF_POLICY, *if_it_has(algo, exploration_noise=0.2)] if is_off_policy(algo) else ON_POLICY
+    pace = ON_POLICY
+    if imagines(algo):
+        pace = ["steps=1536", "algo.entropy_coef=0.02", "algo.net.activation=relu", "algo.exploration_noise=0.3"]
+    elif is_off_policy(algo):
+        pace = [*OFF_POLICY, *if_it_has(algo, exploration_noise=0.2)]
     _, (action,) = play(rlrun.load(learn(algo, "Offside", *pace)))  # The env asserts the bounds.
     assert action == pytest.approx([4, -98], abs=0.4)
 
@@ -57,18 +64,19 @@ def test_the_optimum_is_learned_in_every_kind_of_space(algo, env, best):
 
 
 def test_an_image_is_learned_from(algo):
-    longer = (
-        ["steps=1024"]
-        if is_off_policy(algo)
-        else ["steps=2048", "algo.entropy_coef=0.1", "algo.normalize_rewards=false"]
-    )
+    longer = ["steps=2048", "algo.entropy_coef=0.1", "algo.normalize_rewards=false"]
+    if imagines(algo):
+        longer = ["algo.batch_size=16", "algo.lr=1e-2", "algo.net.conv_activation=leaky_relu"]
+        longer += ["algo.reward_coef=1", "algo.continuation_coef=0.1"]
+    elif is_off_policy(algo):
+        longer = ["steps=1024", "algo.lr=5e-3"]
     assert summary(learn(algo, "Marked", "algo.net.convs=[[16,8,8]]", *longer))["eval_return"] == 1
 
 
 def test_masked_actions_are_never_taken(algo):
-    agent = rlrun.load(
-        learn(algo, "Masked", "eval.sample=true", "algo.gamma=0", "algo.normalize_observations=false")
-    )  # The env asserts that.
+    short_sighted = ["algo.sequence_length=3", "algo.lr=5e-3"] if imagines(algo) else ["algo.gamma=0"]
+    overrides = "eval.sample=true", "algo.normalize_observations=false", *short_sighted
+    agent = rlrun.load(learn(algo, "Masked", *overrides))  # The env asserts that.
     observation, _ = agent.make_env().reset(seed=0)
     assert agent.act(observation, {"action_mask": np.int8([1, 1, 1, 0])}) == 2
     assert agent.act(observation, {"action_mask": np.int8([1, 0, 0, 0])}) == 0

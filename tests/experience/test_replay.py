@@ -1,4 +1,5 @@
 from collections import Counter
+from itertools import product
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from rlrun.experience.priorities import SumTree
 from rlrun.experience.replay import Replay, replay_bytes
+from rlrun.experience.sequences import SequenceSampler
 
 CPU = torch.device("cpu")
 
@@ -55,6 +57,40 @@ def test_samples_equal_a_brute_force_reference_over_many_wraps(frame_stack, capa
             assert (*numbers, batch.next_observation["observation"][index].tolist()) == expected[str(seen)]
             sampled.add(str(seen))
     assert replay.rows.total > 5 * capacity and len(sampled) > 0.6 * len(expected)
+
+
+@pytest.mark.parametrize(("frame_stack", "capacity"), [(1, 17), (4, 61)])
+def test_sequences_follow_an_episode_to_its_last_observation_and_then_start_another(frame_stack, capacity):
+    _, collector = learner_and_collector("Numbered", "algo=dqn", f"env.frame_stack={frame_stack}", envs=3)
+    replay, segments, endings = Replay(collector.spaces, capacity, 3, frame_stack), [], 0
+    sampler = SequenceSampler(replay)
+    for _ in range(20):
+        segments.append(collect(collector, 2))
+        replay.add(segments[-1], segments[-1].reward)
+        lived = {str(step["seen"].tolist()): step for steps in lived_steps(segments) for step in steps}
+        batch = sampler.sample(4, 7, CPU)
+        shown = batch.observation["observation"]
+        assert batch.is_first[0].all() and not any(each[batch.is_first].any() for each in batch[2:])
+        for time, column in product(range(1, 7), range(4)):
+            step = lived.get(str(shown[time - 1, column].tolist()))
+            if batch.is_first[time, column]:
+                assert step is None and shown[time, column].flatten()[-1] == 0  # No step follows, and the time is 0.
+                continue
+            assert torch.equal(shown[time, column], step["led_to"])
+            numbers = [each[time, column].item() for each in (batch.sample, batch.reward, batch.terminated)]
+            assert numbers == [step["action"], step["reward"], step["terminated"]]
+            endings += step["ended"]
+    assert replay.rows.total > 3 * capacity and endings > 50
+
+
+def test_sequences_come_from_an_episode_that_is_longer_than_the_buffer():
+    _, collector = learner_and_collector("Counter", "algo=dqn", "env.kwargs.length=100")
+    segment, replay = collect(collector, 30), Replay(collector.spaces, 10, 1)
+    replay.add(segment, segment.reward)
+    batch = SequenceSampler(replay).sample(50, 12, CPU)
+    time = batch.observation["observation"][..., 1]
+    assert set(time.flatten().tolist()) == set(range(21, 31))
+    assert (time.diff(dim=0) == 1)[~batch.is_first[1:]].all()
 
 
 def test_atari_stacks_are_rebuilt_across_lost_lives_and_games():

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rlrun.algos.optimizer import Optimizer
@@ -13,6 +15,8 @@ from rlrun.envs.spaces import Spaces
 from rlrun.experience.segment import Segment
 from rlrun.imports import import_target
 from rlrun.nets.policy import Policy, Tensors
+
+Pictures = dict[str, NDArray[np.uint8]]  # [height, width, RGB], by name
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,10 @@ class Context:
 
 
 class Algorithm(Protocol):
-    """One with a replay buffer also has `rows`, its `Ring`, which is restored before `load_state_dict`."""
+    """Two members are optional. `rows` is a replay buffer's `Ring`, which is restored before `load_state_dict`.
+
+    `pictures()` gives `Pictures` to be saved with each evaluation.
+    """
 
     Settings: ClassVar[type[AlgoSettings]]
     # Static, so that evaluation and export build the policy alone.

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rlrun.algos.contract import Context, load_states, means, states
-from rlrun.algos.off_policy import Feed, Follower, OffPolicySettings
+from rlrun.algos.off_policy import Follower, OffPolicySettings, StepFeed
 from rlrun.config.schema import Positive, Share
 from rlrun.envs.spaces import MASK, Spaces
 from rlrun.experience.replay import Batch
@@ -51,7 +51,7 @@ class DQN:
 
     def __init__(self, settings: DQNSettings, policy: QPolicy, context: Context) -> None:
         self.settings, self.policy = settings, policy
-        self.feed = Feed(settings, policy.inputs, context)
+        self.feed = StepFeed(settings, policy.inputs, context)
         self.rows = self.feed.replay.rows
         self.target = Follower(policy.q)
         self.optimizer = context.make_optimizer(policy.parameters(), settings)

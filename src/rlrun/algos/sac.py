@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.algos.contract import Context, load_states, means, states
-from rlrun.algos.off_policy import Feed
+from rlrun.algos.off_policy import StepFeed
 from rlrun.algos.twin_critics import ContinuousSettings, CriticLearner
 from rlrun.config.schema import Positive, Real
 from rlrun.envs.spaces import Spaces
@@ -32,7 +32,7 @@ class SAC:
 
     def __init__(self, settings: SACSettings, policy: ContinuousPolicy, context: Context) -> None:
         self.settings, self.policy = settings, policy
-        self.feed = Feed(settings, policy.inputs, context)
+        self.feed = StepFeed(settings, policy.inputs, context)
         self.rows = self.feed.replay.rows
         self.critics = CriticLearner(settings, policy, self.feed, context)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(settings.temperature_start), device=policy.device))

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rlrun.algos.contract import Context, load_states, means, states
-from rlrun.algos.off_policy import Feed, Follower
+from rlrun.algos.off_policy import Follower, StepFeed
 from rlrun.algos.twin_critics import ContinuousSettings, CriticLearner
 from rlrun.config.schema import NonNegative
 from rlrun.envs.spaces import Spaces
@@ -39,7 +39,7 @@ class TD3:
 
     def __init__(self, settings: TD3Settings, policy: ContinuousPolicy, context: Context) -> None:
         self.settings, self.policy = settings, policy
-        self.feed = Feed(settings, policy.inputs, context)
+        self.feed = StepFeed(settings, policy.inputs, context)
         self.rows = self.feed.replay.rows
         self.critics = CriticLearner(settings, policy, self.feed, context)
         self.target_actor = Follower(policy.actor)

@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from rlrun.algos.contract import Context, load_states, states
-from rlrun.algos.off_policy import Feed, Follower, OffPolicySettings
+from rlrun.algos.off_policy import Follower, OffPolicySettings, StepFeed
 from rlrun.config.schema import Count
-from rlrun.envs.spaces import LARGEST_RANGE, Spaces
+from rlrun.envs.spaces import Spaces
 from rlrun.experience.replay import Batch
 from rlrun.nets.continuous import ContinuousPolicy
 from rlrun.nets.policy import Tensors
@@ -19,16 +19,15 @@ class ContinuousSettings(OffPolicySettings):
     actor_every: Count
 
     def obstacle(self, spaces: Spaces) -> str | None:
-        actions = spaces.actions
-        if actions.kind != "Box":
+        if spaces.actions.kind != "Box":
             return "needs continuous actions"
-        if any(high - low >= LARGEST_RANGE for low, high in zip(actions.low, actions.high, strict=True)):
-            return "needs actions with bounds"
-        return super().obstacle(spaces)
+        return super().obstacle(spaces) if spaces.actions.is_bounded else "needs actions with bounds"
 
 
 class CriticLearner:
-    def __init__(self, settings: ContinuousSettings, policy: ContinuousPolicy, feed: Feed, context: Context) -> None:
+    def __init__(
+        self, settings: ContinuousSettings, policy: ContinuousPolicy, feed: StepFeed, context: Context
+    ) -> None:
         self.settings, self.policy, self.feed = settings, policy, feed
         self.target = Follower(policy.critics)
         self.optimizer = context.make_optimizer(policy.critics.parameters(), settings)

@@ -184,6 +184,10 @@ class AlgoSettings(Section):
         """The memory that it fills with experience, by a description that names the setting."""
         return {}
 
+    def working_bytes(self, spaces: "Spaces") -> dict[str, int]:
+        """The same for an update, where it needs far more than a minibatch of `batch_size` steps would."""
+        return {}
+
 
 class Settings(Section):
     preset: Literal["tuned", "published", "none"]

@@ -6,6 +6,8 @@ import gymnasium as gym
 from gymnasium.envs.classic_control import CartPoleEnv
 from gymnasium.spaces import Box
 
+from rlrun.envs import reach
+
 POSITIONS = [0, 2]  # of the cart and of the pole
 
 
@@ -18,3 +20,4 @@ def cart_pole_without_velocities(render_mode: str | None = None) -> gym.Env[Any,
 
 gym.register("GraphCrawl-v0", entry_point="rlrun.envs.crawl.env:GraphCrawl")
 gym.register("CartPoleNoVel-v1", entry_point=f"{__name__}:cart_pole_without_velocities", max_episode_steps=500)
+gym.register("PixelReach-v0", entry_point="rlrun.envs.reach:PixelReach", max_episode_steps=reach.STEPS)

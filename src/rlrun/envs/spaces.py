@@ -55,6 +55,10 @@ class Actions:
     def sizes(self) -> list[int]:
         return [int(high - low) + 1 for low, high in zip(self.low, self.high, strict=True)]
 
+    @property
+    def is_bounded(self) -> bool:
+        return all(high - low < LARGEST_RANGE for low, high in zip(self.low, self.high, strict=True))
+
 
 @dataclass(frozen=True)
 class Spaces:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from rlrun.envs.spaces import MASK, Arrays, Spaces
@@ -75,7 +76,7 @@ class Replay:
 
     def sample(self, size: int, n_step: int, gamma: float, importance_exponent: float, device: torch.device) -> Batch:
         rows = self.rows
-        ids = last = self._draw(size)
+        ids = last = self.draw(size)
         reward, discount = rows.read("reward", ids), np.full(size, gamma, np.float32)
         for _ in range(n_step - 1):  # A step has no successor at its episode's end, nor while it is the newest.
             successor = self.successor[last % rows.capacity]
@@ -89,11 +90,10 @@ class Replay:
         if self.priorities:
             priority = self.priorities.weights[ids % rows.capacity]
             weight[:] = (priority.min() / priority) ** importance_exponent
-        last_stack = np.concatenate([rows.read("earlier", last)[:, 1:], last[:, None]], 1)
         numbers = {"sample": rows.read("sample", ids), "reward": reward, "discount": discount, "weight": weight}
         return Batch(
-            observation=to_tensors(self._observation(rows.read("earlier", ids)), device),
-            next_observation=to_tensors(self._observation(last_stack), device),
+            observation=to_tensors(self.observation(rows.read("earlier", ids)), device),
+            next_observation=to_tensors(self.observation(self.stack_after(last)), device),
             ids=ids,
             **to_tensors(numbers, device),
         )
@@ -104,6 +104,32 @@ class Replay:
             priority = (error.detach().abs().nan_to_num(1, 1).cpu().numpy() + LEAST_ERROR) ** self.priority_exponent
             self.priorities.set(ids % self.rows.capacity, priority)
             self.top_priority = max(self.top_priority, float(priority.max()))
+
+    def draw(self, size: int) -> Ids:
+        rows, ids = self.rows, np.zeros(0, np.int64)
+        while len(ids) < size:
+            if self.priorities:
+                slots = self.priorities.find(torch.rand(size, dtype=torch.float64).numpy())
+                drawn = rows.oldest + (slots - rows.oldest) % rows.capacity
+            else:
+                drawn = torch.randint(rows.oldest, rows.total, (2 * size,)).numpy()
+            is_whole = self.is_whole(drawn)
+            if self.priorities and not is_whole.all():
+                self.priorities.set(drawn[~is_whole] % rows.capacity, 0)
+            ids = np.concatenate([ids, drawn[is_whole]])
+        return ids[:size]
+
+    def observation(self, stacks: Ids) -> Arrays:
+        frames = stacks if self.frame_stack > 1 else stacks[:, 0]
+        observation = {part.name: self.rows.read(part.name, frames) for part in self.spaces.parts}
+        return observation | ({MASK: self.rows.read(MASK, stacks[:, -1])} if self.spaces.masked else {})
+
+    def is_whole(self, ids: Ids) -> NDArray[np.bool_]:
+        """Which of these rows are steps whose every frame is still held."""
+        return self.rows.read("earlier", ids)[:, 0] >= self.rows.oldest
+
+    def stack_after(self, steps: Ids) -> Ids:
+        return np.concatenate([self.rows.read("earlier", steps)[:, 1:], steps[:, None]], 1)
 
     def _begin(self, env: int, observation: Arrays) -> None:
         no_step = {"sample": 0, "reward": 0, "terminated": False, "earlier": NO_ROW}
@@ -121,26 +147,6 @@ class Replay:
         previous = self.rows.read("earlier", ids)[:, -1]
         is_held = previous >= self.rows.oldest
         self.successor[previous[is_held] % self.rows.capacity] = ids[is_held]
-
-    def _draw(self, size: int) -> Ids:
-        """Steps whose every frame is still held."""
-        rows, ids = self.rows, np.zeros(0, np.int64)
-        while len(ids) < size:
-            if self.priorities:
-                slots = self.priorities.find(torch.rand(size, dtype=torch.float64).numpy())
-                drawn = rows.oldest + (slots - rows.oldest) % rows.capacity
-            else:
-                drawn = torch.randint(rows.oldest, rows.total, (2 * size,)).numpy()
-            is_whole = rows.read("earlier", drawn)[:, 0] >= rows.oldest
-            if self.priorities and not is_whole.all():
-                self.priorities.set(drawn[~is_whole] % rows.capacity, 0)
-            ids = np.concatenate([ids, drawn[is_whole]])
-        return ids[:size]
-
-    def _observation(self, stacks: Ids) -> Arrays:
-        frames = stacks if self.frame_stack > 1 else stacks[:, 0]
-        observation = {part.name: self.rows.read(part.name, frames) for part in self.spaces.parts}
-        return observation | ({MASK: self.rows.read(MASK, stacks[:, -1])} if self.spaces.masked else {})
 
     def state_dict(self) -> dict[str, Any]:
         """All but `rows`, which a checkpoint stores piece by piece."""

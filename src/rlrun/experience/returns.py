@@ -17,6 +17,16 @@ def advantages(reward: Tensor, value: Tensor, next_value: Tensor, discount: Tens
     return torch.stack(estimates[:0:-1])
 
 
+def lambda_returns(reward: Tensor, value: Tensor, discount: Tensor, trace: float) -> Tensor:
+    """G_t = r_t + discount_t ((1 - trace) V_t+1 + trace G_t+1). `value` has one more step, H, and G_H = V_H."""
+    return value[:-1] + advantages(reward, value[:-1], value[1:], discount, torch.full_like(discount, trace))
+
+
+def survival(discount: Tensor) -> Tensor:
+    """The product of all earlier discounts: how much each step counts, seen from the first."""
+    return torch.cat([torch.ones_like(discount[:1]), discount[:-1]]).cumprod(0)
+
+
 def running_returns(reward: Tensor, ended: Tensor, gamma: float, carried: Tensor) -> tuple[Tensor, Tensor]:
     """The discounted sum of each episode's rewards so far, and what to carry [env] to the next segment."""
     sums = []

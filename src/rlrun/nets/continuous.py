@@ -1,7 +1,6 @@
 """An actor with twin critics, for bounded continuous actions. Actions are in units in which the bounds are -1 and 1."""
 
 import math
-from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -10,35 +9,24 @@ from torch.nn import functional
 from rlrun.envs.spaces import Spaces
 from rlrun.nets.actions import Bounds
 from rlrun.nets.body import Body
-from rlrun.nets.encoders import ACTIVATIONS, build_encoder, plain_mlp
+from rlrun.nets.encoders import build_encoder, plain_mlp
 from rlrun.nets.heads import gaussian_log_density
 from rlrun.nets.inputs import Inputs
 from rlrun.nets.modular import ModularActor, ModularCritics
 from rlrun.nets.policy import Decision, Policy, State, Tensors
 from rlrun.nets.settings import ModularSettings, NetSettings, PolicySettings
+from rlrun.nets.stacked import StackedMLP
 
 LOG_STD_RANGE = (-20, 2)
 
 
-class TwinCritics(nn.Module):
-    """Two MLPs, computed by the same calls."""
-
+class TwinCritics(StackedMLP):
     def __init__(self, inputs: int, net: NetSettings) -> None:
-        super().__init__()
-        self.activation = ACTIVATIONS[net.activation]()
-        self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
-        for before, after in pairwise([inputs, *net.hidden, 1]):
-            limit = 1 / math.sqrt(before)  # as in nn.Linear
-            self.weights.append(torch.empty(2, before, after).uniform_(-limit, limit))
-            self.biases.append(torch.empty(2, 1, after).uniform_(-limit, limit))
+        super().__init__(2, [inputs, *net.hidden, 1], net.activation)
 
     def forward(self, features: Tensor, action: Tensor, count: int = 2) -> Tensor:
         """The values [critic, batch] of the first `count` critics."""
-        values = torch.cat([features, action], 1).expand(count, -1, -1)
-        for depth, (weight, bias) in enumerate(zip(self.weights.parameters(), self.biases.parameters(), strict=True)):
-            layer = (weight, bias) if count == 2 else (weight[:count], bias[:count])
-            values = torch.baddbmm(layer[1], self.activation(values) if depth else values, layer[0])
-        return values.squeeze(2)
+        return self.outputs(torch.cat([features, action], 1).expand(count, -1, -1)).squeeze(2)
 
 
 class Critics(nn.Module):

@@ -19,7 +19,7 @@ class Inputs(nn.Module):
     def __init__(self, spaces: Spaces, normalize: bool) -> None:
         super().__init__()
         self.parts = spaces.parts
-        readers = {"vector": _Vector, "image": _Image, "categories": _Categories}
+        readers = {"vector": _Vector, "image": ImageReader, "categories": _Categories}
         self.readers = nn.ModuleList(readers[part.kind](part, normalize) for part in self.parts)
         self.shapes: Shapes = {}
         for part in self.parts:
@@ -43,8 +43,13 @@ class Inputs(nn.Module):
     def update(self, observation: Tensors) -> None:
         """Let the normalisers learn from a batch."""
         for part, reader in zip(self.parts, self.readers, strict=True):
-            if isinstance(reader, _Vector | _Image) and reader.normalizer:
+            if isinstance(reader, _Vector | ImageReader) and reader.normalizer:
                 reader.normalizer.update(observation[part.name])
+
+    def image_reader(self, name: str) -> "ImageReader":
+        reader = self.readers[[part.name for part in self.parts].index(name)]
+        assert isinstance(reader, ImageReader)
+        return reader
 
 
 class _Vector(nn.Module):
@@ -58,7 +63,7 @@ class _Vector(nn.Module):
         return (self.normalizer(values) if self.normalizer else values).reshape(-1, self.width)
 
 
-class _Image(nn.Module):
+class ImageReader(nn.Module):
     def __init__(self, part: Part, normalize: bool) -> None:
         super().__init__()
         self.span, self.shape, self.channels_last = (
@@ -74,7 +79,19 @@ class _Image(nn.Module):
         )
 
     def forward(self, image: Tensor) -> Tensor:
-        image = self.normalizer(image.float()) if self.normalizer else image.float() / self.span
+        return self._arrange(self.normalizer(image.float())) if self.normalizer else self.plain(image)
+
+    def plain(self, image: Tensor) -> Tensor:
+        """A raw image in the layout that `forward` gives, in units of its range."""
+        return self._arrange(image.float() / self.span)
+
+    def restore(self, read: Tensor) -> Tensor:
+        """From what `forward` gives to what `plain` does."""
+        if not self.normalizer:
+            return read
+        return read * self.plain(self.normalizer.deviation[None]) + self.plain(self.normalizer.mean[None])
+
+    def _arrange(self, image: Tensor) -> Tensor:
         return (image.movedim(-1, -3) if self.channels_last else image).reshape(-1, *self.shape)
 
 

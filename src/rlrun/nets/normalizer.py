@@ -20,6 +20,10 @@ class Normalizer(nn.Module):
         self.register_buffer("variance", torch.full(shape, first_variance))
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
 
+    @property
+    def deviation(self) -> Tensor:
+        return (self.variance + self.variance_floor).sqrt()
+
     def forward(self, values: Tensor) -> Tensor:
         return self._scale_in_place(values - self.mean)
 

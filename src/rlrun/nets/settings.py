@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from rlrun.config.schema import AlgoSettings, Count, Natural, Real, Section, Target
+from rlrun.config.schema import AlgoSettings, Count, Natural, NonNegative, Positive, Real, Section, Target
 
 
 class NetSettings(Section):
@@ -66,6 +66,18 @@ class ActorCriticSettings(PolicySettings):
                 "algo.net.shared=false can't go with algo.net.lstm or algo.net.branches, which serve both outputs"
             )
         return self
+
+
+class WorldModelNet(NetSettings):
+    gru: Count
+    latent: Count
+
+
+class WorldModelSettings(PolicySettings):
+    net: WorldModelNet
+    normalize_rewards: bool
+    init_std: Positive
+    exploration_noise: NonNegative
 
 
 class Limb(Section):

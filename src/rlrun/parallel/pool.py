@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from rlrun.algos.contract import Context, algorithm_class
+from rlrun.algos.contract import Context, Pictures, algorithm_class
 from rlrun.algos.optimizer import Optimizer
 from rlrun.config.schema import AdamSettings, Settings
 from rlrun.envs.spaces import Spaces
@@ -59,6 +59,9 @@ class WorkerPool:
         while self.busy:
             reports += self._next_reports()
         return reports
+
+    def pictures(self) -> Pictures:
+        return {}
 
     def state_dict(self) -> dict[str, Any]:
         return {

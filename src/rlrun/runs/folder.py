@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-from rlrun.config.keys import Tree
+from rlrun.config.keys import Tree, folder_name
 from rlrun.config.reading import read_text, read_yaml, to_yaml
 from rlrun.errors import RunError, UsageError
-from rlrun.runs.files import read_json, write_json, write_text
+from rlrun.runs.files import read_json, replacing, write_json, write_text
 
 Row = dict[str, float]
 
@@ -23,6 +23,7 @@ class RunFolder:
         self.log_file = path / "train.log"
         self.checkpoints = path / "checkpoints"
         self.videos = path / "videos"
+        self.pictures = path / "pictures"
 
     @staticmethod
     def open(path: str | Path) -> "RunFolder":
@@ -79,6 +80,15 @@ class RunFolder:
                 file.write(json.dumps(row) + "\n")
         except OSError as error:
             raise RunError(f"could not write {self.metrics_file}: {error.strerror}") from error
+
+    def write_picture(self, name: str, step: int, pixels: Any) -> Path:
+        from PIL import Image
+
+        path = self.pictures / f"{folder_name(name)}-step-{step:012d}.png"  # The name may hold a key of a Dict.
+        self.pictures.mkdir(exist_ok=True)
+        with replacing(path) as file:
+            Image.fromarray(pixels).save(file, "PNG")
+        return path
 
     def rewind_metrics(self, last_step: int) -> None:
         """Drop the rows of steps that a resumed run will take again."""

@@ -36,6 +36,7 @@ def check_memory(settings: Settings, spaces: Spaces, device: torch.device) -> No
     learner = {
         "the networks (algo.net)": 4 * weights,  # with gradients and Adam's two moments
         "a minibatch (algo.batch_size)": 2 * batch * activations,
+        **settings.algo.working_bytes(spaces),
     }
     if device.type == "cuda":
         _require(host, memory_limit(), "memory")

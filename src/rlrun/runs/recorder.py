@@ -5,6 +5,7 @@ from collections import deque
 from statistics import fmean
 from typing import Any
 
+from rlrun.algos.contract import Pictures
 from rlrun.envs.batch import Episode
 from rlrun.runs.display import Display
 from rlrun.runs.folder import Row, RunFolder
@@ -65,6 +66,10 @@ class Recorder:
         self.tracker.log(row)
         self.totals, self.logged_step, self.logged_seconds = {}, step, seconds
         self.eval_return = evaluation.get("eval/return", self.eval_return)
+
+    def write_pictures(self, step: int, pictures: Pictures) -> None:
+        for name, pixels in pictures.items():
+            self.tracker.attach_picture(name, self.folder.write_picture(name, step, pixels), step)
 
     def state_dict(self) -> dict[str, Any]:
         return {

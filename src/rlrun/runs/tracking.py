@@ -70,6 +70,13 @@ class Tracker:
             with self._tolerating("did not take the video"):
                 self.run.log({"step": step, "eval/video": wandb.Video(str(path), format="mp4")})
 
+    def attach_picture(self, name: str, path: Path, step: int) -> None:
+        if self.run:
+            import wandb
+
+            with self._tolerating("did not take the picture"):
+                self.run.log({"step": step, f"pictures/{name}": wandb.Image(str(path))})
+
     def attach_policy(self, path: Path) -> None:
         if self.run:
             with self._tolerating("did not take the policy"):

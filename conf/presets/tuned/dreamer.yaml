@@ -1,0 +1,30 @@
+# Dreamer for time to a result on a CPU. An env's entry applies over its family's, and that over `all`.
+
+all:
+  steps: 100_000
+  env: {num_envs: 4}
+
+families:
+  dm_control:
+    env: {action_repeat: 4}
+    algo: {learning_starts: 2_000, gamma: 0.97}
+
+envs:
+  Pendulum:
+    steps: 16_000
+  CartPole:
+    steps: 16_000
+  cartpole-balance:
+    steps: 30_000
+  PixelReach:
+    steps: 30_000
+    algo:
+      learning_starts: 5_000
+      batch_size: 24
+      sequence_length: 5
+      anneal_lr_to: 0.1
+      reward_coef: 20.0
+      horizon: 6
+      imagined_share: 0.5
+      gamma: 0.9
+      entropy_coef: 0.01

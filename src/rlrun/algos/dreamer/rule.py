@@ -1,0 +1,83 @@
+"""Each update trains the world model on replayed sequences, then behaviour from the states that it found in them."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from rlrun.algos.contract import Context, Pictures, load_states, means, states
+from rlrun.algos.dreamer.behaviour import BehaviourLearner
+from rlrun.algos.dreamer.checks import imagined_and_real_return, open_loop_pictures
+from rlrun.algos.dreamer.model import model_loss
+from rlrun.algos.dreamer.settings import DreamerSettings, PoolSettings
+from rlrun.algos.feed import Feed
+from rlrun.envs.spaces import Spaces
+from rlrun.experience.segment import Segment
+from rlrun.experience.sequences import SequenceSampler
+from rlrun.nets.dreaming import DreamerPolicy
+from rlrun.nets.policy import Tensors
+
+
+class Dreamer:
+    Settings: ClassVar[type[DreamerSettings]] = DreamerSettings
+
+    @staticmethod
+    def make_policy(settings: DreamerSettings, spaces: Spaces) -> DreamerPolicy:
+        return DreamerPolicy(spaces, settings)
+
+    def __init__(self, settings: DreamerSettings, policy: DreamerPolicy, context: Context) -> None:
+        self.settings, self.policy = settings, policy
+        self.feed = Feed(settings, policy.model.inputs, context)
+        self.rows, self.sequences = self.feed.replay.rows, SequenceSampler(self.feed.replay)
+        self.optimizer = context.make_optimizer(policy.model.parameters(), settings)
+        self.behaviour = BehaviourLearner(settings, policy.model, policy.behaviour, context)
+
+    def update(self, segment: Segment, progress: float) -> dict[str, Tensor | float]:
+        settings, policy, reward = self.settings, self.policy, self.feed.reward(segment)
+        lr, history = settings.learning_rate(progress), []
+        check = imagined_and_real_return(policy, segment, reward, settings) if self.feed.updates else {}
+        if policy.model.rewards:
+            policy.model.rewards.update(reward.flatten())
+        for _ in self.feed.turns(segment):
+            batch = self.sequences.sample(settings.batch_size, settings.sequence_length, policy.device)
+            loss, features, metrics = model_loss(policy, batch, settings)
+            metrics["loss/grad_norm"] = self.optimizer.step(loss, lr)
+            chosen = torch.randperm(batch.reward.numel(), device=policy.device)[: settings.imagined_starts]
+            history.append(metrics | self.learn_behaviour(features.flatten(0, 1)[chosen], progress))
+        policy.is_warming_up &= not history
+        return {**means(history), **check, "train/lr": lr}
+
+    def learn_behaviour(self, start: Tensor, progress: float) -> Tensors:
+        return {f"loss/{name}": each for name, each in self.behaviour.step(start, progress).items()}
+
+    def pictures(self) -> Pictures:
+        return open_loop_pictures(self.policy, self.sequences) if len(self.rows) else {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return states(self, "feed", "optimizer", "behaviour")
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        load_states(self, state)
+
+
+class PoolDreamer(Dreamer):
+    """Member k of a pool learns to act every k steps. The actor that merges their advice learns as Dreamer's does."""
+
+    Settings = PoolSettings
+
+    @staticmethod
+    def make_policy(settings: DreamerSettings, spaces: Spaces) -> DreamerPolicy:
+        return DreamerPolicy(spaces, settings, pool_holds=list(range(1, settings.members + 1)))
+
+    def __init__(self, settings: PoolSettings, policy: DreamerPolicy, context: Context) -> None:
+        super().__init__(settings, policy, context)
+        assert policy.behaviour.pool is not None
+        self.pool = BehaviourLearner(settings, policy.model, policy.behaviour.pool, context)
+        self.pool_updates = settings.pool.updates
+
+    def learn_behaviour(self, start: Tensor, progress: float) -> Tensors:
+        metrics = means([self.pool.step(start, progress) for _ in range(self.pool_updates)])
+        return super().learn_behaviour(start, progress) | {f"loss/pool_{name}": each for name, each in metrics.items()}
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | states(self, "pool")

@@ -1,0 +1,82 @@
+"""The types and limits of Dreamer's settings. Values and explanations are in conf/algo/."""
+
+import math
+from typing import Annotated, ClassVar
+
+from pydantic import Field, field_validator
+
+from rlrun.algos.feed import ReplaySettings
+from rlrun.config.schema import Count, NonNegative, Positive, Section, Share
+from rlrun.envs.spaces import Spaces
+from rlrun.nets.settings import WorldModelSettings
+
+
+class DreamerSettings(WorldModelSettings, ReplaySettings):
+    adjustable: ClassVar[frozenset[str]] = ReplaySettings.adjustable | {
+        *("sequence_length", "horizon", "imagined_share", "actor_lr", "value_lr", "gae_lambda", "exploration_noise"),
+        *(
+            "free_nats",
+            "kl_coef",
+            "prior_coef",
+            "image_weight",
+            "reward_coef",
+            "continuation_coef",
+            "entropy_coef",
+            "tau",
+        ),
+    }
+
+    sequence_length: Annotated[Count, Field(ge=2)]
+    free_nats: NonNegative
+    kl_coef: NonNegative
+    prior_coef: Positive
+    image_weight: Positive | None
+    reward_coef: Positive
+    continuation_coef: Positive
+    horizon: Count
+    imagined_share: Annotated[Positive, Field(le=1)]
+    actor_lr: Positive
+    value_lr: Positive
+    tau: Annotated[Positive, Field(le=1)]
+    gae_lambda: Share
+    entropy_coef: NonNegative
+
+    @field_validator("gamma")
+    @classmethod
+    def _check_gamma(cls, gamma: float) -> float:
+        if not gamma:
+            raise ValueError("should be above 0: an action's reward arrives with the next state, and is discounted")
+        return gamma
+
+    @property
+    def imagined_starts(self) -> int:
+        return math.ceil(self.imagined_share * self.batch_size * self.sequence_length)
+
+    @property
+    def members(self) -> int:
+        """The most actors that imagine at once."""
+        return 1
+
+    def obstacle(self, spaces: Spaces) -> str | None:
+        return super().obstacle(spaces) if spaces.actions.is_bounded else "needs actions with bounds"
+
+    def working_bytes(self, spaces: Spaces) -> dict[str, int]:
+        state = 4 * (16 * self.net.gru + 8 * self.net.latent + 8 * sum(self.net.hidden))  # with what backprop keeps
+        observed = state + 4 * 16 * sum(math.prod(part.shape) for part in spaces.parts)
+        return {
+            "a batch (algo.batch_size x algo.sequence_length)": self.batch_size * self.sequence_length * observed,
+            "imagination (the batch x algo.horizon)": self.members * self.imagined_starts * self.horizon * state,
+        }
+
+
+class Pool(Section):
+    members: Count
+    updates: Count
+
+
+class PoolSettings(DreamerSettings):
+    pool: Pool
+
+    @property
+    def members(self) -> int:
+        return self.pool.members

@@ -1,0 +1,97 @@
+"""Action distributions whose draws a gradient can pass through.
+
+A head turns `width` outputs into a distribution's `parameters`. A `code` is an action as a world model reads it, and
+a `sample` is one as a replay buffer stores it.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from rlrun.envs.spaces import Actions
+from rlrun.nets.actions import Bounds, Choices, draw
+
+LARGEST_MEAN = 5.0
+LEAST_STD = 1e-4
+TINY = 1e-6  # under a logarithm
+
+
+class SquashedHead(nn.Module):
+    """tanh(N(mean, std)), in units in which the bounds are -1 and 1. The parameters are mean and std, side by side."""
+
+    def __init__(self, actions: Actions, init_std: float) -> None:
+        super().__init__()
+        self.bounds = Bounds(actions)
+        self.code_width = self.bounds.width
+        self.width = self.parameter_width = 2 * self.code_width
+        self.std_shift = init_std + math.log(-math.expm1(-init_std))  # the inverse of softplus
+
+    def forward(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        mean, spread = outputs.chunk(2, -1)
+        std = functional.softplus(spread + self.std_shift) + LEAST_STD
+        return torch.cat([LARGEST_MEAN * (mean / LARGEST_MEAN).tanh(), std], -1)
+
+    def draw_code(self, parameters: Tensor) -> Tensor:
+        mean, std = parameters.chunk(2, -1)
+        return torch.addcmul(mean, std, torch.randn_like(mean)).tanh()
+
+    def entropy(self, parameters: Tensor, code: Tensor) -> Tensor:
+        """Estimated from the one draw, as tanh leaves no closed form."""
+        std = parameters[..., self.code_width :]
+        return (std * (1 + TINY - code.square()) * math.sqrt(2 * math.pi * math.e)).log().sum(-1)
+
+    def mode(self, parameters: Tensor) -> Tensor:
+        return parameters[:, : self.code_width].tanh()
+
+    def explore(self, parameters: Tensor, mask: Tensor | None, noise: float, uniformly: Tensor) -> Tensor:
+        code = self.draw_code(parameters)
+        noisy = code.add_(torch.randn_like(code), alpha=noise).clamp_(-1, 1)
+        return torch.where(uniformly, torch.empty_like(code).uniform_(-1, 1), noisy)
+
+    def code(self, sample: Tensor) -> Tensor:
+        return sample
+
+    def action(self, sample: Tensor) -> Tensor:
+        return self.bounds.action(sample)
+
+
+class OneHotHead(nn.Module):
+    """Independent choices, coded one-hot. The parameters are their probabilities, side by side."""
+
+    def __init__(self, actions: Actions) -> None:
+        super().__init__()
+        self.choices = Choices(actions)
+        self.width = self.choices.width
+        self.code_width = self.parameter_width = math.prod(self.choices.grid)
+
+    def forward(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        mask = None if mask is None else mask.expand_as(outputs).flatten(0, -2)
+        return self.choices.arrange(outputs.flatten(0, -2), mask).softmax(-1).view(*outputs.shape[:-1], self.code_width)
+
+    def draw_code(self, parameters: Tensor) -> Tensor:
+        """Straight-through: the value of a draw, with the gradient of its probabilities."""
+        return self.code(self._draw(parameters.detach())) + (parameters - parameters.detach())
+
+    def entropy(self, parameters: Tensor, code: Tensor) -> Tensor:
+        return -(parameters * (parameters + TINY).log()).sum(-1)
+
+    def mode(self, parameters: Tensor) -> Tensor:
+        return parameters.view(-1, *self.choices.grid).argmax(-1)
+
+    def explore(self, parameters: Tensor, mask: Tensor | None, noise: float, uniformly: Tensor) -> Tensor:
+        uniform = self(parameters.new_zeros(len(parameters), self.width), mask)
+        return self._draw(parameters.lerp(uniform, torch.where(uniformly, 1.0, min(noise, 1.0))))
+
+    def code(self, sample: Tensor) -> Tensor:
+        return (sample.unsqueeze(-1) == torch.arange(self.choices.grid[1], device=sample.device)).flatten(-2).float()
+
+    def action(self, sample: Tensor) -> Tensor:
+        return self.choices.action(sample)
+
+    def _draw(self, probabilities: Tensor) -> Tensor:
+        return draw(probabilities.unflatten(-1, self.choices.grid).log())
+
+
+CodeHead = SquashedHead | OneHotHead

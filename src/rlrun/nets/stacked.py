@@ -1,0 +1,28 @@
+"""Several MLPs of one shape, computed by the same calls."""
+
+import math
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from rlrun.nets.encoders import ACTIVATIONS
+
+
+class StackedMLP(nn.Module):
+    def __init__(self, count: int, widths: list[int], activation: str) -> None:
+        super().__init__()
+        self.count, self.activation = count, ACTIVATIONS[activation]()
+        self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
+        for before, after in pairwise(widths):
+            limit = 1 / math.sqrt(before)  # as in nn.Linear
+            self.weights.append(torch.empty(count, before, after).uniform_(-limit, limit))
+            self.biases.append(torch.empty(count, 1, after).uniform_(-limit, limit))
+
+    def outputs(self, values: Tensor) -> Tensor:
+        """[network, batch, input] -> [network, batch, output]. With fewer inputs than networks, of the first ones."""
+        count = len(values)
+        for depth, (weight, bias) in enumerate(zip(self.weights.parameters(), self.biases.parameters(), strict=True)):
+            layer = (weight, bias) if count == self.count else (weight[:count], bias[:count])
+            values = torch.baddbmm(layer[1], self.activation(values) if depth else values, layer[0])
+        return values
