@@ -8,12 +8,12 @@ _target_: rlrun.algos.dreamer.Dreamer
 
 rollout_steps: 16       # steps of each env between rounds of updates
 replay_size: 100_000    # rows in the buffer: one for each step, and env.frame_stack for each episode's start
-learning_starts: 1_000  # steps of uniform actions before the first update
+learning_starts: 1_000  # steps stored before the first update; an untrained policy plays them uniformly
 updates_per_step: 0.125  # updates for each env step, whatever the number of envs
 batch_size: 32          # sequences for each update
 sequence_length: 12     # observations in a sequence
 clip_rewards: false     # limit rewards to [-1, 1] for learning; reported returns stay raw
-normalize_rewards: true  # divide rewards by their running root mean square
+normalize_rewards: true  # divide rewards by their running root mean square, or by a tenth of the largest
 max_grad_norm: 100
 
 lr: 3.0e-3              # the world model's learning rate at the start

@@ -13,7 +13,7 @@ from helpers import (
 )
 from PIL import Image
 
-from rlrun.algos.dreamer.behaviour import imagine
+from rlrun.algos.dreamer.behaviour import Dream, imagine
 from rlrun.algos.dreamer.checks import imagined_and_real_return, open_loop
 from rlrun.algos.dreamer.model import model_loss, observe
 from rlrun.experience.returns import lambda_returns, survival
@@ -52,8 +52,8 @@ def test_the_kl_is_that_of_torchs_gaussians():
 
 
 @pytest.mark.parametrize(("free_nats", "prior_learns"), [(0, True), (1000, False)])
-def test_a_kl_within_the_free_nats_has_no_gradient(free_nats, prior_learns):
-    learner, segment = learner_and_segment("Drift", "algo=dreamer", f"algo.free_nats={free_nats}")
+def test_the_prior_learns_by_its_own_weight_beyond_the_free_nats(free_nats, prior_learns):
+    learner, segment = learner_and_segment("Drift", "algo=dreamer", f"algo.free_nats={free_nats}", "algo.kl_coef=0")
     learner.update(segment, 0)
     model_loss(learner.policy, learner.sequences.sample(4, 4, CPU), learner.settings)[0].backward()
     assert learner.policy.model.dynamics.to_prior[0].weight.grad.any() == prior_learns
@@ -83,6 +83,71 @@ def test_the_actors_gradient_comes_through_the_dynamics_and_changes_only_the_act
     policy.model.dynamics.before_gru.weight.data[:, learner.settings.net.latent :] = 0  # Actions now do nothing.
     learner.behaviour.step(start, 0)
     assert not any(each.grad.any() for each in policy.behaviour.actor.parameters())
+
+
+def test_the_actors_and_the_values_losses_by_hand(monkeypatch):
+    learner, start = dreamer_and_start("Pendulum-v1", "algo.gamma=0.5", "algo.gae_lambda=0.5", "algo.entropy_coef=0.1")
+    behaviour, losses = learner.behaviour, []
+
+    def over_time(*numbers):
+        return torch.tensor(numbers).view(-1, 1, 1).requires_grad_()
+
+    continuation = over_time(1.0, 0.5, 0.0)
+    dream = Dream(start[:3, None, None], over_time(1.0, 2.0, 99.0), continuation, None, over_time(10.0, 20.0))
+    monkeypatch.setattr("rlrun.algos.dreamer.behaviour.imagine", lambda *_: dream)
+    monkeypatch.setattr(behaviour.target.network, "forward", lambda _: over_time(99.0, 4.0, 16.0))
+    monkeypatch.setattr(behaviour.behaviours.critic, "forward", lambda _: over_time(0.5, 2.0))
+    for optimizer in (behaviour.actor_optimizer, behaviour.value_optimizer):
+        monkeypatch.setattr(optimizer, "step", lambda loss, _: losses.append(loss))
+    behaviour.step(start, 0)
+    # G_1 = 2 + 0.25 x 16 = 6 and G_0 = 1 + 0.5 (2 + 3) = 3.5, with weights 0.5 and 1.
+    assert [each.item() for each in losses] == pytest.approx([-(4.5 + 0.5 * 8) / 2, (3**2 + 0.5 * 4**2) / 4])
+    # Through the returns, and not through the weights.
+    assert torch.autograd.grad(losses[0], continuation)[0].flatten().tolist() == pytest.approx([-1.25, -3, 0])
+
+
+def test_the_actor_gets_no_gradient_through_what_it_reads_and_keeps_to_the_predicted_mask():
+    learner, start = dreamer_and_start("Masked")
+    model, behaviour, read = learner.policy.model, learner.policy.behaviour, []
+    model.mask_head[-1].bias.data = torch.tensor([-99.0, 99, 99, -99])
+    behaviour.register_forward_pre_hook(lambda _, arguments: read.append(arguments[0].requires_grad))
+    assert imagine(model, behaviour, start, 3).action.flatten(0, 2).any(0).tolist() == [False, True, True, False]
+    assert read == [False] * 3
+
+
+def test_a_mask_that_forbids_everything_gives_no_chance_to_padding():
+    head = dreamer_and_start("Dials")[0].policy.behaviour.head
+    assert head(torch.zeros(1, 6), torch.zeros(1, 6, dtype=torch.bool)).tolist() == [[0.5, 0.5, 0, 0] + [0.25] * 4]
+
+
+def test_a_rare_reward_and_a_flag_that_only_an_ending_shows_stay_moderate():
+    learner, segment = learner_and_segment("Counter", "algo=dreamer", "env.kwargs.length=1", steps=8)
+    learner.update(segment, 0)
+    model = learner.policy.model
+    assert model.inputs(segment.final_observation)["vector"][:, 1].tolist() == pytest.approx([1] * 8)
+    model.adapt(torch.zeros(20_000), segment.final_observation)
+    assert model.reward_unit == pytest.approx(0.1)
+
+
+def test_an_image_weighs_at_most_its_share_and_a_first_state_has_no_reward():
+    def losses(*overrides):
+        learner, segment = learner_and_segment(
+            "PixelReach-v0", "algo=dreamer", "algo.normalize_observations=false", *overrides
+        )
+        learner.update(segment, 0)
+        batch = learner.sequences.sample(8, 2, CPU)
+        first_rewards_changed = batch._replace(reward=batch.reward + 99 * batch.is_first)
+        pixels = batch.observation["observation"].flatten(0, 1) / 255
+        torch.manual_seed(0)
+        plain = model_loss(learner.policy, batch, learner.settings)[2]
+        torch.manual_seed(0)
+        assert model_loss(learner.policy, first_rewards_changed, learner.settings)[2] == plain
+        variance = pixels.var(0, correction=0).sum().item()
+        return plain["loss/observation"].item(), pixels.square().sum().item() / 32, variance
+
+    loss, unweighted, variance = losses("algo.image_weight=2")  # The decoder starts at zero.
+    assert loss == pytest.approx(2 * unweighted / variance, rel=1e-4)
+    assert losses("algo.image_weight=null")[0] == losses("algo.image_weight=1e6")[0] == pytest.approx(unweighted)
 
 
 @both_kinds_of_action
@@ -125,12 +190,12 @@ def test_imagined_and_real_returns_cover_the_same_steps():
         "algo=dreamer",
         "algo.gamma=0.5",
         "algo.horizon=9",
-        "algo.normalize_rewards=false",
         "env.kwargs.truncate=true",
     )
     last_layer = learner.policy.model.outcome_head[-1]
     last_layer.weight.data.zero_()
-    last_layer.bias.data = torch.tensor([4.0, 100.0])  # a reward of 4, and no end
+    last_layer.bias.data = torch.tensor([0.4, 100.0])  # a reward of 4 in units of 10, and no end
+    learner.policy.model.rewards.update(segment.reward.flatten())
     check = imagined_and_real_return(learner.policy, segment, segment.reward, learner.settings)
     assert {name: each.item() for name, each in check.items()} == {
         "train/imagined_return": 7,
@@ -145,6 +210,8 @@ def test_the_model_predicts_a_deterministic_env_many_steps_ahead():
     batch = learner.sequences.sample(200, 20, CPU)
     real = learner.policy.model.inputs({"observation": batch.observation["observation"][-1]})["vector"]
     predicted = open_loop(learner.policy, batch, seen_steps=2)["vector"].view(20, 200, 2)[-1]
+    batch.observation["observation"][2:] = 0
+    assert torch.equal(open_loop(learner.policy, batch, seen_steps=2)["vector"].view(20, 200, 2)[-1], predicted)
     unbroken = ~batch.is_first[1:].any(0)
     assert unbroken.sum() > 50
     # The two numbers have variance 1. The four places lie 2 apart, and 18 turns either way were not seen.
@@ -152,7 +219,9 @@ def test_the_model_predicts_a_deterministic_env_many_steps_ahead():
 
 
 def test_pictures_reach_the_run_folder_and_wandb():
-    run = train("PixelReach-v0", "algo=dreamer", "steps=128", "eval.every=64", "wandb.mode=offline")
+    run = train(
+        "PixelReach-v0", "algo=dreamer", "env.frame_stack=2", "steps=128", "eval.every=64", "wandb.mode=offline"
+    )
     names = [f"open_loop.observation-step-{step:012d}.png" for step in (64, 128)]
     assert sorted(path.name for path in (run / "pictures").iterdir()) == names
     real_frame = np.asarray(Image.open(run / "pictures" / names[1]))[:64, :64]
@@ -173,7 +242,8 @@ def test_a_perfect_prediction_of_any_image_would_be_drawn_as_the_image(layout, n
     reader = model.inputs.image_reader("observation")
     assert torch.allclose(reader.restore(reader(frames)), reader.plain(frames), atol=1e-5)
     assert model.decoder(segment.extras["features"][:, 0])["observation"].shape == reader(frames).shape
-    assert [each.shape[2] for each in learner.pictures().values()] == [3]
+    (picture,) = learner.pictures().values()
+    assert picture[7, [11, 41]].max(0).tolist() == ([255] * 3 if layout == "grey" else [0, 0, 255])
 
 
 def test_pixel_reachs_best_return_is_that_of_going_straight():

@@ -21,12 +21,15 @@ TINY = 1e-6  # under a logarithm
 class SquashedHead(nn.Module):
     """tanh(N(mean, std)), in units in which the bounds are -1 and 1. The parameters are mean and std, side by side."""
 
+    std_shift: Tensor
+
     def __init__(self, actions: Actions, init_std: float) -> None:
         super().__init__()
         self.bounds = Bounds(actions)
         self.code_width = self.bounds.width
         self.width = self.parameter_width = 2 * self.code_width
-        self.std_shift = init_std + math.log(-math.expm1(-init_std))  # the inverse of softplus
+        inverse_softplus = init_std + math.log(-math.expm1(-init_std))
+        self.register_buffer("std_shift", torch.tensor(inverse_softplus))  # The weights are learned for this one.
 
     def forward(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
         mean, spread = outputs.chunk(2, -1)
@@ -68,7 +71,10 @@ class OneHotHead(nn.Module):
 
     def forward(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
         mask = None if mask is None else mask.expand_as(outputs).flatten(0, -2)
-        return self.choices.arrange(outputs.flatten(0, -2), mask).softmax(-1).view(*outputs.shape[:-1], self.code_width)
+        logits = self.choices.arrange(outputs.flatten(0, -2), mask)
+        # A predicted mask may forbid every value of a choice. Padding must stay out even then.
+        logits = logits.masked_fill(self.choices.is_padding.view(self.choices.grid), -math.inf)
+        return logits.softmax(-1).view(*outputs.shape[:-1], self.code_width)
 
     def draw_code(self, parameters: Tensor) -> Tensor:
         """Straight-through: the value of a draw, with the gradient of its probabilities."""

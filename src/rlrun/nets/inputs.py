@@ -71,6 +71,7 @@ class ImageReader(nn.Module):
             _image_shape(part),
             channels_are_last(part.shape),
         )
+        self.is_colour = len(part.shape) > 2 and part.shape[-1 if self.channels_last else -3] == 3
         # Standardising each pixel removes the background, so that small moving things stand out. The floor,
         # 5 grey levels in 255, keeps a pixel that hardly changes from being amplified.
         floor = (part.span * 5 / 255) ** 2
@@ -90,6 +91,10 @@ class ImageReader(nn.Module):
         if not self.normalizer:
             return read
         return read * self.plain(self.normalizer.deviation[None]) + self.plain(self.normalizer.mean[None])
+
+    def picture(self, plain: Tensor) -> Tensor:
+        """The newest frame of a stack as RGB. Of channels that are no colours, the last is shown."""
+        return plain[:, -3:] if self.is_colour else plain[:, -1:].expand(-1, 3, -1, -1)
 
     def _arrange(self, image: Tensor) -> Tensor:
         return (image.movedim(-1, -3) if self.channels_last else image).reshape(-1, *self.shape)

@@ -16,6 +16,7 @@ from rlrun.nets.settings import WorldModelNet, WorldModelSettings
 
 LEAST_STD = 0.1
 FIRST_SPREAD = -2.0  # a deviation of 0.23
+LARGEST_SCALED_REWARD = 10  # Rare rewards have a tiny root mean square.
 FIRST_CONTINUATION_LOGIT = 4.0  # Most steps don't end their episode.
 
 
@@ -93,6 +94,8 @@ class Dynamics(nn.Module):
 class WorldModel(nn.Module):
     """An action mask is part of the observation: it is read, and predicted for imagined states."""
 
+    largest_reward: Tensor
+
     def __init__(self, spaces: Spaces, action_width: int, settings: WorldModelSettings) -> None:
         super().__init__()
         net = settings.net
@@ -104,6 +107,7 @@ class WorldModel(nn.Module):
         self.outcome_head = plain_mlp([self.features, *net.hidden, 2], net.activation)
         self.mask_head = plain_mlp([self.features, *net.hidden, flags], net.activation) if flags else None
         self.rewards = Normalizer(()) if settings.normalize_rewards else None
+        self.register_buffer("largest_reward", torch.zeros(()))
         _initialise(self.outcome_head)
 
     def embed(self, observation: Tensors) -> tuple[Tensor, Tensors]:
@@ -120,10 +124,21 @@ class WorldModel(nn.Module):
     def mask(self, features: Tensor) -> Tensor | None:
         return self.mask_head(features) > 0 if self.mask_head else None
 
+    def adapt(self, reward: Tensor, terminal_observation: Tensors) -> None:
+        """Terminal observations are predicted too, and may show what no others do."""
+        if len(next(iter(terminal_observation.values()))):
+            self.inputs.update(terminal_observation)
+        if self.rewards:
+            self.rewards.update(reward)
+            self.largest_reward.clamp_(min=reward.abs().max())
+
     @property
     def reward_unit(self) -> Tensor | float:
         """The root mean square. Centring would change whether an episode's end is worth avoiding."""
-        return (self.rewards.mean.square() + self.rewards.variance + 1e-8).sqrt() if self.rewards else 1.0
+        if not self.rewards:
+            return 1.0
+        size = (self.rewards.mean.square() + self.rewards.variance + 1e-8).sqrt()
+        return size.clamp(min=self.largest_reward / LARGEST_SCALED_REWARD)
 
 
 def _initialise(module: nn.Module) -> None:

@@ -22,7 +22,7 @@ class Dream(NamedTuple):
     reward: Tensor  # on arriving at each state
     continuation: Tensor  # the probability that the episode goes on from there
     action: Tensor  # its code
-    parameters: Tensor  # of the distribution that the actor gave there
+    entropy: Tensor  # of the choice; zero where an action is only held
 
 
 def imagine(model: WorldModel, behaviours: Behaviours, start: Tensor, horizon: int) -> Dream:
@@ -46,7 +46,9 @@ def imagine(model: WorldModel, behaviours: Behaviours, start: Tensor, horizon: i
         features.append(torch.cat([memory, latent], 1).view_as(features[0]))
     path = torch.stack(features)
     reward, continuation = model.outcome(path)
-    return Dream(path, reward, continuation.sigmoid(), torch.stack(actions), torch.stack(parameters))
+    codes = torch.stack(actions)
+    entropy = head.entropy(torch.stack(parameters), codes) * ~is_holding[..., 0]
+    return Dream(path, reward, continuation.sigmoid(), codes, entropy)
 
 
 class BehaviourLearner:
@@ -67,15 +69,14 @@ class BehaviourLearner:
         # One mean for each member, summed: so a member learns as it would alone.
         members, share = len(behaviours.holds), annealed(1, settings.anneal_lr_to, progress)
 
-        entropy = behaviours.head.entropy(dream.parameters, dream.action)
-        actor_loss = -(weight * (returns + settings.entropy_coef * entropy)).mean()
+        actor_loss = -(weight * (returns + settings.entropy_coef * dream.entropy)).mean()
         self.actor_optimizer.step(members * actor_loss, share * settings.actor_lr)
 
         error = behaviours.critic(dream.features[:-1].detach()) - returns.detach()
         value_loss = 0.5 * (weight * error.square()).mean()
         self.value_optimizer.step(members * value_loss, share * settings.value_lr)
         self.target.follow(settings.tau)
-        return {"policy": actor_loss.detach(), "value": value_loss.detach(), "entropy": entropy.detach().mean()}
+        return {"policy": actor_loss.detach(), "value": value_loss.detach(), "entropy": dream.entropy.detach().mean()}
 
     def state_dict(self) -> dict[str, Any]:
         return states(self, "actor_optimizer", "value_optimizer", "target")

@@ -61,7 +61,7 @@ def open_loop_pictures(policy: DreamerPolicy, sampler: SequenceSampler) -> Pictu
             pair = _heat(inputs(observation)[name]), _heat(predicted)
         else:
             reader = inputs.image_reader(name)
-            pair = _frames(reader.plain(observation[name])), _frames(reader.restore(predicted))
+            pair = _frames(reader.picture(reader.plain(observation[name])), reader.picture(reader.restore(predicted)))
         real, dreamed = (each.unflatten(0, batch.reward.shape) for each in pair)
         sheet = _sheet(real, dreamed, seen_steps)
         pictures[f"open_loop.{name}"] = (255 * sheet.clamp(0, 1)).byte().movedim(0, 2).cpu().numpy()
@@ -75,10 +75,11 @@ def _unbroken(batch: Sequences) -> Sequences:
     return Sequences(observation, *(each[: lengths[-1], chosen] for each in batch[1:]))
 
 
-def _frames(images: Tensor) -> Tensor:
-    """[batch, channel, height, width] -> RGB. Of other numbers of channels than three, the last is shown."""
-    shown = images if images.shape[1] == 3 else images[:, -1:].expand(-1, 3, -1, -1)
-    return functional.interpolate(shown, scale_factor=max(1, TILE_SIDE // max(images.shape[2:])))
+def _frames(real: Tensor, predicted: Tensor) -> tuple[Tensor, Tensor]:
+    """Enlarged, and brightened if their range starts below zero."""
+    shifted = torch.cat([real, predicted]) - real.min().clamp(max=0)
+    enlarged = functional.interpolate(shifted, scale_factor=max(1, TILE_SIDE // max(real.shape[2:])))
+    return enlarged[: len(real)], enlarged[len(real) :]
 
 
 def _heat(vectors: Tensor) -> Tensor:

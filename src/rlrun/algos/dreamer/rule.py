@@ -12,7 +12,7 @@ from rlrun.algos.dreamer.model import model_loss
 from rlrun.algos.dreamer.settings import DreamerSettings, PoolSettings
 from rlrun.algos.feed import Feed
 from rlrun.envs.spaces import Spaces
-from rlrun.experience.segment import Segment
+from rlrun.experience.segment import Segment, select
 from rlrun.experience.sequences import SequenceSampler
 from rlrun.nets.dreaming import DreamerPolicy
 from rlrun.nets.policy import Tensors
@@ -36,8 +36,7 @@ class Dreamer:
         settings, policy, reward = self.settings, self.policy, self.feed.reward(segment)
         lr, history = settings.learning_rate(progress), []
         check = imagined_and_real_return(policy, segment, reward, settings) if self.feed.updates else {}
-        if policy.model.rewards:
-            policy.model.rewards.update(reward.flatten())
+        policy.model.adapt(reward.flatten(), select(segment.final_observation, segment.terminated[segment.ended]))
         for _ in self.feed.turns(segment):
             batch = self.sequences.sample(settings.batch_size, settings.sequence_length, policy.device)
             loss, features, metrics = model_loss(policy, batch, settings)

@@ -75,6 +75,8 @@ class Pool(Section):
 
 
 class PoolSettings(DreamerSettings):
+    adjustable: ClassVar[frozenset[str]] = DreamerSettings.adjustable | {"pool.updates"}
+
     pool: Pool
 
     @property
