@@ -15,8 +15,10 @@ families:
 
 envs:
   CartPoleNoVel:
-    steps: 150_000
+    steps: 300_000
     algo:
       lr: 2.0e-3
       epochs: 6
+      gamma: 0.99
+      gae_lambda: 0.95
       net: {hidden: [64], lstm: 64}

@@ -6,8 +6,15 @@ envs:
     env: {num_envs: 4}
     algo: {learning_starts: 1_000, updates_per_step: 0.5, lr: 3.0e-3, gamma: 0.98, tau: 0.05, net: {hidden: [64, 64]}}
   LunarLanderContinuous:
-    steps: 120_000
-    algo: {learning_starts: 5_000, updates_per_step: 0.125, batch_size: 192, lr: 2.0e-3, n_step: 5}
+    steps: 160_000
+    algo:
+      learning_starts: 10_000
+      updates_per_step: 0.125
+      lr: 2.0e-3
+      gamma: 0.995  # With a shorter view or less entropy, it settles for hovering.
+      target_entropy: -0.25
+      n_step: 8
+      tau: 0.05
   BipedalWalker:
     steps: 300_000
     algo: {learning_starts: 10_000, clip_rewards: true}
