@@ -80,7 +80,8 @@ def saturate(run):
     saved, generator = checkpoint(run), torch.Generator().manual_seed(0)
     for name, tensor in saved["policy"].items():
         if "weight" in name:
-            tensor.copy_(torch.randn(tensor.shape, generator=generator) * 2.5 / tensor.shape[-1] ** 0.5)
+            inputs = tensor.shape[1 if tensor.ndim == 3 else -1]  # Stacked layers are [network, input, output].
+            tensor.copy_(torch.randn(tensor.shape, generator=generator) * 2.5 / inputs**0.5)
         elif "bias" in name:
             tensor.zero_()
     if "actor.tree.down.2.weight" in saved["policy"]:  # It reads messages of length 1.

@@ -14,7 +14,7 @@ envs:
     steps: 16_000
   CartPole:
     steps: 16_000
-  cartpole-balance:
+  dm_control/cartpole-balance-v0:
     steps: 30_000
   PixelReach:
     steps: 30_000

@@ -24,6 +24,7 @@ from rlrun.runs.files import write_output
 log = logging.getLogger(__name__)
 
 TOLERANCE = 1e-5  # of the action range
+STATE_TOLERANCE = 1e-4  # of the state's largest number
 CHECKED_ENVS, CHECKED_STEPS = 3, 32
 
 
@@ -110,7 +111,10 @@ def _convert(graph: _Graph, observation: Tensors) -> bytes:
 
 
 def _verify(model: bytes, graph: _Graph, observations: list[Tensors], actions: Actions) -> str:
-    """Raise unless onnxruntime gives the policy's actions at two batch sizes. Returns the graph's signature."""
+    """Raise unless onnxruntime gives the policy's actions and states at two batch sizes. Returns the signature.
+
+    Both start each step from the same state, as a recurrent network may amplify rounding without limit.
+    """
     import onnxruntime
 
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
@@ -118,17 +122,19 @@ def _verify(model: bytes, graph: _Graph, observations: list[Tensors], actions: A
     span = np.subtract(actions.high, actions.low).reshape(actions.shape)
     for size in (CHECKED_ENVS, 1):
         state = list(graph.policy.initial_state(size))
-        exported_state = [each.numpy() for each in state]
         for observation in observations:
             parts = [each[:size] for each in observation.values()]
+            feed = dict(zip(names, [each.numpy() for each in (*parts, *state)], strict=True))
             action, *state = graph((*parts, *state))
-            feed = dict(zip(names, [*(each.numpy() for each in parts), *exported_state], strict=True))
             exported, *exported_state = session.run(None, feed)
             scale = np.where(
                 span < LARGEST_RANGE, span, np.maximum(1, np.abs(action.numpy()))
             )  # Some actions have no bounds.
             if not (np.abs(exported - action.numpy()) <= TOLERANCE * scale).all():
                 raise RunError(f"the exported graph gives {exported} where the policy gives {action.numpy()}")
+            for theirs, ours in zip(exported_state, state, strict=True):
+                if np.abs(theirs - ours.numpy()).max() > STATE_TOLERANCE * max(1.0, float(ours.abs().max())):
+                    raise RunError("the exported graph's next state is not the policy's")
     sides = {"Inputs": session.get_inputs(), "Outputs": session.get_outputs()}
     return "\n".join(
         f"  {side:<8}"
