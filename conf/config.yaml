@@ -11,6 +11,7 @@ stop_at_return: null    # end once the last 20 training episodes average this
 seed: 0                 # decides the first weights, the sampling and every episode
 device: auto            # auto (CUDA if present, else the CPU), cpu, cuda, cuda:N, mps
 threads: null           # for torch and for Atari's emulator; null: 1, or up to 8 for images
+compile: false          # compile the losses with torch.compile, which takes a minute or so at the start
 out: null               # the run's folder; null: a new one under runs/
 init_from: null         # a run whose last policy is the starting point
 log_every: null         # steps between rows of metrics; null: a 200th of the run, at most 10,000
@@ -30,6 +31,12 @@ env:
   grayscale: false      # turn an RGB observation grey
   noop_max: 30          # Atari: most idle frames at the start of a game
   life_loss_is_terminal: true  # Atari: the learner sees a lost life as an episode's end
+
+collector:
+  name: local           # set by collector=NAME. local: this process steps the envs; ray: Ray actors do
+  workers: 2            # with ray: actors, which divide the envs among them
+  address: null         # with ray: a cluster's HOST:PORT, or auto; null: start a Ray on this machine
+  lag: 0                # 1: gather the next rollout during an update, with the weights from before it
 
 eval:
   every: null           # steps between evaluations; null: as often as fits in 4% of the steps; 0: never

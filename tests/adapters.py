@@ -13,6 +13,7 @@ from rlrun.config.compose import Sources, compose
 from rlrun.config.keys import flatten
 from rlrun.config.library import Library
 from rlrun.errors import RunError
+from rlrun.parallel.player import Player
 from rlrun.runs import randomness
 
 QUICK = {
@@ -138,3 +139,28 @@ class ChildInThisProcess:
 
     def close(self):
         self.served.close()
+
+
+class PlayersInThisProcess:
+    """Stands in for Ray. `deaths` lists the requests, counted from 1, whose players die."""
+
+    deaths = ()
+
+    def __init__(self, settings):
+        self.children, self.asked, self.requests = {}, [], 0
+
+    def start(self, number, brief):
+        self.children[number] = ChildInThisProcess("a player", Player, brief)
+
+    def ask(self, numbers, weights):
+        self.asked += [(number, weights) for number in numbers]
+
+    def answers(self, seconds):
+        number, weights = self.asked.pop()  # the last first, as nothing may depend on the order
+        self.requests += 1
+        self.children[number].ask(("play", weights))
+        answer = self.children[number].answer()
+        yield number, None if self.requests in self.deaths else answer
+
+    def close(self):
+        pass

@@ -15,7 +15,7 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
-for name in [name for name in os.environ if name.startswith("WANDB_")]:
+for name in [name for name in os.environ if name.startswith(("WANDB_", "RAY_"))]:
     del os.environ[name]
 os.environ |= {
     "WANDB_MODE": "disabled",
@@ -23,9 +23,33 @@ os.environ |= {
     "WANDB_X_DISABLE_STATS": "true",
     "WANDB_X_DISABLE_MACHINE_INFO": "true",
     "WANDB_BASE_URL": "http://127.0.0.1:9",  # so that even a test that goes wrong stays on this machine
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Ray then uses loopback alone.
+    "GLOO_SOCKET_IFNAME": "lo",
     "OMP_NUM_THREADS": "1",
     "PYTHONPATH": str(Path(__file__).parent),
 }
+
+
+@pytest.fixture(autouse=True, scope="session")
+def in_a_home_that_keeps_ray_from_asking_cloud_services(tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(home))
+        yield
+
+
+@pytest.fixture
+def players(monkeypatch):
+    """Makes collector=ray play in this process, and gives the class that does it."""
+    from adapters import PlayersInThisProcess
+
+    class Players(PlayersInThisProcess):
+        pass
+
+    monkeypatch.setattr("rlrun.parallel.sources.RayPlayers", Players)
+    return Players
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -107,7 +108,8 @@ def learner_and_collector(env, *overrides, envs=1):
 
 
 def collect(collector, steps):
-    return collector.collect(steps, lambda: False)[0]
+    collector.fill(steps, lambda: False)
+    return collector.take().segment
 
 
 def learner_and_segment(env, *overrides, steps=4, envs=1):
@@ -165,11 +167,11 @@ def play(agent, seed=0):
 
 
 @contextmanager
-def started(*arguments, env=None):
+def started(*arguments, env=None, program=("-m", "rlrun")):
     """rlrun in a process group of its own, with its stderr in `process.log`."""
     log = Path(f"stderr-{time.monotonic_ns()}.txt").absolute()
     with log.open("w") as file:
-        command = [sys.executable, "-m", "rlrun", *map(str, arguments)]
+        command = [sys.executable, *program, *map(str, arguments)]
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stderr=file, start_new_session=True, env=os.environ | (env or {})
         )
@@ -180,6 +182,11 @@ def started(*arguments, env=None):
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def wait_until(condition, seconds=120):

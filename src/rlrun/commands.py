@@ -1,12 +1,14 @@
 """Each command's arguments. Heavy modules are imported late, so that light commands start at once."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rlrun.config.overrides import assignments
 from rlrun.errors import UsageError, did_you_mean
+from rlrun.parallel import torchrun
 from rlrun.runs.console import stdout_to_stderr
 
 if TYPE_CHECKING:
@@ -49,9 +51,14 @@ def parse_training(arguments: list[str]) -> TrainingRequest:
 
 
 def train(request: TrainingRequest) -> Path:
+    return _on_all_ranks(lambda: _train(request))
+
+
+def _train(request: TrainingRequest) -> Path:
     from rlrun.config.compose import compose
 
     if request.multirun:
+        _refuse_torchrun()
         from rlrun.sweeps.start import start_sweep
 
         return start_sweep(request.overrides, request.sources)
@@ -78,19 +85,24 @@ def show_config(request: TrainingRequest) -> None:
 
 
 def resume(arguments: list[str]) -> None:
+    _on_all_ranks(lambda: _resume(arguments))
+
+
+def _resume(arguments: list[str]) -> Path:
     from rlrun.runs.folder import SWEEP_FILE, RunFolder
 
     _, (path,), rest = _split(arguments, "resume DIR")
     if (path / SWEEP_FILE).is_file():
+        _refuse_torchrun()
         from rlrun.sweeps.start import resume_sweep
 
         resume_sweep(path, rest)
-    else:
-        folder = RunFolder.open(path)
+        return path
+    folder = RunFolder.open(path)
 
-        from rlrun import launch
+    from rlrun import launch
 
-        launch.resume(folder, assignments(rest))
+    return launch.resume(folder, assignments(rest))
 
 
 def evaluate(arguments: list[str]) -> None:
@@ -131,6 +143,19 @@ def list_contents(arguments: list[str]) -> None:
 
 
 NAMED = {"resume": resume, "eval": evaluate, "compare": compare, "export": export, "list": list_contents}
+
+
+def _on_all_ranks(run: Callable[[], Path]) -> Path:
+    if torchrun.ranks() == 1:
+        return run()
+    from rlrun.parallel.data_parallel import on_all_ranks
+
+    return on_all_ranks(run)
+
+
+def _refuse_torchrun() -> None:
+    if torchrun.ranks() > 1:
+        raise UsageError("torchrun is for a single run. To spread a sweep's jobs, use hydra/launcher=joblib, or ray.")
 
 
 def _split(

@@ -6,18 +6,19 @@ from typing import Any
 
 import torch
 
-from rlrun.algos.contract import Context, algorithm_class
+from rlrun.algos.contract import algorithm_class
 from rlrun.config.schema import Settings
 from rlrun.config.secrets import redact
 from rlrun.envs import atari
 from rlrun.envs.build import EnvFacts
-from rlrun.envs.factory import make_envs
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import RunError, Stopped, UsageError
-from rlrun.experience.collector import Collector
-from rlrun.learner import Learner, LocalLearner
+from rlrun.learner import Learner, LocalLearner, make_algorithm
 from rlrun.nets.policy import Policy, load_weights
+from rlrun.parallel import torchrun
+from rlrun.parallel.data_parallel import FirstRank
 from rlrun.parallel.pool import WorkerPool
+from rlrun.parallel.sources import make_source
 from rlrun.results.evaluate import Evaluator
 from rlrun.results.video import record
 from rlrun.runs import randomness
@@ -65,7 +66,7 @@ class Execution:
     ) -> None:
         self.folder, self.settings, self.facts = folder, settings, facts
         self.seat, self.stop = seat, stop or StopRequest()
-        self.device = choose_device(settings.learner_device, seat or Seat())
+        self.device = choose_device(settings.learner_device, seat or Seat.of_rank())
         self.threads = settings.threads or folder.summary()["threads"]
         self.tracker = Tracker()
         self.trainer: Trainer | None = None
@@ -102,7 +103,7 @@ class Execution:
     def _begin(self, checkpoint: Checkpoint | None) -> None:
         settings, folder = self.settings, self.folder
         folder.rewind_metrics(checkpoint["recorder"]["logged"][0] if checkpoint else 0)
-        machine = {"device": str(self.device), "threads": self.threads}
+        machine = {"device": str(self.device), "threads": self.threads, "ranks": torchrun.ranks()}
         about = machine | {"atari_protocol": atari.protocol(settings.env)} | provenance()
         folder.update_summary(status="running", error=None, **NOT_EVALUATED, **about)
         folder.write_config(settings.to_dict())
@@ -133,7 +134,7 @@ class Execution:
         policy = algorithm.make_policy(settings.algo, spaces) if checkpoint else initial_policy(settings, spaces)
         # Dropout and batch statistics stay off: a policy must be the same function in acting and in learning.
         policy.to(self.device).eval()
-        learner = self._learner(policy, parts)
+        learner = parts.enter_context(closing(self._learner(policy)))
         evaluator = parts.enter_context(closing(Evaluator(settings, self.facts, self.stop)))
         alone = self.seat is None or self.seat.jobs == 1
         display = parts.enter_context(closing(Display(self.folder.summary()["name"], settings.steps, alone)))
@@ -148,16 +149,15 @@ class Execution:
         self._attach_results(trainer)
         return evaluation.summary() if evaluation else {}
 
-    def _learner(self, policy: Policy, parts: ExitStack) -> Learner:
-        settings, spaces, env = self.settings, self.facts.spaces, self.settings.env
+    def _learner(self, policy: Policy) -> Learner:
+        settings, spaces, envs = self.settings, self.facts.spaces, self.settings.env.num_envs
         if settings.algo.workers:
-            return parts.enter_context(closing(WorkerPool(settings, spaces, policy, self.stop)))
-        envs = make_envs(env, spaces, env.num_envs, self.threads, settings.checkpoint.max_replay_steps)
-        parts.callback(envs.close)
-        context = Context(spaces, env.num_envs, env.frame_stack)
-        algorithm = algorithm_class(settings.algo)(settings.algo, policy, context)
-        collector = Collector(envs, spaces, policy, settings.seed)
-        return LocalLearner(algorithm, collector, settings.algo.rollout_steps, settings.schedule_steps, self.stop)
+            return WorkerPool(settings, spaces, policy, self.stop)
+        if torchrun.ranks() > 1:
+            return FirstRank(settings, spaces, policy, self.threads, self.stop)
+        algorithm = make_algorithm(settings, spaces, policy, envs)
+        source = make_source(settings, spaces, policy, range(envs), self.threads)
+        return LocalLearner(settings, spaces, policy, algorithm, source, self.stop)
 
     def _attach_results(self, trainer: Trainer) -> None:
         if self.settings.eval.video:
@@ -180,7 +180,12 @@ class Execution:
 
     def _end(self, outcome: dict[str, Any], exit_code: int) -> None:
         if self.trainer:
-            outcome |= {"step": self.trainer.step, "seconds": self.trainer.recorder.seconds}
+            recorder = self.trainer.recorder
+            outcome |= {
+                "step": self.trainer.step,
+                "seconds": recorder.seconds,
+                "seconds_in": recorder.stopwatch.seconds,
+            }
         summary = self.folder.summary() | outcome
         try:
             self.folder.write_summary(summary)
@@ -200,7 +205,9 @@ class Execution:
             headline += f" Evaluation return {mean} ± {deviation} over {summary['eval_episodes']} episodes."
         if self.seat:
             return headline  # The sweep closes with a table of its own.
-        hints = {"Run": str(self.folder.path), "W&B": self.tracker.where}
+        spent = sorted(summary.get("seconds_in", {}).items(), key=lambda item: -item[1])
+        shares = ", ".join(f"{activity} {seconds / summary['seconds']:.0%}" for activity, seconds in spent)
+        hints = {"Time": shares, "Run": str(self.folder.path), "W&B": self.tracker.where}
         if summary["status"] == "finished":
             hints |= {"Watch": f"rlrun eval {run} video=true", "Export": f"rlrun export {run}"}
         else:

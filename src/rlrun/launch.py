@@ -16,11 +16,12 @@ from rlrun.envs.build import EnvFacts, inspect_env
 from rlrun.errors import UsageError
 from rlrun.execution import Execution, initial_policy
 from rlrun.imports import outside_code
+from rlrun.parallel.checks import check_division
 from rlrun.results.video import check_can_record
 from rlrun.runs.console import quoted
 from rlrun.runs.files import locked, new_folder, require_unused
 from rlrun.runs.folder import RunFolder
-from rlrun.runs.machine import Seat, choose_device, choose_threads
+from rlrun.runs.machine import Seat, check_can_compile, choose_device, choose_threads
 from rlrun.runs.memory import check_memory
 from rlrun.runs.recorder import RECENT_EPISODES
 from rlrun.runs.signals import StopRequest
@@ -36,8 +37,10 @@ NETWORK_KEYS = ("algo.net", "algo.encoder", "algo.modular")
 def preflight(settings: Settings, facts: EnvFacts | None = None) -> EnvFacts:
     """Refuse settings that can't run on this machine."""
     check_schedule(settings)
-    _check_workers(settings)
+    check_division(settings)
     device = choose_device(settings.learner_device, Seat())
+    if settings.compile:
+        check_can_compile(device)
     facts = facts or inspect_env(settings.env)
     check_suitable(settings, facts)
     check_memory(settings, facts.spaces, device)
@@ -77,7 +80,7 @@ def train(plan: Plan, seat: Seat | None = None, stop: StopRequest | None = None)
                 "name": plan.name,
                 "group": plan.group,
                 "wandb_id": new_run_id(),
-                "threads": settings.threads or choose_threads(facts.spaces.has_images, seat or Seat()),
+                "threads": settings.threads or choose_threads(facts.spaces.has_images, seat or Seat.of_rank()),
                 "code_folders": plan.code_folders if outside_code(settings.to_dict()) else [],
             },
         )
@@ -122,17 +125,6 @@ def without_effect(folder: RunFolder, settings: Settings, changed: dict[str, Any
 
 def timestamped(name: str) -> str:
     return f"{keys.folder_name(name)}-{datetime.now():%Y%m%d-%H%M%S}"
-
-
-def _check_workers(settings: Settings) -> None:
-    workers, envs = settings.algo.workers, settings.env.num_envs
-    if workers > envs:
-        raise UsageError(f"algo.workers={workers} is more than env.num_envs={envs}, which they divide among them.")
-    if workers and settings.learner_device != "cpu":
-        raise UsageError(
-            f"device={settings.device}: asynchronous workers share their weights in the CPU's memory.\n"
-            "Use device=cpu, or algo.workers=0 to learn synchronously on that device."
-        )
 
 
 def _continue(folder: RunFolder, settings: Settings, seat: Seat | None, stop: StopRequest | None) -> Path:

@@ -1,22 +1,30 @@
 """One turn of learning: collect a segment, and update on it."""
 
 import math
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
-from rlrun.algos.contract import Algorithm, Pictures
+import torch
+from torch import Tensor
+
+from rlrun.algos.contract import Algorithm, Context, MakeOptimizer, Pictures, algorithm_class
+from rlrun.algos.optimizer import Optimizer
+from rlrun.config.schema import Settings
 from rlrun.envs.batch import Episode
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import RunError
-from rlrun.experience.collector import Collector
+from rlrun.experience.collector import Collected, Source
 from rlrun.experience.ring import Ring
 from rlrun.nets.policy import Policy
+from rlrun.stopwatch import Seconds
 
 
 class Report(NamedTuple):
     steps: int
     episodes: list[Episode]
     metrics: dict[str, float]
+    seconds: Seconds
 
 
 class Learner(Protocol):
@@ -43,42 +51,50 @@ class Learner(Protocol):
     def load_state_dict(self, state: dict[str, Any]) -> str | None:
         """Says why the envs had to start fresh episodes, if they had to."""
 
+    def close(self) -> None: ...
+
+
+def make_algorithm(
+    settings: Settings, spaces: Spaces, policy: Policy, num_envs: int, make_optimizer: MakeOptimizer = Optimizer
+) -> Algorithm:
+    context = Context(spaces, num_envs, settings.env.frame_stack, make_optimizer, settings.compile)
+    return algorithm_class(settings.algo)(settings.algo, policy, context)
+
 
 class LocalLearner:
     def __init__(
         self,
+        settings: Settings,
+        spaces: Spaces,
+        policy: Policy,
         algorithm: Algorithm,
-        collector: Collector,
-        rollout_steps: int,
-        schedule_steps: int,
+        source: Source,
         should_pause: Callable[[], bool],
     ) -> None:
-        self.algorithm, self.collector, self.should_pause = algorithm, collector, should_pause
-        self.rollout_steps, self.schedule_steps = rollout_steps, schedule_steps
-        self.policy, self.spaces = collector.policy, collector.spaces
+        self.spaces, self.policy, self.algorithm, self.source = spaces, policy, algorithm, source
+        self.rollout_steps, self.schedule_steps = settings.algo.rollout_steps, settings.schedule_steps
+        self.should_pause, self.device = should_pause, policy.device
         self.rows: Ring | None = getattr(algorithm, "rows", None)
         self.steps_in_update = 0
 
     @property
     def unreported_steps(self) -> int:
-        return self.steps_in_update + len(self.collector.unfinished) * self.collector.envs.num_envs
+        return self.steps_in_update + self.source.unfinished_steps
 
     def start(self) -> None:
-        self.collector.start()
+        self.source.start()
 
     def advance(self, step: int) -> list[Report]:
-        collected = self.collector.collect(self.rollout_steps, self.should_pause)
-        if collected is None:
-            return []
-        segment, episodes = collected
-        self.steps_in_update = segment.reward.numel()
+        return [self.learn(self.source.take(), step)] if self.source.fill(self.rollout_steps, self.should_pause) else []
+
+    def learn(self, collected: Collected, step: int) -> Report:
+        started, steps = time.perf_counter(), collected.segment.reward.numel()
+        self.steps_in_update = steps
         progress = min(1.0, step / self.schedule_steps)
-        metrics = {name: float(value) for name, value in self.algorithm.update(segment, progress).items()}
-        for name, value in metrics.items():
-            if not math.isfinite(value):
-                raise RunError(f"{name} is {'NaN' if math.isnan(value) else 'infinite'}")
+        metrics = _finite_numbers(self.algorithm.update(collected.segment.to(self.device), progress))
         self.steps_in_update = 0
-        return [Report(segment.reward.numel(), episodes, metrics)]
+        seconds = collected.seconds | {"update": time.perf_counter() - started}
+        return Report(steps, collected.episodes, metrics | collected.metrics, seconds)
 
     def settle(self) -> list[Report]:
         return []
@@ -87,8 +103,22 @@ class LocalLearner:
         return getattr(self.algorithm, "pictures", dict)()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"algorithm": self.algorithm.state_dict(), "collector": self.collector.state_dict()}
+        return {"algorithm": self.algorithm.state_dict(), "collector": self.source.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> str | None:
         self.algorithm.load_state_dict(state["algorithm"])
-        return self.collector.load_state_dict(state["collector"])
+        return self.source.load_state_dict(state["collector"])
+
+    def close(self) -> None:
+        self.source.close()
+
+
+def _finite_numbers(metrics: Mapping[str, Tensor | float]) -> dict[str, float]:
+    """Those on a GPU come over in one copy."""
+    away = {name: each.reshape(()) for name, each in metrics.items() if isinstance(each, Tensor) and not each.is_cpu}
+    fetched = dict(zip(away, torch.stack(list(away.values())).cpu(), strict=True)) if away else {}
+    numbers = {name: float(value) for name, value in {**metrics, **fetched}.items()}
+    for name, value in numbers.items():
+        if not math.isfinite(value):
+            raise RunError(f"{name} is {'NaN' if math.isnan(value) else 'infinite'}")
+    return numbers

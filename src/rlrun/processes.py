@@ -1,6 +1,7 @@
 """Child processes that leave stopping to their parent and never outlive it. Nothing here loads torch."""
 
 import contextlib
+import functools
 import multiprocessing
 import multiprocessing.connection
 import multiprocessing.resource_tracker
@@ -13,9 +14,10 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from rlrun.errors import RunError
-from rlrun.runs.signals import STOP_SIGNALS
+from rlrun.runs.signals import STOP_SIGNALS, shielding_children
 
 SECONDS_TO_CLOSE = 2
+SECONDS_BETWEEN_CHECKS = 0.2  # for a stop or a death, while waiting for other processes
 
 
 def start_child(target: Callable[..., object], *arguments: Any) -> BaseProcess:
@@ -27,14 +29,13 @@ def start_child(target: Callable[..., object], *arguments: Any) -> BaseProcess:
     process = multiprocessing.get_context("spawn").Process(target=_run_as_child, args=(target, arguments))
     multiprocessing.resource_tracker.ensure_running()  # which would otherwise undo the mask
     usual_method = multiprocessing.get_start_method(allow_none=True)
-    usual_mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # shields the child while it imports
     try:
         # The child adopts the default start method, and joblib's is one that it doesn't know.
         multiprocessing.set_start_method("spawn", force=True)
-        process.start()
+        with shielding_children():  # until it has handlers of its own
+            process.start()
     finally:
         multiprocessing.set_start_method(usual_method, force=True)
-        signal.pthread_sigmask(signal.SIG_SETMASK, usual_mask)
     return process
 
 
@@ -83,22 +84,27 @@ def shares(count: int, children: int) -> list[range]:
     return [range(index * count // children, (index + 1) * count // children) for index in range(children)]
 
 
+def attempt(what: str, work: Callable[[], Any]) -> tuple[str | None, Any]:
+    """A failure in words, or a result: an exception may not survive the way to another process."""
+    try:
+        return None, work()
+    except RunError as error:
+        return str(error), None
+    except Exception:
+        return f"{what} raised an exception:\n{traceback.format_exc()}", None
+
+
 def _serve(
     pipe: multiprocessing.connection.Connection, what: str, build: Callable[..., Any], arguments: tuple[Any, ...]
 ) -> None:
     with contextlib.suppress(EOFError, ConnectionError), contextlib.ExitStack() as cleanup:
-        served = None
-        answer: tuple[str | None, Any]  # a failure, or a result
+        served = functools.cache(lambda: cleanup.enter_context(contextlib.closing(build(*arguments))))
+
+        def call(method: str, *method_arguments: Any) -> Any:
+            return getattr(served(), method)(*method_arguments)
+
         while True:
-            method, *method_arguments = pipe.recv()
-            try:
-                served = served or cleanup.enter_context(contextlib.closing(build(*arguments)))
-                answer = None, getattr(served, method)(*method_arguments)
-            except RunError as error:
-                answer = str(error), None
-            except Exception:
-                answer = f"{what} raised an exception:\n{traceback.format_exc()}", None
-            pipe.send(answer)
+            pipe.send(attempt(what, functools.partial(call, *pipe.recv())))
 
 
 def _run_as_child(target: Callable[..., object], arguments: tuple[Any, ...]) -> None:

@@ -38,7 +38,7 @@ class Trainer:
     ) -> None:
         self.settings, self.learner = settings, learner
         self.evaluator, self.recorder, self.stop = evaluator, recorder, stop
-        self.policy = learner.policy
+        self.policy, self.timing = learner.policy, recorder.stopwatch.timing
         self.checkpoints = Checkpoints(recorder.folder.checkpoints)
         self.step = self.settled_at = 0
         self.evaluated_at, self.evaluation_steps = 0, 0
@@ -81,7 +81,7 @@ class Trainer:
     def _record(self, reports: list[Report]) -> bool:
         for report in reports:
             self.step += report.steps
-            self.recorder.add(self.step, report.episodes, report.metrics)
+            self.recorder.add(self.step, report.episodes, report.metrics, report.seconds)
         return bool(reports)
 
     def _settle(self) -> None:
@@ -110,12 +110,14 @@ class Trainer:
         return {}
 
     def _evaluate(self, episodes: int, purpose: int) -> Evaluation:
-        evaluation = self.evaluator.run(self.policy, episodes, purpose)
-        self.checkpoints.offer_best(self.policy_checkpoint(), evaluation.summary()["eval_return"])
+        with self.timing("evaluation"):
+            evaluation = self.evaluator.run(self.policy, episodes, purpose)
+        with self.timing("saving"):
+            self.checkpoints.offer_best(self.policy_checkpoint(), evaluation.summary()["eval_return"])
         return evaluation
 
     def _write_pictures(self) -> None:
-        with randomness.isolated(self.step, self.policy.device):
+        with self.timing("logging"), randomness.isolated(self.step, self.policy.device):
             self.recorder.write_pictures(self.step, self.learner.pictures())
 
     def policy_checkpoint(self) -> Checkpoint:
@@ -134,9 +136,10 @@ class Trainer:
             "evaluations": (self.evaluated_at, self.evaluation_steps),
             "random": randomness.get_state(self.policy.device),
         }
-        checkpoint = self.policy_checkpoint() | self.learner.state_dict() | own
-        self.checkpoints.save(checkpoint, self.learner.rows, self.settings.checkpoint.replay_buffer)
-        self.recorder.folder.update_summary(step=self.step, seconds=self.recorder.seconds)
+        with self.timing("saving"):
+            checkpoint = self.policy_checkpoint() | self.learner.state_dict() | own
+            self.checkpoints.save(checkpoint, self.learner.rows, self.settings.checkpoint.replay_buffer)
+            self.recorder.folder.update_summary(step=self.step, seconds=self.recorder.seconds)
         self.saved_at = time.monotonic()
 
     def restore(self, checkpoint: Checkpoint) -> None:

@@ -7,18 +7,19 @@ from helpers import metrics, settings_for, summary, train
 
 from rlrun.algos.contract import algorithm_class
 
-here_and_in_a_worker = pytest.mark.parametrize("algo", ["ppo", "a3c"])
+ROUTES = [("ppo", "local"), ("a3c", "local"), ("ppo", "ray")]
+here_and_in_a_worker = pytest.mark.parametrize(("algo", "collector"), ROUTES)
 
 
 @pytest.fixture
-def segments_of(monkeypatch):
+def segments_of(monkeypatch, players, collector):
     """Train, and return the segments that the algorithm was given."""
 
     def run(algo, env, *overrides):
         algorithm, seen = algorithm_class(settings_for(env, f"algo={algo}").algo), []
         update = algorithm.update
         monkeypatch.setattr(algorithm, "update", lambda self, *args: seen.append(args[0]) or update(self, *args))
-        train(env, f"algo={algo}", *overrides)
+        train(env, f"algo={algo}", f"collector={collector}", *overrides)
         return seen
 
     return run
@@ -54,13 +55,14 @@ def test_evaluation_does_not_favour_short_episodes():
 
 
 @here_and_in_a_worker
-def test_no_episode_seed_is_shared_between_runs_or_with_evaluation(algo):
+def test_no_episode_seed_is_shared_between_runs_or_with_evaluation(algo, collector, players):
     tiny_envs.SeedLog.seeds.clear()
     for seed in range(10):
         train(
             "SeedLog",
             f"algo={algo}",
             f"seed={seed}",
+            f"collector={collector}",
             f"algo.workers={2 * (algo == 'a3c')}",
             "env.num_envs=8",
             "steps=256",

@@ -23,12 +23,13 @@ class A2C:
         self.settings, self.policy = settings, policy
         self.optimizer = context.make_optimizer(policy.parameters(), settings)
         self.rollouts = Rollouts(settings, policy, context)
+        self.rollout_loss = context.compiled(self.loss)
 
     def update(self, segment: Segment, progress: float) -> dict[str, Tensor | float]:
         lr, sequences = self.settings.learning_rate(progress), self.rollouts.sequences(segment)
         observation = select(flatten_time(segment.observation), sequences.flatten())
         rollout = select(flatten_time(segment.extras | self.rollouts.targets(segment)), sequences.flatten())
-        loss, metrics = self.loss(observation, rollout, len(sequences))
+        loss, metrics = self.rollout_loss(observation, rollout, len(sequences))
         metrics["loss/grad_norm"] = self.optimizer.step(loss, lr)
         self.policy.adapt(observation)
         return {**metrics, "loss/explained_variance": explained_variance(rollout), "train/lr": lr}

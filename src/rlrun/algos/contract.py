@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, TypeVar, cast
 
 import numpy as np
 import torch
@@ -17,6 +17,8 @@ from rlrun.imports import import_target
 from rlrun.nets.policy import Policy, Tensors
 
 Pictures = dict[str, NDArray[np.uint8]]  # [height, width, RGB], by name
+MakeOptimizer = Callable[[Iterable[nn.Parameter], AdamSettings], Optimizer]
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,12 @@ class Context:
     spaces: Spaces
     num_envs: int
     frame_stack: int = 1  # above 1, each part's first axis holds that many consecutive frames
-    make_optimizer: Callable[[Iterable[nn.Parameter], AdamSettings], Optimizer] = Optimizer
+    make_optimizer: MakeOptimizer = Optimizer
+    compiles: bool = False
+
+    def compiled(self, function: Function) -> Function:
+        """For a function of tensors that each gradient step calls. Without `compile=true` it stays as it is."""
+        return cast(Function, torch.compile(function)) if self.compiles else function
 
 
 class Algorithm(Protocol):

@@ -55,26 +55,30 @@ class DQN:
         self.rows = self.feed.replay.rows
         self.target = Follower(policy.q)
         self.optimizer = context.make_optimizer(policy.parameters(), settings)
+        self.batch_loss = context.compiled(self.loss)
         policy.exploration.fill_(settings.exploration_level(0))
 
     def update(self, segment: Segment, progress: float) -> dict[str, Tensor | float]:
         settings, policy = self.settings, self.policy
         lr, history = settings.learning_rate(progress), []
         for batch in self.feed.batches(segment, progress):
-            value = policy.value_of(policy.q(policy.inputs(batch.observation)), batch.sample)
-            target = self.value_target(batch)
-            loss = (
-                batch.weight * functional.huber_loss(value, target, reduction="none", delta=settings.huber_delta)
-            ).mean()
+            loss, value, target = self.batch_loss(batch)
             norm = self.optimizer.step(loss, lr)
-            self.feed.replay.prioritise(batch.ids, value - target)
+            self.feed.note_errors(batch, value - target)
             if self.feed.is_turn(settings.target_every):
                 self.target.follow(settings.tau)
-            history.append({"loss/value": loss.detach(), "loss/mean_q": value.detach().mean(), "loss/grad_norm": norm})
+            history.append({"loss/value": loss.detach(), "loss/mean_q": value.mean(), "loss/grad_norm": norm})
 
         level = settings.exploration_level(progress)
         policy.exploration.fill_(level)
         return {**means(history), "train/lr": lr, f"train/{'temperature' if policy.boltzmann else 'epsilon'}": level}
+
+    def loss(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """The Huber loss between Q(s, a) and its target, and those two."""
+        policy, target = self.policy, self.value_target(batch)
+        value = policy.value_of(policy.q(policy.inputs(batch.observation)), batch.sample)
+        errors = functional.huber_loss(value, target, reduction="none", delta=self.settings.huber_delta)
+        return (batch.weight * errors).mean(), value.detach(), target
 
     @torch.no_grad()
     def value_target(self, batch: Batch) -> Tensor:

@@ -72,7 +72,7 @@ class Feed:
     def turns(self, segment: Segment) -> Iterator[None]:
         """Store the segment, then yield once for each update that is due."""
         steps = segment.reward.numel()
-        self.replay.add(segment, self.reward(segment))
+        self.replay.add(segment.on_host, self.reward(segment.on_host))
         self.inputs.update(flatten_time(segment.observation))
         filling = min(steps, self.steps_to_fill)
         self.steps_to_fill -= filling

@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from copy import deepcopy
 from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
+import numpy as np
 import torch
 from pydantic import Field
-from torch import nn
+from torch import Tensor, nn
 
 from rlrun.algos.contract import Context
 from rlrun.algos.feed import Feed, ReplaySettings
 from rlrun.config.schema import Count, Positive, Share
 from rlrun.experience.replay import Batch
+from rlrun.experience.ring import Ids
 from rlrun.experience.segment import Segment
 from rlrun.nets.inputs import Inputs
 
@@ -35,6 +37,7 @@ class StepFeed(Feed):
     def __init__(self, settings: OffPolicySettings, inputs: Inputs, context: Context) -> None:
         super().__init__(settings, inputs, context, settings.priority_exponent if settings.prioritized else 0)
         self.settings = settings
+        self.errors: list[tuple[Ids, Tensor]] = []
 
     def batches(self, segment: Segment, progress: float) -> Iterator[Batch]:
         """Store the segment, then give a batch for each update that is due."""
@@ -42,6 +45,15 @@ class StepFeed(Feed):
         importance = settings.importance_exponent + progress * (1 - settings.importance_exponent)
         for _ in self.turns(segment):
             yield self.replay.sample(settings.batch_size, settings.n_step, settings.gamma, importance, device)
+        if self.errors:
+            ids, errors = zip(*self.errors, strict=True)
+            self.replay.prioritise(np.concatenate(ids), torch.cat(errors))
+            self.errors = []
+
+    def note_errors(self, batch: Batch, error: Tensor) -> None:
+        """They become priorities after the segment's last update, so that a GPU is waited for only once."""
+        if self.settings.prioritized:
+            self.errors.append((batch.ids, error.detach()))
 
 
 class Follower(Generic[Module]):

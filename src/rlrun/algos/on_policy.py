@@ -75,11 +75,11 @@ class Rollouts:
         """The advantage and the value target of each step, [time, env]."""
         settings, ended, value = self.settings, segment.ended, segment.extras["value"]
         next_value = torch.cat([value[1:], self.policy.value(segment.last_observation, segment.last_state)[None]])
-        if segment.truncated.any():
+        if segment.on_host.truncated.any():
+            cut, finals = segment.endings("truncated")
             states = zip(self.policy.recorded_state(segment.extras), segment.last_state, strict=True)
-            state = tuple(torch.cat([before[1:], last[None]])[segment.truncated] for before, last in states)
-            cut_at = select(segment.final_observation, segment.truncated[ended])
-            next_value[segment.truncated] = self.policy.value(cut_at, state)
+            state = tuple(torch.cat([before[1:], last[None]]).flatten(0, 1)[cut] for before, last in states)
+            next_value.view(-1)[cut] = self.policy.value(select(segment.final_observation, finals), state)
 
         reward, discount = self._learning_reward(segment), settings.gamma * ~segment.terminated
         advantage = advantages(reward, value, next_value, discount, settings.gae_lambda * ~ended)
@@ -99,16 +99,15 @@ class Rollouts:
         return {"running_return": self.running_return}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.running_return = state["running_return"]
+        if state["running_return"].shape == self.running_return.shape:  # Otherwise there were other ranks.
+            self.running_return = state["running_return"]
 
 
 def policy_weights(advantage: Tensor, settings: OnPolicySettings, optimizer: Optimizer) -> Tensor:
     """The advantages as the policy gradient uses them: zero during the value's warm-up."""
-    if settings.warmup_updates and optimizer.steps_taken < settings.warmup_updates:
-        return torch.zeros_like(advantage)
-    if settings.normalize_advantages and len(advantage) > 1:
-        return (advantage - advantage.mean()) / (advantage.std() + 1e-8)
-    return advantage
+    if settings.normalize_advantages and len(minibatch := optimizer.gather(advantage)) > 1:
+        advantage = (advantage - minibatch.mean()) / (minibatch.std() + 1e-8)
+    return advantage * (optimizer.steps_taken >= settings.warmup_updates) if settings.warmup_updates else advantage
 
 
 def regularisers(seen: Assessment, settings: OnPolicySettings) -> tuple[Tensor, Tensors]:

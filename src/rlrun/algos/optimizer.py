@@ -25,15 +25,22 @@ class Optimizer:
         }
 
     @property
-    def steps_taken(self) -> int:
-        return int(self.memory["steps"][0])
+    def steps_taken(self) -> Tensor:
+        return self.memory["steps"][0]
 
-    def step(self, loss: Tensor, lr: float) -> Tensor:
-        """Descend on `loss`, which other weights may take part in. Returns the gradient's norm before clipping."""
+    def gather(self, values: Tensor) -> Tensor:
+        """These values and those of any other ranks, along the first axis: for statistics that they must agree on."""
+        return values
+
+    def gradients(self, loss: Tensor) -> list[Tensor]:
         for parameter in self.parameters:
             parameter.grad = None
         loss.backward(inputs=self.parameters)
-        gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in self.parameters]
+        return [torch.zeros_like(each) if each.grad is None else each.grad for each in self.parameters]
+
+    def step(self, loss: Tensor, lr: float) -> Tensor:
+        """Descend on `loss`, which other weights may take part in. Returns the gradient's norm before clipping."""
+        gradients = self.gradients(loss)
         norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
         settings, memory = self.settings, self.memory
         if settings.max_grad_norm:

@@ -52,6 +52,7 @@ class PPO:
         self.settings, self.policy = settings, policy
         self.optimizer = context.make_optimizer(policy.parameters(), settings)
         self.rollouts = Rollouts(settings, policy, context)
+        self.minibatch_loss = context.compiled(self.loss)
 
     def update(self, segment: Segment, progress: float) -> dict[str, Tensor | float]:
         settings = self.settings
@@ -67,9 +68,9 @@ class PPO:
         for _ in range(settings.epochs):
             for chosen in torch.randperm(count, device=sequences.device).tensor_split(minibatches):
                 index = sequences[:, chosen].flatten()
-                loss, metrics = self.loss(select(observation, index), select(rollout, index), length, clip)
+                loss, metrics = self.minibatch_loss(select(observation, index), select(rollout, index), length, clip)
                 history.append(metrics | {"loss/grad_norm": self.optimizer.step(loss, lr)})
-            if settings.target_kl and means(history[-minibatches:])["loss/approx_kl"] > settings.target_kl:
+            if settings.target_kl and self._mean_kl(history[-minibatches:]) > settings.target_kl:
                 break
 
         self.policy.adapt(observation)
@@ -91,6 +92,9 @@ class PPO:
             "loss/approx_kl": (change - log_ratio.detach()).mean(),
             "loss/clip_fraction": (change.abs() > clip).float().mean(),
         }
+
+    def _mean_kl(self, epoch: list[Tensors]) -> float:
+        return self.optimizer.gather(torch.stack([metrics["loss/approx_kl"] for metrics in epoch])).mean().item()
 
     def state_dict(self) -> dict[str, Any]:
         return states(self, "optimizer", "rollouts")

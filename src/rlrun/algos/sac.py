@@ -38,23 +38,28 @@ class SAC:
         self.log_temperature = nn.Parameter(torch.tensor(math.log(settings.temperature_start), device=policy.device))
         # The two losses share no weight, so one step of Adam serves both.
         self.optimizer = context.make_optimizer([*policy.actor.parameters(), self.log_temperature], settings)
+        self.bootstrap, self.objective = context.compiled(self.next_value), context.compiled(self.actor_loss)
 
     def update(self, segment: Segment, progress: float) -> dict[str, Tensor | float]:
         settings, policy = self.settings, self.policy
         lr, history = settings.learning_rate(progress), []
         for batch in self.feed.batches(segment, progress):
             temperature = self.log_temperature.detach().exp()
-            features, metrics = self.critics.step(batch, self.next_value(batch, temperature), lr)
+            features, metrics = self.critics.step(batch, self.bootstrap(batch, temperature), lr)
             if self.feed.is_turn(settings.actor_every):
-                action, log_density = squashed_sample(policy.actor(features))
-                loss = (temperature * log_density - policy.critics.q(features, action).amin(0)).mean()
-                entropy = -log_density.detach().mean()
+                loss, entropy = self.objective(features, temperature)
                 surplus = entropy - settings.target_entropy * policy.bounds.width
                 self.optimizer.step(loss + self.log_temperature * surplus, lr)
                 metrics |= {"loss/policy": loss.detach(), "loss/entropy": entropy, "train/temperature": temperature}
             history.append(metrics)
         policy.is_warming_up &= not history
         return {**means(history), "train/lr": lr}
+
+    def actor_loss(self, features: Tensor, temperature: Tensor) -> tuple[Tensor, Tensor]:
+        """temperature * log pi(a | s) - min Q(s, a) at a fresh action, and the entropy."""
+        action, log_density = squashed_sample(self.policy.actor(features))
+        loss = (temperature * log_density - self.policy.critics.q(features, action).amin(0)).mean()
+        return loss, -log_density.detach().mean()
 
     @torch.no_grad()
     def next_value(self, batch: Batch, temperature: Tensor) -> Tensor:

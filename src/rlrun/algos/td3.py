@@ -44,16 +44,15 @@ class TD3:
         self.critics = CriticLearner(settings, policy, self.feed, context)
         self.target_actor = Follower(policy.actor)
         self.optimizer = context.make_optimizer(policy.actor.parameters(), settings)
+        self.bootstrap, self.objective = context.compiled(self.next_value), context.compiled(self.actor_loss)
 
     def update(self, segment: Segment, progress: float) -> dict[str, Tensor | float]:
         settings, policy = self.settings, self.policy
         lr, history = settings.learning_rate(progress), []
         for batch in self.feed.batches(segment, progress):
-            features, metrics = self.critics.step(batch, self.next_value(batch), lr)
+            features, metrics = self.critics.step(batch, self.bootstrap(batch), lr)
             if self.feed.is_turn(settings.actor_every):
-                outputs = policy.actor(features)
-                loss = -policy.critics.q(features, outputs.tanh(), count=1).mean()
-                overshoot = (outputs.abs() - SATURATION).relu().square().sum(1).mean()
+                loss, overshoot = self.objective(features)
                 self.optimizer.step(loss + settings.bounds_coef * overshoot, lr)
                 metrics["loss/policy"] = loss.detach()
             if self.feed.is_turn(settings.target_every):
@@ -61,6 +60,12 @@ class TD3:
             history.append(metrics)
         policy.is_warming_up &= not history
         return {**means(history), "train/lr": lr}
+
+    def actor_loss(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """-Q1(s, actor(s)), and how deep the actor is in tanh's flat ends."""
+        outputs = self.policy.actor(features)
+        loss = -self.policy.critics.q(features, outputs.tanh(), count=1).mean()
+        return loss, (outputs.abs() - SATURATION).relu().square().sum(1).mean()
 
     @torch.no_grad()
     def next_value(self, batch: Batch) -> Tensor:

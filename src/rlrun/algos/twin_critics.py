@@ -31,19 +31,23 @@ class CriticLearner:
         self.settings, self.policy, self.feed = settings, policy, feed
         self.target = Follower(policy.critics)
         self.optimizer = context.make_optimizer(policy.critics.parameters(), settings)
+        self.batch_loss = context.compiled(self.loss)
 
     def step(self, batch: Batch, next_value: Tensor, lr: float) -> tuple[Tensor, Tensors]:
         """Regress both critics on r + discount * next_value. Returns the features for the actor, and metrics."""
+        loss, features, value, error = self.batch_loss(batch, next_value)
+        self.optimizer.step(loss, lr)
+        self.feed.note_errors(batch, error[0])
+        if self.feed.is_turn(self.settings.target_every):
+            self.target.follow(self.settings.tau)
+        return features, {"loss/value": loss.detach(), "loss/mean_q": value.mean()}
+
+    def loss(self, batch: Batch, next_value: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         critics = self.policy.critics
         features = critics.encoder(self.policy.inputs(batch.observation))
         value = critics.q(features, batch.sample)
         error = value - (batch.reward + batch.discount * next_value)
-        loss = (batch.weight * error.square()).mean()
-        self.optimizer.step(loss, lr)
-        self.feed.replay.prioritise(batch.ids, error[0])
-        if self.feed.is_turn(self.settings.target_every):
-            self.target.follow(self.settings.tau)
-        return features.detach(), {"loss/value": loss.detach(), "loss/mean_q": value.detach().mean()}
+        return (batch.weight * error.square()).mean(), features.detach(), value.detach(), error.detach()
 
     def state_dict(self) -> dict[str, Any]:
         return states(self, "target", "optimizer")

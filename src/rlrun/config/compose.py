@@ -145,9 +145,9 @@ def _check_stored(layer: Layer, env: EnvName, preset: str) -> None:
 
 
 def _spell_out(values: keys.Tree) -> keys.Tree:
-    """Expand the short forms `algo: NAME` and `env: ID`."""
+    """Expand the short forms `algo: NAME`, `env: ID` and `collector: NAME`."""
     values = dict(values)
-    for section, key in (("algo", "name"), ("env", "id")):
+    for section, key in (("algo", "name"), ("env", "id"), ("collector", "name")):
         if section in values and not isinstance(values[section], dict):
             values[section] = {key: values[section]}
     if "steps" in values and values.get("schedule_steps") == values["steps"]:

@@ -9,7 +9,10 @@ from typing import Any
 Tree = dict[str, Any]
 
 # Keys that say where and how a run is carried out, and not what it learns.
-OPERATIONAL = ("out", "device", "threads", "log_every", "env.workers", "eval", "checkpoint", "wandb")
+OPERATIONAL = (
+    *("out", "device", "threads", "compile", "log_every", "env.workers", "eval", "checkpoint", "wandb"),
+    *("collector.name", "collector.workers", "collector.address"),
+)
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -76,7 +79,7 @@ def spell(value: Any, text: Callable[[str], str] = str) -> str:
 
 def describe(flat: Mapping[str, Any]) -> str:
     """`algo.lr=0.001 env=Pong`"""
-    short = {"env.id": "env", "algo.name": "algo"}
+    short = {"env.id": "env", "algo.name": "algo", "collector.name": "collector"}
     return " ".join(f"{short.get(key, key)}={spell(value)}" for key, value in flat.items())
 
 

@@ -125,6 +125,13 @@ class EnvSettings(Section):
         return kwargs
 
 
+class CollectorSettings(Section):
+    name: Literal["local", "ray"]
+    workers: Count
+    address: Annotated[str, Field(min_length=1)] | None
+    lag: Annotated[Natural, Field(le=1)]
+
+
 class EvalSettings(Section):
     every: Natural | None
     episodes: Natural
@@ -197,11 +204,13 @@ class Settings(Section):
     seed: Natural
     device: Annotated[str, AfterValidator(_check_device)]
     threads: Annotated[Count, Field(le=1024)] | None
+    compile: bool
     out: Annotated[str, Field(min_length=1)] | None
     init_from: str | None
     log_every: Count | None
     env: EnvSettings
     algo: SerializeAsAny[AlgoSettings]
+    collector: CollectorSettings
     eval: EvalSettings
     checkpoint: CheckpointSettings
     wandb: WandbSettings

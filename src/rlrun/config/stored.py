@@ -68,7 +68,7 @@ def changes(old: Settings, new: Settings) -> dict[str, Any]:
 def check_resumable(old: Settings, new: Settings, step: int) -> None:
     """Refuse changes that can't apply to a run that has reached `step`."""
     adjustable = sorted(f"algo.{key}" for key in old.algo.adjustable)
-    allowed = ["steps", "schedule_steps", "stop_at_return", *keys.OPERATIONAL[1:], *adjustable]
+    allowed = ["steps", "schedule_steps", "stop_at_return", *keys.OPERATIONAL[1:], "collector.lag", *adjustable]
     changed = changes(old, new)
     if refused := [key for key in changed if not keys.is_under(key, allowed)]:
         raise UsageError(

@@ -62,9 +62,10 @@ class Replay:
         self.top_priority = 1.0
 
     def add(self, segment: Segment, reward: Tensor) -> None:
-        observation, following = _on_host(segment.observation), _on_host(segment.next_observation())
-        steps = _on_host({"sample": segment.extras["sample"], "reward": reward, "terminated": segment.terminated})
-        for time, episode_start in enumerate(segment.episode_start.cpu().numpy()):
+        """Both are on the CPU."""
+        observation, following = _arrays(segment.observation), _arrays(segment.next_observation())
+        steps = _arrays({"sample": segment.extras["sample"], "reward": reward, "terminated": segment.terminated})
+        for time, episode_start in enumerate(segment.episode_start.numpy()):
             for env in np.flatnonzero(episode_start | (self.stacks[:, 0] < self.rows.oldest)).tolist():
                 self._begin(env, {name: each[time, env] for name, each in observation.items()})
             arrival = {name: each[time] for name, each in (following | steps).items()}
@@ -163,5 +164,5 @@ class Replay:
             self.priorities.set(ids % self.rows.capacity, state["priorities"])
 
 
-def _on_host(tensors: Tensors) -> Arrays:
-    return {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+def _arrays(tensors: Tensors) -> Arrays:
+    return {name: tensor.numpy() for name, tensor in tensors.items()}

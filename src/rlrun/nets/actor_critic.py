@@ -35,6 +35,8 @@ class ActorCritic(Policy):
 
     def forward(self, observation: Tensors, state: State, episode_start: Tensor, explore: bool) -> Decision:
         network, head = self.network, self.network.head
+        if isinstance(network, GraphNetwork):
+            network.check(observation)
         extras = {"episode_start": episode_start, **dict(zip(self.state_names, state, strict=True))}
         if explore and network.noise_width:
             extras["draw"] = torch.randn(len(episode_start), network.noise_width, device=episode_start.device)

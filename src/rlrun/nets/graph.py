@@ -1,6 +1,7 @@
 """The network of an actor-critic that observes graphs."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -14,14 +15,42 @@ from rlrun.nets.heads import build_head
 from rlrun.nets.inputs import Inputs
 from rlrun.nets.network import Output
 from rlrun.nets.normalizer import Normalizer
-from rlrun.nets.policy import State, Tensors
+from rlrun.nets.policy import State, Tensors, shapes_may_vary
 from rlrun.nets.settings import ActorCriticSettings, GraphSettings
 
 MAX_SHARE = 0.75  # in pooling over nodes; the mean has the rest
 
 
+class Slots(NamedTuple):
+    """The slots of a padded batch that are computed, as rows: the real ones where shapes may vary, and else all."""
+
+    is_real: Tensor  # [graph, slot]
+    places: Tensor  # [row], among the flattened slots
+
+    @staticmethod
+    def of(is_real: Tensor) -> "Slots":
+        flat = is_real.flatten()
+        return Slots(
+            is_real, flat.nonzero()[:, 0] if shapes_may_vary(flat) else torch.arange(len(flat), device=flat.device)
+        )
+
+    def rows(self, padded: Tensor) -> Tensor:
+        """[graph, slot, ...] -> [row, ...]"""
+        return padded.flatten(0, 1).index_select(0, self.places)
+
+    def padded(self, rows: Tensor, fill: float) -> Tensor:
+        """[row, width] -> [graph, slot, width]"""
+        slots = rows.new_zeros(self.is_real.numel(), rows.shape[1]).index_copy(0, self.places, rows)
+        return slots.view(*self.is_real.shape, rows.shape[1]).masked_fill(~self.is_real[..., None], fill)
+
+    def pooled(self, rows: Tensor) -> Tensor:
+        """[row, width] -> [graph, width]"""
+        mean = self.padded(rows, 0).sum(1) / self.is_real.sum(1, keepdim=True)
+        return MAX_SHARE * self.padded(rows, -torch.inf).amax(1) + (1 - MAX_SHARE) * mean
+
+
 class MessagePassing(nn.Module):
-    """Gives each node a state. A batch runs as one graph of many components, without its padding."""
+    """Gives each node a state. A batch runs as one graph of many components."""
 
     def __init__(self, part: Part, settings: GraphSettings, normalize: bool) -> None:
         super().__init__()
@@ -40,34 +69,34 @@ class MessagePassing(nn.Module):
     def embed(self, nodes: Tensor) -> Tensor:
         return self.node_input(self.node_normalizer(nodes))
 
-    def forward(self, observation: Tensors) -> tuple[Tensor, Tensor]:
-        """The states of all nodes [node, units], and which slots [graph, slot] of the padded batch they fill."""
-        nodes, edges, is_node, is_link = self._unpadded(observation)
-        counts = is_node.sum(1)
-        links = observation[f"{self.name}.links"] + (counts.cumsum(0) - counts)[:, None, None]
-        source, destination = links[is_link].unbind(1)
+    def forward(self, observation: Tensors) -> tuple[Slots, Tensor]:
+        """The nodes' slots, and their states [row, units]."""
+        nodes, links = (Slots.of(observation[f"{self.name}.{flags}"]) for flags in ("is_node", "is_link"))
+        graphs, slots = nodes.is_real.shape
+        first_rows = torch.searchsorted(nodes.places, slots * torch.arange(graphs, device=nodes.places.device))
+        source, destination = links.rows(observation[f"{self.name}.links"] + first_rows[:, None, None]).unbind(1)
+        is_link = links.rows(links.is_real)[:, None]
 
-        states, messages = self.embed(nodes), self.edge_input(self.edge_normalizer(edges))
+        states = self.embed(nodes.rows(observation[f"{self.name}.nodes"]))
+        messages = self.edge_input(self.edge_normalizer(links.rows(observation[f"{self.name}.edges"])))
         for _ in range(self.rounds):
             if self.uses_edges:
                 ends = [states.index_select(0, end) for end in (source, destination)]
                 messages = self.message(torch.cat([*ends, messages], 1))
             else:
                 messages = self.message(states).index_select(0, source)
-            received = messages.new_zeros(len(states), messages.shape[1]).index_add(0, destination, messages)
+            sent = messages if shapes_may_vary(messages) else messages * is_link
+            received = sent.new_zeros(len(states), sent.shape[1]).index_add(0, destination, sent)
             states = self.combine(torch.cat([states, received], 1))
-        return states, is_node
+        return nodes, states
 
     def adapt(self, observation: Tensors) -> None:
-        if isinstance(self.node_normalizer, Normalizer):
-            nodes, edges, _, _ = self._unpadded(observation)
-            self.node_normalizer.update(nodes)
-            if isinstance(self.edge_normalizer, Normalizer) and len(edges):
-                self.edge_normalizer.update(edges)
-
-    def _unpadded(self, observation: Tensors) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        is_node, is_link = observation[f"{self.name}.is_node"], observation[f"{self.name}.is_link"]
-        return observation[f"{self.name}.nodes"][is_node], observation[f"{self.name}.edges"][is_link], is_node, is_link
+        for normalizer, values, flags in (
+            (self.node_normalizer, "nodes", "is_node"),
+            (self.edge_normalizer, "edges", "is_link"),
+        ):
+            if isinstance(normalizer, Normalizer):
+                normalizer.update(*(observation[f"{self.name}.{part}"].flatten(0, 1) for part in (values, flags)))
 
 
 class GraphNetwork(nn.Module):
@@ -106,32 +135,38 @@ class GraphNetwork(nn.Module):
     def forward(
         self, observation: Tensors, state: State, episode_start: Tensor, draw: Tensor | None, explore: bool
     ) -> Output:
-        hidden, is_node = self._node_features(observation)
+        nodes, hidden = self._node_features(observation)
         for_policy, for_value = hidden.chunk(2, 1)
-        value = _pooled(self.value_output(for_value), is_node).squeeze(1)
+        value = nodes.pooled(self.value_output(for_value)).squeeze(1)
         mask = observation.get(MASK)
         if not self.node_actions:
-            return Output(self.head(self.policy_output(_pooled(for_policy, is_node)), mask), value)
+            return Output(self.head(self.policy_output(nodes.pooled(for_policy)), mask), value)
 
-        _check_actions_are_nodes(is_node, mask, self.head.width)
-        logits = _padded(self.policy_output(for_policy), is_node, FORBIDDEN).squeeze(2)
+        logits = nodes.padded(self.policy_output(for_policy), FORBIDDEN).squeeze(2)
         if mask is not None:
-            logits = logits.masked_fill(~mask[:, : is_node.shape[1]], FORBIDDEN)
+            logits = logits.masked_fill(~mask[:, : logits.shape[1]], FORBIDDEN)
         return Output(logits.log_softmax(1)[:, None], value)
 
-    def _node_features(self, observation: Tensors) -> tuple[Tensor, Tensor]:
+    def check(self, observation: Tensors) -> None:
+        """Before acting."""
+        if self.node_actions:
+            _check_actions_are_nodes(
+                observation[f"{self.graphs[0].name}.is_node"], observation.get(MASK), self.head.width
+            )
+
+    def _node_features(self, observation: Tensors) -> tuple[Slots, Tensor]:
         first, *others = self.graphs
         assert isinstance(first, MessagePassing)
-        states, is_node = first(observation)
-        owner = is_node.nonzero()[:, 0]
+        nodes, states = first(observation)
+        owner = nodes.places // nodes.is_real.shape[1]
         goals = [first.embed(observation[name].float()) for name in self.goals]
         # The product lets one layer see how well a node matches a goal.
         hidden = self.from_node(torch.cat([states, *(states * goal.index_select(0, owner) for goal in goals)], 1))
         if self.from_context:
-            context = [*goals, *(_pooled(*graph(observation)) for graph in others)]
+            context = [*goals, *(Slots.pooled(*graph(observation)) for graph in others)]
             context += [self.encoder(self.inputs(observation))] if self.encoder else []
             hidden = hidden + self.from_context(torch.cat(context, 1)).index_select(0, owner)
-        return functional.relu(hidden), is_node
+        return nodes, functional.relu(hidden)
 
     def adapt(self, observation: Tensors) -> None:
         self.inputs.update(observation)
@@ -148,14 +183,3 @@ def _check_actions_are_nodes(is_node: Tensor, mask: Tensor | None, actions: int)
         beyond = mask.sum(1) > (mask[:, : is_node.shape[1]] & is_node).sum(1)
         if (beyond & ~mask.all(1)).any():  # A mask that allows everything stands for none.
             raise RunError(f"the env's action_mask allows an action that has no node. {way_out}")
-
-
-def _padded(values: Tensor, is_node: Tensor, fill: float) -> Tensor:
-    """[node, width] -> [graph, slot, width]"""
-    return values.new_full((*is_node.shape, values.shape[1]), fill).masked_scatter(is_node[..., None], values)
-
-
-def _pooled(values: Tensor, is_node: Tensor) -> Tensor:
-    """[node, width] -> [graph, width]"""
-    mean = _padded(values, is_node, 0).sum(1) / is_node.sum(1, keepdim=True)
-    return MAX_SHARE * _padded(values, is_node, -torch.inf).amax(1) + (1 - MAX_SHARE) * mean

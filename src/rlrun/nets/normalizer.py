@@ -1,5 +1,7 @@
 """Running means and variances."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -10,6 +12,7 @@ class Normalizer(nn.Module):
     mean: Tensor
     variance: Tensor
     count: Tensor
+    gather: Callable[[Tensor], Tensor] | None = None  # joins the values of ranks that see different batches
 
     def __init__(
         self, shape: tuple[int, ...], limit: float = 10.0, variance_floor: float = 1e-8, first_variance: float = 1.0
@@ -35,11 +38,25 @@ class Normalizer(nn.Module):
         return values.mul_((self.variance + self.variance_floor).rsqrt()).clamp_(-self.limit, self.limit)
 
     @torch.no_grad()
-    def update(self, batch: Tensor) -> None:
+    def update(self, batch: Tensor, is_real: Tensor | None = None) -> None:
+        """`is_real` [batch] leaves out rows of padding."""
         batch = batch.float()
-        batch_mean = batch.mean(0)
-        batch_variance = (batch - batch_mean).square_().mean(0)  # several times faster than var(0) on images
-        self.count += len(batch)
-        weight, shift = len(batch) / self.count, batch_mean - self.mean
+        if is_real is None:
+            count, mean = self.count.new_full((), len(batch)), batch.mean(0)
+            variance = (batch - mean).square_().mean(0)  # several times faster than var(0) on images
+        else:
+            count = is_real.sum()
+            share = is_real / count.clamp(min=1)
+            mean = share @ batch
+            variance = share @ (batch - mean).square_()
+        if self.gather is None:
+            self._merge(count, mean, variance)
+        else:
+            for moments in zip(*(self.gather(each[None]) for each in (count, mean, variance)), strict=True):
+                self._merge(*moments)
+
+    def _merge(self, count: Tensor, mean: Tensor, variance: Tensor) -> None:
+        self.count += count
+        weight, shift = count / self.count.clamp(min=1), mean - self.mean
         self.mean += weight * shift
-        self.variance.copy_((1 - weight) * (self.variance + weight * shift**2) + weight * batch_variance)
+        self.variance.copy_((1 - weight) * (self.variance + weight * shift**2) + weight * variance)

@@ -1,6 +1,6 @@
 """What the trainer, the evaluator and the exporter need of a policy."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +8,10 @@ from torch import Tensor, nn
 from rlrun.envs.spaces import Arrays
 from rlrun.errors import UsageError
 
+CPU = torch.device("cpu")
+
 Tensors = dict[str, Tensor]
+Movable = TypeVar("Movable")
 State = tuple[Tensor, ...]  # recurrent state, each [batch, ...]; empty without memory
 
 
@@ -40,7 +43,25 @@ class Policy(nn.Module):
 
 
 def to_tensors(arrays: Arrays, device: torch.device) -> Tensors:
-    return {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
+    tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    return tensors if device == CPU else to_device(tensors, device)
+
+
+def to_device(value: Movable, device: torch.device) -> Movable:
+    """Move a tensor, or those within dicts, lists and tuples. A copy to a CUDA GPU doesn't wait for its other work."""
+    moved: Any = value
+    if isinstance(value, Tensor):
+        moved = value.to(device, non_blocking=device.type not in ("cpu", "mps"))
+    elif isinstance(value, dict):
+        moved = {key: to_device(each, device) for key, each in value.items()}
+    elif isinstance(value, list | tuple):
+        moved = type(value)(to_device(each, device) for each in value)
+    return moved
+
+
+def shapes_may_vary(like: Tensor) -> bool:
+    """Whether a shape that depends on values comes free. On a GPU it means waiting, and it splits a compiled graph."""
+    return like.is_cpu and not torch.compiler.is_compiling()
 
 
 def load_weights(policy: Policy, weights: Tensors, source: str) -> None:

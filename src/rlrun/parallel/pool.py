@@ -1,24 +1,23 @@
 """The parent's side of asynchronous learning: it hands out turns, and alone logs, evaluates and saves."""
 
-import pickle
 from collections.abc import Callable, Iterable
 from multiprocessing.connection import wait
 from typing import Any
 
 from torch import nn
 
-from rlrun.algos.contract import Context, Pictures, algorithm_class
+from rlrun.algos.contract import Pictures
 from rlrun.algos.optimizer import Optimizer
 from rlrun.config.schema import AdamSettings, Settings
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.ring import Ring
-from rlrun.learner import Report
+from rlrun.learner import Report, make_algorithm
 from rlrun.nets.policy import Policy
+from rlrun.parallel import wire
 from rlrun.parallel.shared import Shared
 from rlrun.parallel.worker import Worker
-from rlrun.processes import Child, close_all, shares
-
-SECONDS_BETWEEN_CHECKS = 0.2
+from rlrun.processes import SECONDS_BETWEEN_CHECKS, Child, close_all, shares
+from rlrun.stopwatch import Seconds
 
 
 class WorkerPool:
@@ -30,7 +29,7 @@ class WorkerPool:
         self.settings, self.spaces, self.policy, self.should_pause = settings, spaces, policy, should_pause
         self.optimizers: list[Optimizer] = []
         # Built only to make the optimisers that the workers share.
-        algorithm_class(settings.algo)(settings.algo, policy, Context(spaces, 1, settings.env.frame_stack, self._make))
+        make_algorithm(settings, spaces, policy, 1, self._make)
         self.shared = Shared.of(policy, self.optimizers)
         self.turn_steps = {
             Child("a worker", Worker, settings, spaces, self.shared, envs): len(envs) * settings.algo.rollout_steps
@@ -66,13 +65,13 @@ class WorkerPool:
     def state_dict(self) -> dict[str, Any]:
         return {
             "algorithm": [optimizer.state_dict() for optimizer in self.optimizers],
-            "collector": [pickle.loads(state) for state in self._ask_all([("state_dict",)] * len(self.workers))],
+            "collector": [wire.loads(state) for state in self._ask_all([("state_dict",)] * len(self.workers))],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> str | None:
         for optimizer, saved in zip(self.optimizers, state["algorithm"], strict=True):
             optimizer.load_state_dict(saved)
-        obstacles = self._ask_all([("load_state_dict", pickle.dumps(each)) for each in state["collector"]])
+        obstacles = self._ask_all([("load_state_dict", wire.dumps(each)) for each in state["collector"]])
         return next(filter(None, obstacles), None)
 
     def close(self) -> None:
@@ -92,8 +91,11 @@ class WorkerPool:
                 if worker.pipe in ready or (not ready and not worker.process.is_alive()):
                     reports: list[Report] = worker.answer()
                     self.busy.remove(worker)
-                    return reports
+                    return [each._replace(seconds=self._per_worker(each.seconds)) for each in reports]
         return []
+
+    def _per_worker(self, seconds: Seconds) -> Seconds:
+        return {activity: spent / len(self.workers) for activity, spent in seconds.items()}
 
     def _ask_all(self, messages: list[tuple[Any, ...]]) -> list[Any]:
         for worker, message in zip(self.workers, messages, strict=True):

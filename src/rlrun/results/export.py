@@ -77,9 +77,9 @@ def _sample_observations(saved: SavedPolicy) -> list[Tensors]:
     ):
         collector = Collector(envs, saved.spaces, saved.policy, seed=0)
         collector.start()
-        collected = collector.collect(CHECKED_STEPS, should_pause=lambda: False)
-    assert collected is not None
-    steps = [{name: each[time] for name, each in collected[0].observation.items()} for time in range(CHECKED_STEPS)]
+        collector.fill(CHECKED_STEPS, should_pause=lambda: False)
+    observation = collector.take().segment.observation
+    steps = [{name: each[time] for name, each in observation.items()} for time in range(CHECKED_STEPS)]
     extremes = [
         {name: each * factor if each.is_floating_point() else each for name, each in steps[-1].items()}
         for factor in (30, -30)

@@ -1,6 +1,8 @@
 """What this machine offers a run: devices, cores and memory."""
 
 import os
+import shutil
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +10,7 @@ from pathlib import Path
 import torch
 
 from rlrun.errors import UsageError
+from rlrun.parallel import torchrun
 
 CGROUPS = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
@@ -20,6 +23,11 @@ class Seat:
 
     index: int = 0
     jobs: int = 1
+
+    @staticmethod
+    def of_rank() -> "Seat":
+        """Without torchrun, the only one."""
+        return Seat(torchrun.local_rank(), torchrun.local_ranks())
 
 
 def choose_device(name: str, seat: Seat) -> torch.device:
@@ -36,6 +44,12 @@ def choose_device(name: str, seat: Seat) -> torch.device:
     if index >= gpus:
         raise UsageError(f"device={name}: the CUDA GPUs here are numbered 0 to {gpus - 1}.")
     return torch.device("cuda", index)
+
+
+def check_can_compile(device: torch.device) -> None:
+    compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+    if device.type == "cpu" and not shutil.which(compiler):
+        raise UsageError(f"compile=true needs a C++ compiler, and {compiler} was not found. Install it, or set CXX.")
 
 
 def choose_threads(has_images: bool, seat: Seat) -> int:

@@ -1,15 +1,18 @@
 """Estimating a run's memory, to refuse one that can't fit before it allocates anything."""
 
 import math
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from rlrun.algos.contract import algorithm_class
 from rlrun.config.schema import Settings
 from rlrun.envs.atari import uses_vector_env
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import UsageError
+from rlrun.parallel import torchrun
 from rlrun.runs.machine import memory_limit
 
 PROCESS_BYTES = 400_000_000  # Python with torch imported
@@ -31,7 +34,7 @@ def check_memory(settings: Settings, spaces: Spaces, device: torch.device) -> No
         "the envs (env.num_envs, env.workers)": env.num_envs * per_env + env.workers * WORKER_BYTES,
         "a rollout (env.num_envs x algo.rollout_steps)": 2 * rollout,  # as steps, and stacked
         "the workers (algo.workers)": settings.algo.workers * (PROCESS_BYTES + 2 * weights),
-        **stored,
+        **{name: size * torchrun.local_ranks() for name, size in stored.items()},  # Each rank has it all.
     }
     learner = {
         "the networks (algo.net)": 4 * weights,  # with gradients and Adam's two moments
@@ -58,10 +61,22 @@ def _require(needs: dict[str, int], limit: int, kind: str) -> None:
         )
 
 
+class _WithoutWeights(TorchFunctionMode):
+    """Layers get no storage and no values. Doing all on the meta device would cost two seconds of imports."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        first = args[0] if args else kwargs.get("tensor")
+        is_in_place = function.__name__.endswith("_") and not function.__name__.endswith("__")
+        if is_in_place and isinstance(first, Tensor) and first.is_meta:
+            return first
+        return function(*args, **kwargs | ({"device": "meta"} if function is torch.empty else {}))
+
+
 def _network_bytes(settings: Settings, spaces: Spaces) -> tuple[int, int]:
     """Of the weights, and of one sample's activations: from a policy built without storage."""
     try:
-        with torch.device("meta"):
+        with _WithoutWeights():
             policy = algorithm_class(settings.algo).make_policy(settings.algo, spaces)
     except UsageError:
         raise

@@ -8,11 +8,18 @@ from typing import Any
 import numpy as np
 import torch
 
+from rlrun.envs.batch import TRAINING, episode_seed
+
 
 def seed_all(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed % 2**32)
     torch.manual_seed(seed)
+
+
+def seed_worker(seed: int, first_env: int, restarts: int = 0) -> None:
+    """For a process that has a share of the run's envs."""
+    seed_all(episode_seed((seed, TRAINING, restarts) if restarts else (seed, TRAINING), first_env))
 
 
 def get_state(device: torch.device) -> dict[str, Any]:

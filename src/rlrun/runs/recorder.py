@@ -10,6 +10,7 @@ from rlrun.envs.batch import Episode
 from rlrun.runs.display import Display
 from rlrun.runs.folder import Row, RunFolder
 from rlrun.runs.tracking import Tracker
+from rlrun.stopwatch import Seconds, Stopwatch
 
 RECENT_EPISODES = 20
 
@@ -27,7 +28,7 @@ class Recorder:
         self.totals: dict[str, tuple[float, int]] = {}  # the sum and count of each metric since the last row
         self.logged_step, self.logged_seconds = 0, 0.0
         self.eval_return: float | None = None
-        self.started = time.monotonic()
+        self.started, self.stopwatch = time.monotonic(), Stopwatch()
 
     @property
     def seconds(self) -> float:
@@ -41,7 +42,8 @@ class Recorder:
         is_full = len(self.recent) == RECENT_EPISODES
         return target is not None and is_full and fmean(each["return"] for each in self.recent) >= target
 
-    def add(self, step: int, episodes: list[Episode], metrics: Row) -> None:
+    def add(self, step: int, episodes: list[Episode], metrics: Row, seconds: Seconds) -> None:
+        self.stopwatch.add(seconds)
         self.recent.extend(episodes)
         self.episodes += len(episodes)
         for name, value in metrics.items():
@@ -61,9 +63,11 @@ class Recorder:
             **{name: total / count for name, (total, count) in self.totals.items()},
             **evaluation,
             "speed/steps_per_second": (step - self.logged_step) / (seconds - self.logged_seconds),
+            **{f"seconds_in/{activity}": spent for activity, spent in self.stopwatch.seconds.items()},
         }
-        self.folder.append_metrics(row)
-        self.tracker.log(row)
+        with self.stopwatch.timing("logging"):
+            self.folder.append_metrics(row)
+            self.tracker.log(row)
         self.totals, self.logged_step, self.logged_seconds = {}, step, seconds
         self.eval_return = evaluation.get("eval/return", self.eval_return)
 
@@ -78,6 +82,7 @@ class Recorder:
             "totals": self.totals,
             "logged": (self.logged_step, self.logged_seconds),
             "seconds": self.seconds,
+            "seconds_in": dict(self.stopwatch.seconds),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -85,3 +90,4 @@ class Recorder:
         self.episodes, self.totals = state["episodes"], state["totals"]
         self.logged_step, self.logged_seconds = state["logged"]
         self.started = time.monotonic() - state["seconds"]
+        self.stopwatch.add(state.get("seconds_in", {}))

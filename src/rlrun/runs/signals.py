@@ -3,7 +3,7 @@
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
@@ -36,11 +36,23 @@ class StopRequest:
 
 
 @contextmanager
-def handling_signals(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
+def handling_signals(
+    handler: Callable[[int, FrameType | None], None], numbers: Iterable[int] = STOP_SIGNALS
+) -> Iterator[None]:
     can_catch = threading.current_thread() is threading.main_thread()
-    previous = {number: signal.signal(number, handler) for number in STOP_SIGNALS if can_catch}
+    previous = {number: signal.signal(number, handler) for number in numbers if can_catch}
     try:
         yield
     finally:
         for number, usual in previous.items():
             signal.signal(number, usual)
+
+
+@contextmanager
+def shielding_children() -> Iterator[None]:
+    """Processes that start now get no stop signal, which Ctrl-C and schedulers send to all. Ours comes afterwards."""
+    usual = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, usual)

@@ -3,9 +3,10 @@
 import logging
 import os
 import signal
+import socket
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,12 @@ from rlrun.config.secrets import redact
 from rlrun.errors import RunError, Stopped, UsageError
 from rlrun.imports import search_in
 from rlrun.runs.console import prefixed, show_messages
+from rlrun.runs.folder import SWEEP_FILE, RunFolder
+from rlrun.runs.machine import Seat
 from rlrun.runs.signals import STOP_SIGNALS, StopRequest, handling_signals
+from rlrun.sweeps.backends import is_submitit
 from rlrun.sweeps.folder import Job
+from rlrun.sweeps.requeue import requeueing
 
 log = logging.getLogger(__name__)
 
@@ -48,14 +53,21 @@ class Task:
     jobs: list[Job]
     code_folders: list[str]
     side_by_side: int
+    launcher: str
     launcher_pid: int
+    working_folder: Path
 
     def __call__(self, hydra_config: Any) -> str | None:
         """Run the job and return its error, if any. Nothing is raised, so the other jobs go on."""
         job, stop, stop_file = self.jobs[hydra_config.job], StopRequest(), StopFile(self.sweep)
         if stop_file.read():
             return None
-        is_worker = os.getppid() == self.launcher_pid
+        if not (self.sweep / SWEEP_FILE).is_file():
+            return f"{socket.gethostname()} can't see {self.sweep}. Put out= on a file system that the machines share"
+        with suppress(OSError):
+            os.chdir(self.working_folder)
+        is_scheduled = is_submitit(self.launcher)  # Then a signal is for this job, and not for the sweep.
+        is_worker = self.launcher == "joblib" and os.getppid() == self.launcher_pid
         if is_worker:
             # Were a worker to die of Ctrl-C between jobs, its pool would kill the others as they save.
             for number in STOP_SIGNALS:
@@ -63,16 +75,23 @@ class Task:
         show_messages()
         with prefixed(job.name), handling_signals(stop.handle), self._watching(stop, is_worker):
             try:
-                self._run(job, stop)
+                with requeueing(stop, stop_file.read) if is_scheduled else nullcontext():
+                    error = self._error_of(job, stop)
             except Stopped as stopped:
-                stop_file.write(stopped.signal_number)
-            except (Exception, SystemExit) as error:
-                is_explained = isinstance(error, RunError | UsageError)
-                message = str(error) if is_explained else f"{type(error).__name__}: {error}"
-                log.error("%s", message, exc_info=not is_explained)
-                return redact(message)
-        if stop.signal_number:
+                stop.request(stopped.signal_number)
+                error = f"it was {stopped}" if is_scheduled and not stop_file.read() else None
+        if stop.signal_number and not is_scheduled:
             stop_file.write(stop.signal_number)
+        return error
+
+    def _error_of(self, job: Job, stop: StopRequest) -> str | None:
+        try:
+            self._run(job, stop)
+        except (Exception, SystemExit) as error:
+            is_explained = isinstance(error, RunError | UsageError)
+            message = str(error) if is_explained else f"{type(error).__name__}: {error}"
+            log.error("%s", message, exc_info=not is_explained)
+            return redact(message)
         return None
 
     def _run(self, job: Job, stop: StopRequest) -> None:
@@ -80,8 +99,6 @@ class Task:
         from rlrun.config.compose import Plan
         from rlrun.config.stored import stored_layers
         from rlrun.config.validation import validate
-        from rlrun.runs.folder import RunFolder
-        from rlrun.runs.machine import Seat
 
         search_in(self.code_folders)
         folder = RunFolder(self.sweep / job.folder)

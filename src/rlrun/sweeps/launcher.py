@@ -2,7 +2,9 @@
 
 import logging
 import os
+import shutil
 from concurrent.futures import BrokenExecutor
+from pathlib import Path
 from types import FrameType
 
 from hydra._internal.callbacks import Callbacks
@@ -17,8 +19,8 @@ from omegaconf import DictConfig
 
 from rlrun.config.overrides import quote
 from rlrun.errors import Stopped, UsageError, did_you_mean, missing_extra
-from rlrun.runs.machine import cores
 from rlrun.runs.signals import StopRequest, handling_signals
+from rlrun.sweeps import backends
 from rlrun.sweeps.folder import Job, Sweep
 from rlrun.sweeps.job import StopFile, Task
 
@@ -57,14 +59,16 @@ def run_jobs(sweep: Sweep, jobs: list[Job]) -> None:
 def _launch(sweep: Sweep, jobs: list[Job]) -> None:
     path = sweep.path.absolute()
     loader, config = _hydra_config([*sweep.launcher, f"hydra.sweep.dir={quote(str(path))}", "hydra.sweep.subdir=."])
-    wanted = config.hydra.launcher.get("n_jobs", 1)
-    side_by_side = max(1, min(len(jobs), wanted if wanted > 0 else cores() + 1 + wanted))
-    task = Task(path, jobs, sweep.code_folders, side_by_side, os.getpid())
+    name, settings = backends.launcher_name(sweep.launcher), config.hydra.launcher
+    side_by_side = backends.side_by_side(name, settings, len(jobs))
+    task = Task(path, jobs, sweep.code_folders, side_by_side, name, os.getpid(), Path.cwd())
     launcher = Plugins.instance().instantiate_launcher(HydraContext(loader, Callbacks()), task, config)
-    results = launcher.launch([[f"job={index}"] for index in range(len(jobs))], initial_job_idx=0)
+    with backends.launching(name, settings):
+        results = launcher.launch([[f"job={index}"] for index in range(len(jobs))], initial_job_idx=0)
     for job, result in zip(jobs, results, strict=True):
         sweep.errors.pop(job.folder, None)
-        if error := result.return_value if result.status is JobStatus.COMPLETED else "the launcher lost it":
+        is_completed = result.status is JobStatus.COMPLETED
+        if error := result.return_value if is_completed else f"the launcher gave up: {result._return_value}":
             sweep.errors[job.folder] = error
 
 
@@ -89,15 +93,15 @@ def _hydra_config(overrides: list[str]) -> tuple[ConfigLoaderImpl, DictConfig]:
     JobRuntime().set("name", "rlrun")
     ConfigStore.instance().store(name="rlrun_job", node={"job": 0})
     loader = ConfigLoaderImpl(create_config_search_path(None))
-    chosen = [each.partition("=")[2] for each in overrides if each.startswith("hydra/launcher=")]
-    if chosen and chosen[-1] not in (known := loader.get_group_options("hydra/launcher")):
-        if chosen[-1] == "joblib":
-            raise missing_extra("hydra/launcher=joblib", "joblib")
-        raise UsageError(
-            f"unknown launcher '{chosen[-1]}'.{did_you_mean(chosen[-1], known)} Known: {', '.join(known)}."
-        )
-    if chosen[-1:] == ["joblib"]:  # Its default bundles jobs, which would leave a core idle at the end.
-        overrides = ["hydra.launcher.batch_size=1", *overrides]
+    name = backends.launcher_name(overrides)
+    # ray_aws would leave the runs on machines that it then shuts down.
+    if name not in (known := [each for each in loader.get_group_options("hydra/launcher") if each != "ray_aws"]):
+        if name in backends.EXTRAS:
+            raise missing_extra(f"hydra/launcher={name}", backends.EXTRAS[name])
+        raise UsageError(f"unknown launcher '{name}'.{did_you_mean(name, known)} Known: {', '.join(known)}.")
+    if name == "submitit_slurm" and not shutil.which("sbatch"):
+        raise UsageError("hydra/launcher=submitit_slurm needs Slurm's sbatch. To try it here, use submitit_local.")
+    overrides = [*backends.DEFAULTS.get(name, []), *overrides]
     try:
         config = loader.load_configuration("rlrun_job", [*_QUIET, *overrides], RunMode.MULTIRUN)
     except HydraException as error:

@@ -11,7 +11,7 @@ from rlrun.algos.off_policy import Follower
 from rlrun.config.schema import annealed
 from rlrun.experience.returns import lambda_returns, survival
 from rlrun.nets.dreaming import Behaviours
-from rlrun.nets.policy import Tensors
+from rlrun.nets.policy import Tensors, to_device
 from rlrun.nets.world_model import WorldModel
 
 
@@ -31,7 +31,7 @@ def imagine(model: WorldModel, behaviours: Behaviours, start: Tensor, horizon: i
     features = [start.expand(members, -1, -1)]
     memory, latent = features[0].flatten(0, 1).split(model.dynamics.widths, 1)
     noise = torch.randn(horizon, *latent.shape, device=start.device)
-    holds = torch.tensor(behaviours.holds, device=start.device)
+    holds = to_device(torch.tensor(behaviours.holds), start.device)
     is_holding = (torch.arange(horizon, device=start.device)[:, None] % holds > 0)[..., None, None]
     actions: list[Tensor] = []
     parameters = []
@@ -57,11 +57,12 @@ class BehaviourLearner:
         self.actor_optimizer = context.make_optimizer(behaviours.actor.parameters(), settings)
         self.value_optimizer = context.make_optimizer(behaviours.critic.parameters(), settings)
         self.target = Follower(behaviours.critic)
+        self.imagine = context.compiled(imagine)
 
     def step(self, start: Tensor, progress: float) -> Tensors:
         """The actor ascends w G through the frozen model and value, and the value regresses on G."""
         settings, behaviours = self.settings, self.behaviours
-        dream = imagine(self.model, behaviours, start, settings.horizon)
+        dream = self.imagine(self.model, behaviours, start, settings.horizon)
         discount = settings.gamma * dream.continuation[:-1]
         value = self.target.network(dream.features)
         returns = lambda_returns(dream.reward[:-1], value, discount, settings.gae_lambda)

@@ -31,15 +31,16 @@ class Dreamer:
         self.rows, self.sequences = self.feed.replay.rows, SequenceSampler(self.feed.replay)
         self.optimizer = context.make_optimizer(policy.model.parameters(), settings)
         self.behaviour = BehaviourLearner(settings, policy.model, policy.behaviour, context)
+        self.model_loss = context.compiled(model_loss)
 
     def update(self, segment: Segment, progress: float) -> dict[str, Tensor | float]:
         settings, policy, reward = self.settings, self.policy, self.feed.reward(segment)
         lr, history = settings.learning_rate(progress), []
         check = imagined_and_real_return(policy, segment, reward, settings) if self.feed.updates else {}
-        policy.model.adapt(reward.flatten(), select(segment.final_observation, segment.terminated[segment.ended]))
+        policy.model.adapt(reward.flatten(), select(segment.final_observation, segment.endings("terminated")[1]))
         for _ in self.feed.turns(segment):
             batch = self.sequences.sample(settings.batch_size, settings.sequence_length, policy.device)
-            loss, features, metrics = model_loss(policy, batch, settings)
+            loss, features, metrics = self.model_loss(policy, batch, settings)
             metrics["loss/grad_norm"] = self.optimizer.step(loss, lr)
             chosen = torch.randperm(batch.reward.numel(), device=policy.device)[: settings.imagined_starts]
             history.append(metrics | self.learn_behaviour(features.flatten(0, 1)[chosen], progress))

@@ -1,0 +1,96 @@
+"""Connecting to Ray: to a cluster, or to one of our own that stays on this machine."""
+
+import logging
+import os
+import secrets
+import signal
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from rlrun.errors import RunError, UsageError, import_extra
+from rlrun.runs import randomness
+from rlrun.runs.signals import handling_signals, shielding_children
+
+LOOPBACK_ONLY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+
+@contextmanager
+def ray_session(address: str | None, **options: Any) -> Iterator[ModuleType]:
+    """Gives the module. A connection that the caller's program has made is used, and left open."""
+    with ExitStack() as cleanup:
+        with ExitStack() as starting:
+            starting.enter_context(randomness.isolated(secrets.randbits(32), torch.device("cpu")))  # Ray draws too.
+            if not address:
+                starting.enter_context(_environment(**LOOPBACK_ONLY))  # Ray reads it on import.
+            ray = import_extra("ray", "ray", "Ray")
+            if not ray.is_initialized():
+                environment = dict(options.pop("runtime_env", None) or {})
+                if address:
+                    environment.setdefault("py_modules", users_modules())
+                else:
+                    home = _quiet_home(cleanup)
+                    if Path(home, ".ray").is_symlink():
+                        environment["env_vars"] = {"HOME": str(Path.home())} | environment.get("env_vars", {})
+                    starting.enter_context(_environment(HOME=home))
+                    starting.enter_context(shielding_children())  # Ray's end would end this process, unsaved.
+                    options = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} | options
+                cleanup.callback(ray.shutdown)
+                _connect(ray, address, runtime_env=environment, **options)
+        yield ray
+
+
+def users_modules() -> list[str]:
+    """The packages and Python files that were imported without being installed: other machines may lack them."""
+    found: list[Path] = []
+    for name, module in list(sys.modules.items()):
+        is_ours = name in ("rlrun", "__main__", "__mp_main__") or name in sys.stdlib_module_names
+        if "." not in name and not is_ours and (spec := getattr(module, "__spec__", None)):
+            found += map(Path, spec.submodule_search_locations or [spec.origin] * spec.has_location)
+    libraries = Path(sysconfig.get_path("stdlib"))
+    return [
+        str(path)
+        for path in found
+        if (path.is_dir() or path.suffix == ".py")
+        and not ({"site-packages", "dist-packages"} & set(path.parts) or path.is_relative_to(libraries))
+    ]
+
+
+@contextmanager
+def _environment(**variables: str) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+def _quiet_home(cleanup: ExitStack) -> str:
+    """Unless its home holds this file, Ray asks cloud metadata services where it is, even with statistics off."""
+    home = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rlrun-ray-"))
+    Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+    with suppress(OSError):  # Ray's token must be where workers, which get the real home back, look for it.
+        (tokens := Path.home() / ".ray").mkdir(mode=0o700, exist_ok=True)
+        Path(home, ".ray").symlink_to(tokens)
+    return home
+
+
+def _connect(ray: ModuleType, address: str | None, **options: Any) -> None:
+    ours: Any = signal.getsignal(signal.SIGTERM)
+    try:
+        with handling_signals(ours, [signal.SIGTERM]):  # Ray puts in a handler that exits without saving.
+            ray.init(address or "local", **{"logging_level": logging.ERROR} | options)
+    except (ConnectionError, ValueError) as error:
+        if address:
+            raise UsageError(f"could not join a Ray cluster at {address}: {error}") from error
+        raise RunError(f"Ray could not start: {error}") from error

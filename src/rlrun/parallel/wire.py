@@ -1,0 +1,48 @@
+"""Values as bytes for a run's other processes, which may be on other machines."""
+
+import io
+import pickle
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+
+from rlrun.imports import search_in
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        # Torch's own way is ten times slower, and would tie a tensor to its GPU.
+        return (_tensor, (value.numpy(force=True),)) if isinstance(value, torch.Tensor) else NotImplemented
+
+
+def _tensor(array: NDArray[Any]) -> torch.Tensor:
+    return torch.from_numpy(array)
+
+
+def dumps(value: Any) -> bytes:
+    """`loads` gives a copy whose tensors are on the CPU."""
+    buffer = io.BytesIO()
+    _Pickler(buffer, pickle.HIGHEST_PROTOCOL).dump(value)
+    return buffer.getvalue()
+
+
+loads = pickle.loads
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """Values whose classes may be the user's, with the folders that they are imported from."""
+
+    folders: list[str]
+    content: bytes
+
+    @staticmethod
+    def of(*values: Any) -> "Parcel":
+        return Parcel(list(sys.path), dumps(values))
+
+    def open(self) -> Any:
+        search_in(self.folders)
+        return loads(self.content)

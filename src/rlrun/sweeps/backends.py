@@ -1,0 +1,56 @@
+"""What differs between Hydra's launchers."""
+
+from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor
+from contextlib import contextmanager
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+
+from rlrun.errors import RunError
+from rlrun.parallel.ray_session import ray_session
+from rlrun.runs.machine import cores
+
+EXTRAS = {"joblib": "joblib", "ray": "ray", "submitit_local": "slurm", "submitit_slurm": "slurm"}
+DEFAULTS = {
+    "joblib": ["hydra.launcher.batch_size=1"],  # Its default bundles jobs, which would leave a core idle at the end.
+    "submitit_slurm": ["hydra.launcher.max_num_timeout=100"],  # A job that runs out of time loses nothing.
+}
+
+
+def launcher_name(overrides: list[str]) -> str:
+    chosen = [each.partition("=")[2] for each in overrides if each.startswith("hydra/launcher=")]
+    return chosen[-1] if chosen else "basic"
+
+
+def is_submitit(name: str) -> bool:
+    return name.startswith("submitit_")
+
+
+def side_by_side(name: str, settings: DictConfig, jobs: int) -> int:
+    """The jobs that must divide a machine among themselves. Ray and Slurm give each its share."""
+    wanted = jobs if name == "submitit_local" else settings.get("n_jobs", 1)
+    return max(1, min(jobs, wanted if wanted > 0 else cores() + 1 + wanted))
+
+
+@contextmanager
+def launching(name: str, settings: DictConfig) -> Iterator[None]:
+    """Raises `BrokenExecutor` if a job's process died and none of the others is left running."""
+    if name == "ray":
+        options: Any = OmegaConf.to_container(settings.ray.init, resolve=True)
+        with ray_session(options.pop("address", None), **options) as ray:
+            try:
+                yield
+            except (ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError) as error:
+                raise BrokenExecutor from error
+            except ray.exceptions.RayError as error:
+                raise RunError(f"Ray could not run a job: {error}") from error
+    elif is_submitit(name):
+        try:
+            yield
+        except RuntimeError as error:  # which all of submitit's errors are
+            raise RunError(
+                f"submitit could not start a job, or lost one. Any others go on; resume once they have ended.\n{error}"
+            ) from error
+    else:
+        yield
