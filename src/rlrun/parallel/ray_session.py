@@ -8,7 +8,7 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -20,6 +20,7 @@ from rlrun.runs import randomness
 from rlrun.runs.signals import handling_signals, shielding_children
 
 LOOPBACK_ONLY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+_OWN_TOKEN = secrets.token_hex(32)  # one for the process, as Ray remembers the first that it sees
 
 
 @contextmanager
@@ -36,10 +37,9 @@ def ray_session(address: str | None, **options: Any) -> Iterator[ModuleType]:
                 if address:
                     environment.setdefault("py_modules", users_modules())
                 else:
-                    home = _quiet_home(cleanup)
-                    if Path(home, ".ray").is_symlink():
-                        environment["env_vars"] = {"HOME": str(Path.home())} | environment.get("env_vars", {})
-                    starting.enter_context(_environment(HOME=home))
+                    environment["env_vars"] = {"HOME": str(Path.home())} | environment.get("env_vars", {})
+                    cleanup.enter_context(_environment(**_token_variables()))
+                    starting.enter_context(_environment(HOME=_quiet_home(cleanup)))
                     starting.enter_context(shielding_children())  # Ray's end would end this process, unsaved.
                     options = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} | options
                 cleanup.callback(ray.shutdown)
@@ -79,10 +79,15 @@ def _quiet_home(cleanup: ExitStack) -> str:
     """Unless its home holds this file, Ray asks cloud metadata services where it is, even with statistics off."""
     home = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rlrun-ray-"))
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-    with suppress(OSError):  # Ray's token must be where workers, which get the real home back, look for it.
-        (tokens := Path.home() / ".ray").mkdir(mode=0o700, exist_ok=True)
-        Path(home, ".ray").symlink_to(tokens)
     return home
+
+
+def _token_variables() -> dict[str, str]:
+    """Ray's processes and its workers have different homes, so neither can look for the token there."""
+    if os.environ.keys() & {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"}:
+        return {}
+    usual = Path.home() / ".ray" / "auth_token"
+    return {"RAY_AUTH_TOKEN_PATH": str(usual)} if usual.is_file() else {"RAY_AUTH_TOKEN": _OWN_TOKEN}
 
 
 def _connect(ray: ModuleType, address: str | None, **options: Any) -> None:
