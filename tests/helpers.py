@@ -31,6 +31,7 @@ TESTS = ROOT / "tests"
 # Each file in conf/algo joins every test that is marked with this.
 every_algorithm = pytest.mark.parametrize("algo", Library().options("algo"))
 
+TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
 SMALL = ["env.num_envs=4", "algo.rollout_steps=16", "steps=256", "eval.episodes=2"]
 IMAGINING = [
     *("algo.sequence_length=2", "algo.batch_size=64", "algo.updates_per_step=0.125", "algo.gamma=0.5"),

@@ -11,6 +11,7 @@ from torch import Tensor
 from rlrun.algos.contract import Algorithm, Context, MakeOptimizer, Pictures, algorithm_class
 from rlrun.algos.optimizer import Optimizer
 from rlrun.config.schema import Settings
+from rlrun.cpu import keep_freed_memory, without_denormals
 from rlrun.envs.batch import Episode
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import RunError
@@ -76,6 +77,7 @@ class LocalLearner:
         self.should_pause, self.device = should_pause, policy.device
         self.rows: Ring | None = getattr(algorithm, "rows", None)
         self.steps_in_update = 0
+        keep_freed_memory()
 
     @property
     def unreported_steps(self) -> int:
@@ -91,7 +93,8 @@ class LocalLearner:
         started, steps = time.perf_counter(), collected.segment.reward.numel()
         self.steps_in_update = steps
         progress = min(1.0, step / self.schedule_steps)
-        metrics = _finite_numbers(self.algorithm.update(collected.segment.to(self.device), progress))
+        with without_denormals():
+            metrics = _finite_numbers(self.algorithm.update(collected.segment.to(self.device), progress))
         self.steps_in_update = 0
         seconds = collected.seconds | {"update": time.perf_counter() - started}
         return Report(steps, collected.episodes, metrics | collected.metrics, seconds)

@@ -73,16 +73,16 @@ def test_a_horizon_of_h_imagines_h_steps(horizon):
 
 @both_kinds_of_action
 def test_the_actors_gradient_comes_through_the_dynamics_and_changes_only_the_actor(env, monkeypatch):
-    learner, start = dreamer_and_start(env, "algo.entropy_coef=0")
+    learner, start = dreamer_and_start(env, "algo.entropy_coef=0", "algo.betas=[0,0.9]")  # The mean is then the last.
     monkeypatch.setattr(learner.behaviour.value_optimizer, "step", lambda *_: None)
-    policy = learner.policy
+    policy, mean_gradients = learner.policy, learner.behaviour.actor_optimizer.memory["mean"]
     assert changed_by(lambda: learner.behaviour.step(start, 0), policy) == {"actor"}
     assert all(each.grad is None for each in [*policy.model.parameters(), *policy.behaviour.critic.parameters()])
-    assert all(each.grad.any() for each in policy.behaviour.actor.parameters())
+    assert all(each.any() for each in mean_gradients)
 
     policy.model.dynamics.before_gru.weight.data[:, learner.settings.net.latent :] = 0  # Actions now do nothing.
     learner.behaviour.step(start, 0)
-    assert not any(each.grad.any() for each in policy.behaviour.actor.parameters())
+    assert not any(each.any() for each in mean_gradients)
 
 
 def test_the_actors_and_the_values_losses_by_hand(monkeypatch):
@@ -94,7 +94,7 @@ def test_the_actors_and_the_values_losses_by_hand(monkeypatch):
 
     continuation = over_time(1.0, 0.5, 0.0)
     dream = Dream(start[:3, None, None], over_time(1.0, 2.0, 99.0), continuation, None, over_time(10.0, 20.0))
-    monkeypatch.setattr("rlrun.algos.dreamer.behaviour.imagine", lambda *_: dream)
+    monkeypatch.setattr(behaviour, "imagine", lambda *_: dream)
     monkeypatch.setattr(behaviour.target.network, "forward", lambda _: over_time(99.0, 4.0, 16.0))
     monkeypatch.setattr(behaviour.behaviours.critic, "forward", lambda _: over_time(0.5, 2.0))
     for optimizer in (behaviour.actor_optimizer, behaviour.value_optimizer):

@@ -121,9 +121,10 @@ def test_during_the_warm_up_only_the_value_learns(algo):
     learner, collector = learner_and_collector("Cue", *overrides)
     network = learner.policy.network
     for is_warm in (False, False, True):
+        value, policy = (each.linear.weight.clone() for each in (network.value_output, network.policy_output))
         learner.update(collect(collector, 16), 0)
-        assert network.value_output.linear.weight.grad.any()
-        assert network.policy_output.linear.weight.grad.any() == is_warm
+        assert not torch.equal(network.value_output.linear.weight, value)
+        assert torch.equal(network.policy_output.linear.weight, policy) != is_warm
 
 
 @pytest.mark.parametrize("algo", NOISY)

@@ -51,9 +51,9 @@ def test_each_round_carries_a_nodes_features_one_link_forwards(rounds):
     chain = GraphInstance(np.ones((5, 129)), np.zeros(4, int), np.array([[0, 1], [1, 2], [2, 3], [3, 4]]))
     arrays = collector.spaces.encode({"graph": chain, "goal": np.ones(129), "time_left": [1]}, {})
     batch = to_tensors(stack([arrays]), torch.device("cpu"))
-    before = learner.policy.network.graphs[0](batch)[0]
+    before = learner.policy.network.graphs[0](batch)[1]
     batch["observation.graph.nodes"][0, 1] = -1
-    changed = (learner.policy.network.graphs[0](batch)[0] != before).any(1)
+    changed = (learner.policy.network.graphs[0](batch)[1] != before).any(1)
     assert changed.nonzero().flatten().tolist() == list(range(1, 2 + rounds))
 
 

@@ -8,6 +8,7 @@ import pytest
 import torch
 from helpers import (
     TESTS,
+    TORCHRUN,
     assert_same_training,
     checkpoint,
     free_port,
@@ -32,10 +33,9 @@ pytestmark = pytest.mark.xdist_group("ranks")
 def runs(tmp_path_factory):
     """The folder in which on_two_ranks.py has run. That ends with the death of a rank."""
     folder = tmp_path_factory.mktemp("ranks")
-    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     with contextlib.chdir(folder):
         train("Drift", "algo=dqn", "out=alone")
-        with started(f"--master-port={free_port()}", TESTS / "on_two_ranks.py", program=torchrun) as process:
+        with started(f"--master-port={free_port()}", TESTS / "on_two_ranks.py", program=TORCHRUN) as process:
             assert process.wait(240) == 1 and Path("killed").exists(), process.log.read_text()
     return folder
 

@@ -15,9 +15,11 @@ envs:
   CartPole:
     steps: 16_000
   dm_control/cartpole-balance-v0:
-    steps: 30_000
+    steps: 50_000
+    # Keeping the cart near the middle takes a longer view, and a latent that resolves small angles.
+    algo: {gamma: 0.985, kl_coef: 0.02, prior_coef: 0.1, anneal_lr_to: 0.05}
   PixelReach:
-    steps: 30_000
+    steps: 48_000
     algo:
       learning_starts: 5_000
       batch_size: 24

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from rlrun.algos.contract import Context, load_states, states
-from rlrun.algos.on_policy import OnPolicySettings, Rollouts, explained_variance, policy_weights, regularisers
+from rlrun.algos.on_policy import OnPolicySettings, Rollouts, explained_variance, policy_weights, regularised
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.segment import Segment, flatten_time, select
 from rlrun.nets.actor_critic import ActorCritic
@@ -40,8 +40,7 @@ class A2C:
         advantage = policy_weights(batch["advantage"], self.settings, self.optimizer)
         policy_loss = -(seen.log_probability * advantage).mean()
         value_error = (seen.value - batch["target"]).square().mean()
-        others, metrics = regularisers(seen, self.settings)
-        loss = policy_loss + self.settings.value_coef * value_error / 2 + others
+        loss, metrics = regularised(policy_loss + self.settings.value_coef * value_error / 2, seen, self.settings)
         return loss, metrics | {"loss/policy": policy_loss.detach(), "loss/value": value_error.detach()}
 
     def state_dict(self) -> dict[str, Any]:

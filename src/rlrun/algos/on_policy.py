@@ -106,18 +106,22 @@ class Rollouts:
 def policy_weights(advantage: Tensor, settings: OnPolicySettings, optimizer: Optimizer) -> Tensor:
     """The advantages as the policy gradient uses them: zero during the value's warm-up."""
     if settings.normalize_advantages and len(minibatch := optimizer.gather(advantage)) > 1:
-        advantage = (advantage - minibatch.mean()) / (minibatch.std() + 1e-8)
+        deviation, mean = torch.std_mean(minibatch)
+        advantage = (advantage - mean) / (deviation + 1e-8)
     return advantage * (optimizer.steps_taken >= settings.warmup_updates) if settings.warmup_updates else advantage
 
 
-def regularisers(seen: Assessment, settings: OnPolicySettings) -> tuple[Tensor, Tensors]:
-    """The entropy bonus, the penalty on means beyond the bounds, and the KL of stochastic activations."""
+def regularised(loss: Tensor, seen: Assessment, settings: OnPolicySettings) -> tuple[Tensor, Tensors]:
+    """Add the entropy bonus, the penalty on means beyond the bounds, and the KL of stochastic activations."""
     entropy = seen.entropy.mean()
-    loss = settings.bounds_coef * seen.overshoot.mean() - settings.entropy_coef * entropy
-    if seen.kl is None:
-        return loss, {"loss/entropy": entropy.detach()}
-    kl = seen.kl.mean()
-    return loss + settings.kl_coef * kl, {"loss/entropy": entropy.detach(), "loss/activation_kl": kl.detach()}
+    metrics = {"loss/entropy": entropy.detach()}
+    if settings.entropy_coef:
+        loss = loss.sub(entropy, alpha=settings.entropy_coef)
+    if seen.overshoot is not None and settings.bounds_coef:
+        loss = loss.add(seen.overshoot.mean(), alpha=settings.bounds_coef)
+    if seen.kl is not None:
+        loss, metrics["loss/activation_kl"] = loss.add(seen.kl.mean(), alpha=settings.kl_coef), seen.kl.detach().mean()
+    return loss, metrics
 
 
 def explained_variance(rollout: Tensors) -> Tensor:

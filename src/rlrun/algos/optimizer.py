@@ -5,23 +5,25 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
+from torch._utils import _flatten_dense_tensors, _unflatten_dense_tensors
 
 from rlrun.config.schema import AdamSettings
 
 
 class Optimizer:
-    """Adam with gradient clipping, in its functional form: `torch.optim.Adam` costs as much as a small network."""
+    """Adam with gradient clipping, by its fused kernel: `torch.optim.Adam` costs as much as a small network."""
 
     def __init__(self, parameters: Iterable[nn.Parameter], settings: AdamSettings) -> None:
         self.parameters: list[Tensor] = [parameter for parameter in parameters if parameter.requires_grad]
         self.settings = settings
+        for parameter in self.parameters:  # The kernel pairs numbers by their places in memory.
+            parameter.data = parameter.data.contiguous()
         self.weights = [parameter.detach() for parameter in self.parameters]  # what a step changes
         self.memory = {
             "mean": [torch.zeros_like(weight) for weight in self.weights],
             "square": [torch.zeros_like(weight) for weight in self.weights],
             "largest_square": [torch.zeros_like(weight) for weight in self.weights if settings.amsgrad],
-            "steps": [torch.zeros((), device=weight.device) for weight in self.weights],
+            "steps": [torch.zeros((), device=self.weights[0].device)] * len(self.weights),
         }
 
     @property
@@ -32,28 +34,27 @@ class Optimizer:
         """These values and those of any other ranks, along the first axis: for statistics that they must agree on."""
         return values
 
-    def gradients(self, loss: Tensor) -> list[Tensor]:
-        for parameter in self.parameters:
-            parameter.grad = None
-        loss.backward(inputs=self.parameters)
-        return [torch.zeros_like(each) if each.grad is None else each.grad for each in self.parameters]
+    def gradient(self, loss: Tensor) -> Tensor:
+        """Of all the parameters, as one vector."""
+        return _flatten_dense_tensors(torch.autograd.grad(loss, self.parameters, materialize_grads=True))
 
     def step(self, loss: Tensor, lr: float) -> Tensor:
         """Descend on `loss`, which other weights may take part in. Returns the gradient's norm before clipping."""
-        gradients = self.gradients(loss)
-        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-        settings, memory = self.settings, self.memory
+        settings, memory, gradient = self.settings, self.memory, self.gradient(loss)
+        norm = torch.linalg.vector_norm(gradient)
         if settings.max_grad_norm:
-            torch._foreach_mul_(gradients, (settings.max_grad_norm / (norm + 1e-6)).clamp_(max=1))
-        adam(
-            *(self.weights, gradients, memory["mean"], memory["square"], memory["largest_square"], memory["steps"]),
-            fused=True,
-            amsgrad=settings.amsgrad,
+            gradient /= (norm / settings.max_grad_norm).clamp_(min=1)
+        self.steps_taken.add_(1)
+        torch._fused_adam_(
+            self.weights,
+            _unflatten_dense_tensors(gradient, self.weights),
+            *(memory["mean"], memory["square"], memory["largest_square"], memory["steps"]),
+            lr=lr,
             beta1=settings.betas[0],
             beta2=settings.betas[1],
-            lr=lr,
             weight_decay=0.0,
             eps=settings.eps,
+            amsgrad=settings.amsgrad,
             maximize=False,
         )
         return norm

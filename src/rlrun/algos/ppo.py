@@ -5,9 +5,10 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from rlrun.algos.contract import Context, load_states, means, states
-from rlrun.algos.on_policy import OnPolicySettings, Rollouts, explained_variance, policy_weights, regularisers
+from rlrun.algos.on_policy import OnPolicySettings, Rollouts, explained_variance, policy_weights, regularised
 from rlrun.config.schema import Count, Positive, Share, annealed
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.segment import Segment, flatten_time, select
@@ -30,15 +31,25 @@ class PPOSettings(OnPolicySettings):
 
 def policy_loss(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
     """The clipped surrogate: -mean(min(ratio A, clip(ratio, 1 - clip, 1 + clip) A)). Both are [batch]."""
-    return -torch.min(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage).mean()
+    # That minimum is ratio A, held at or below A + clip |A|. In this form its gradient costs half as much.
+    return -(ratio * advantage).clamp(max=advantage.add(advantage.abs(), alpha=clip)).mean()
 
 
 def value_loss(value: Tensor, old_value: Tensor, target: Tensor, clip: float | None) -> Tensor:
     """The mean squared error; with `clip`, the worse of that and the error of a value held near the old."""
-    error = (value - target).square()
-    if clip is not None:
-        error = torch.max(error, (value.clamp(old_value - clip, old_value + clip) - target).square())
-    return error.mean()
+    if clip is None:
+        return functional.mse_loss(value, target)
+    held = value.clamp(old_value - clip, old_value + clip)
+    return torch.max((value - target).square(), (held - target).square()).mean()
+
+
+def approximate_kl(log_ratio: Tensor) -> Tensor:
+    """mean(ratio - 1 - log ratio), which estimates KL(old || new) without bias."""
+    return (log_ratio.expm1() - log_ratio).mean()
+
+
+def clipped_share(log_ratio: Tensor, clip: float) -> Tensor:
+    return (log_ratio.expm1().abs() > clip).float().mean()
 
 
 class PPO:
@@ -65,36 +76,40 @@ class PPO:
         minibatches = min(math.ceil(length * count / settings.batch_size), count)
 
         history: list[Tensors] = []
+        log_ratios: list[Tensor] = []
         for _ in range(settings.epochs):
             for chosen in torch.randperm(count, device=sequences.device).tensor_split(minibatches):
-                index = sequences[:, chosen].flatten()
-                loss, metrics = self.minibatch_loss(select(observation, index), select(rollout, index), length, clip)
+                index = sequences.index_select(1, chosen).flatten()
+                batch = select(observation, index), select(rollout, index)
+                loss, log_ratio, metrics = self.minibatch_loss(*batch, length, clip)
                 history.append(metrics | {"loss/grad_norm": self.optimizer.step(loss, lr)})
-            if settings.target_kl and self._mean_kl(history[-minibatches:]) > settings.target_kl:
+                log_ratios.append(log_ratio)
+            if settings.target_kl and self._kl_of_all_ranks(log_ratios[-minibatches:]) > settings.target_kl:
                 break
 
         self.policy.adapt(observation)
-        return {**means(history), "loss/explained_variance": explained_variance(rollout), "train/lr": lr}
+        log_ratio = torch.cat(log_ratios)
+        return {
+            **means(history),
+            "loss/approx_kl": approximate_kl(log_ratio),
+            "loss/clip_fraction": clipped_share(log_ratio, clip),
+            "loss/explained_variance": explained_variance(rollout),
+            "train/lr": lr,
+        }
 
-    def loss(self, observation: Tensors, batch: Tensors, length: int, clip: float) -> tuple[Tensor, Tensors]:
+    def loss(self, observation: Tensors, batch: Tensors, length: int, clip: float) -> tuple[Tensor, Tensor, Tensors]:
+        """The loss, each sample's log(new probability / old), and metrics."""
         settings = self.settings
         seen = self.policy.assess(observation, batch, length)
         log_ratio = seen.log_probability - batch["log_probability"]
-        ratio = log_ratio.exp()
-        surrogate = policy_loss(ratio, policy_weights(batch["advantage"], settings, self.optimizer), clip)
+        surrogate = policy_loss(log_ratio.exp(), policy_weights(batch["advantage"], settings, self.optimizer), clip)
         value_error = value_loss(seen.value, batch["value"], batch["target"], settings.value_clip)
-        others, metrics = regularisers(seen, settings)
+        loss, metrics = regularised(surrogate.add(value_error, alpha=settings.value_coef), seen, settings)
+        metrics |= {"loss/policy": surrogate.detach(), "loss/value": value_error.detach()}
+        return loss, log_ratio.detach(), metrics
 
-        change = ratio.detach() - 1
-        return surrogate + settings.value_coef * value_error + others, metrics | {
-            "loss/policy": surrogate.detach(),
-            "loss/value": value_error.detach(),
-            "loss/approx_kl": (change - log_ratio.detach()).mean(),
-            "loss/clip_fraction": (change.abs() > clip).float().mean(),
-        }
-
-    def _mean_kl(self, epoch: list[Tensors]) -> float:
-        return self.optimizer.gather(torch.stack([metrics["loss/approx_kl"] for metrics in epoch])).mean().item()
+    def _kl_of_all_ranks(self, log_ratios: list[Tensor]) -> float:
+        return approximate_kl(self.optimizer.gather(torch.cat(log_ratios))).item()
 
     def state_dict(self) -> dict[str, Any]:
         return states(self, "optimizer", "rollouts")

@@ -90,4 +90,4 @@ def flatten_time(tensors: Tensors) -> Tensors:
 
 
 def select(tensors: Tensors, index: Tensor) -> Tensors:
-    return {name: tensor[index] for name, tensor in tensors.items()}
+    return {name: tensor.index_select(0, index) for name, tensor in tensors.items()}

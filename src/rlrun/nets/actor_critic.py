@@ -18,7 +18,7 @@ class Assessment(NamedTuple):
 
     log_probability: Tensor
     entropy: Tensor
-    overshoot: Tensor
+    overshoot: Tensor | None  # of continuous actions
     value: Tensor
     kl: Tensor | None  # of stochastic activations from their prior
 

@@ -1,11 +1,13 @@
 """The built-in encoder: convolutions for each image, and layers for the vector."""
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from rlrun.config.schema import Target
 from rlrun.errors import UsageError
@@ -17,6 +19,12 @@ from rlrun.nets.settings import NetSettings
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "leaky_relu": nn.LeakyReLU}
+IN_PLACE: dict[str, Callable[[Tensor], Tensor]] = {
+    "tanh": torch.tanh_,
+    "relu": torch.relu_,
+    "elu": functional.elu_,
+    "leaky_relu": functional.leaky_relu_,
+}
 LARGEST_FEATURE_MAP = 100  # positions; larger maps are halved, or the next layer would be huge
 
 
@@ -59,6 +67,22 @@ class ConvNet(nn.Module):
         return self.layers(images.contiguous(memory_format=torch.channels_last))  # the faster layout
 
 
+class MLP(nn.Sequential):
+    """Linear layers and activations, called as functions: calling a module costs as much as a small layer."""
+
+    def __init__(self, linears: list[nn.Linear], activation: str, activates_last: bool) -> None:
+        modules = [each for linear in linears for each in (linear, ACTIVATIONS[activation]())]
+        super().__init__(*(modules if activates_last else modules[:-1]))
+        self.linears, self.activate, self.activated = linears, IN_PLACE[activation], len(self) // 2
+
+    def forward(self, values: Tensor) -> Tensor:
+        for depth, linear in enumerate(self.linears):
+            values = functional.linear(values, linear.weight, linear.bias)
+            if depth < self.activated:
+                values = self.activate(values)
+        return values
+
+
 def build_encoder(encoder: Target, shapes: Shapes, net: NetSettings) -> tuple[nn.Module, int]:
     """The encoder that the settings name, and the width of its output."""
     module = call_target(encoder.target, "algo.encoder", (shapes, net), encoder.arguments)
@@ -68,17 +92,13 @@ def build_encoder(encoder: Target, shapes: Shapes, net: NetSettings) -> tuple[nn
     return module, features
 
 
-def mlp(widths: list[int], activation: str) -> nn.Sequential:
-    layers: list[nn.Module] = []
-    for inputs, outputs in pairwise(widths):
-        layers += [initialised(nn.Linear(inputs, outputs)), ACTIVATIONS[activation]()]
-    return nn.Sequential(*layers)
+def mlp(widths: list[int], activation: str) -> MLP:
+    return MLP([initialised(nn.Linear(*pair)) for pair in pairwise(widths)], activation, activates_last=True)
 
 
-def plain_mlp(widths: list[int], activation: str) -> nn.Sequential:
+def plain_mlp(widths: list[int], activation: str) -> MLP:
     """With torch's own initialisation, and no activation after the last layer."""
-    layers = [each for pair in pairwise(widths) for each in (nn.Linear(*pair), ACTIVATIONS[activation]())]
-    return nn.Sequential(*layers[:-1])
+    return MLP([nn.Linear(*pair) for pair in pairwise(widths)], activation, activates_last=False)
 
 
 def initialised(layer: Layer, gain: float = math.sqrt(2)) -> Layer:

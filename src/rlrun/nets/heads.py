@@ -34,8 +34,8 @@ class CategoricalHead(nn.Module):
     def entropy(self, parameters: Tensor) -> Tensor:
         return -(parameters.exp() * parameters).sum((1, 2))
 
-    def overshoot(self, parameters: Tensor) -> Tensor:
-        return parameters.new_zeros(parameters.shape[0])
+    def overshoot(self, parameters: Tensor) -> None:
+        return None
 
     def action(self, sample: Tensor) -> Tensor:
         return self.choices.action(sample)

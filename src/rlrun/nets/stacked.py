@@ -6,13 +6,13 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from rlrun.nets.encoders import ACTIVATIONS
+from rlrun.nets.encoders import IN_PLACE
 
 
 class StackedMLP(nn.Module):
     def __init__(self, count: int, widths: list[int], activation: str) -> None:
         super().__init__()
-        self.count, self.activation = count, ACTIVATIONS[activation]()
+        self.count, self.activation = count, IN_PLACE[activation]
         self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
         for before, after in pairwise(widths):
             limit = 1 / math.sqrt(before)  # as in nn.Linear

@@ -26,12 +26,8 @@ class AveragingOptimizer(Optimizer):
     def gather(self, values: Tensor) -> Tensor:
         return group.gather(values)
 
-    def gradients(self, loss: Tensor) -> list[Tensor]:
-        own = super().gradients(loss)
-        mean = group.average(torch.cat([each.flatten() for each in own]))
-        return [
-            part.view(each.shape) for part, each in zip(mean.split([each.numel() for each in own]), own, strict=True)
-        ]
+    def gradient(self, loss: Tensor) -> Tensor:
+        return group.average(super().gradient(loss))
 
 
 class Rank:
