@@ -34,7 +34,7 @@ env:
 
 collector:
   name: local           # set by collector=NAME. local: this process steps the envs; ray: Ray actors do
-  workers: 2            # with ray: actors, which divide the envs among them
+  workers: null         # with ray: actors, which divide the envs among them; null: 2
   address: null         # with ray: a cluster's HOST:PORT, or auto; null: start a Ray on this machine
   lag: 0                # 1: gather the next rollout during an update, with the weights from before it
 

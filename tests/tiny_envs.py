@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 from typing import ClassVar
@@ -120,6 +122,16 @@ class Drift(Tiny):
 
     def strikes(self, fault, step):
         return self.fault == fault and step == self.fault_at
+
+
+class Tidy(Drift):
+    """In a Ray worker, it notes how a program of its own ended when told to."""
+
+    def close(self):
+        if "default_worker" in sys.argv[0]:
+            program = subprocess.Popen(["sleep", "1"])
+            program.terminate()
+            Path("closed-by-a-worker").write_text(str(program.wait()))
 
 
 class Unrepeatable(Constant):

@@ -119,6 +119,8 @@ class Execution:
                 folder.path,
             ),
         )
+        if settings.collector.name == "local" and (settings.collector.workers or settings.collector.address):
+            log.warning("collector.workers and collector.address have no effect without collector=ray.")
         if remark := settings.algo.remark(self.facts.spaces, settings.steps):
             log.info("%s", remark)
         summary = folder.summary()
@@ -211,5 +213,5 @@ class Execution:
         if summary["status"] == "finished":
             hints |= {"Watch": f"rlrun eval {run} video=true", "Export": f"rlrun export {run}"}
         else:
-            hints |= {"Continue": f"rlrun resume {run}"}
+            hints |= {"Continue": f"{torchrun.command()} resume {run}"}
         return "\n".join([headline, *(f"  {label:<9} {text}" for label, text in hints.items() if text)])

@@ -34,16 +34,18 @@ RUNS = Path("runs")
 NETWORK_KEYS = ("algo.net", "algo.encoder", "algo.modular")
 
 
-def preflight(settings: Settings, facts: EnvFacts | None = None) -> EnvFacts:
-    """Refuse settings that can't run on this machine."""
+def preflight(settings: Settings, facts: EnvFacts | None = None, runs_here: bool = True) -> EnvFacts:
+    """Refuse settings that can't run, on this machine if it is to run them."""
     check_schedule(settings)
     check_division(settings)
-    device = choose_device(settings.learner_device, Seat())
-    if settings.compile:
-        check_can_compile(device)
     facts = facts or inspect_env(settings.env)
     check_suitable(settings, facts)
+    if not runs_here:
+        return facts
+    device = choose_device(settings.learner_device, Seat())
     check_memory(settings, facts.spaces, device)
+    if settings.compile:
+        check_can_compile(device)
     if settings.eval.video:
         check_can_record(settings.env)
     return facts

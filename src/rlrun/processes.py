@@ -6,15 +6,14 @@ import multiprocessing
 import multiprocessing.connection
 import multiprocessing.resource_tracker
 import os
-import signal
 import threading
 import traceback
 from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from rlrun.errors import RunError
-from rlrun.runs.signals import STOP_SIGNALS, shielding_children
+from rlrun.errors import RunError, UsageError
+from rlrun.runs.signals import lift_shield, shielding_children
 
 SECONDS_TO_CLOSE = 2
 SECONDS_BETWEEN_CHECKS = 0.2  # for a stop or a death, while waiting for other processes
@@ -90,6 +89,8 @@ def attempt(what: str, work: Callable[[], Any]) -> tuple[str | None, Any]:
         return None, work()
     except RunError as error:
         return str(error), None
+    except UsageError as error:
+        return f"in {what}: {error}", None
     except Exception:
         return f"{what} raised an exception:\n{traceback.format_exc()}", None
 
@@ -108,10 +109,7 @@ def _serve(
 
 
 def _run_as_child(target: Callable[..., object], arguments: tuple[Any, ...]) -> None:
-    # A handler, unlike a mask or SIG_IGN, is not inherited by the programs that this process starts.
-    for number in STOP_SIGNALS:
-        signal.signal(number, lambda *_: None)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    lift_shield()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     target(*arguments)
 

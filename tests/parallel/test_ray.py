@@ -81,10 +81,11 @@ def test_a_cluster_gets_the_users_code_replaces_a_killed_actor_and_runs_a_sweep(
 
 
 def test_a_ray_of_our_own_ends_with_a_run_that_a_signal_stops():
-    arguments = small("Drift", "algo=dqn", "collector=ray", "collector.workers=1", "steps=1e6", "out=run")
+    arguments = small("Tidy", "algo=dqn", "collector=ray", "collector.workers=1", "steps=1e6", "out=run")
     with started(*arguments, "checkpoint.every_seconds=0.2") as process:
         wait_until(lambda: has_reached("run", 128) or process.poll() is not None)
         os.killpg(process.pid, signal.SIGTERM)  # as a scheduler does: Ray's processes get it too
         assert process.wait(60) == 128 + signal.SIGTERM, process.log.read_text()
         wait_until(lambda: not live_members(process), 20)
     assert summary("run")["status"] == "interrupted"
+    assert set(Path("closed-by-a-worker").read_text().split()) == {str(-signal.SIGTERM)}

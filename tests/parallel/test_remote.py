@@ -109,6 +109,10 @@ def test_a_run_moves_between_collectors(algo, cli):
     assert checkpoint(run)["collector"]["restarts"] == 3
 
 
+def test_workers_without_ray_get_a_warning(cli):
+    assert "no effect without collector=ray" in cli(*small("Cue", "collector.workers=2", "steps=1")).err
+
+
 @pytest.mark.parametrize(
     ("overrides", "words"),
     [
@@ -117,6 +121,7 @@ def test_a_run_moves_between_collectors(algo, cli):
         (["collector=ray", "env.workers=2"], "Use collector.workers"),
         (["collector=ray", "algo=a3c"], "Use algo.workers=0"),
         (["collector=ray", "collector.lag=2"], "less than or equal to 1"),
+        (["collector=ray", "-m", "hydra/launcher=ray"], "Use collector=local"),
     ],
 )
 def test_what_cannot_be_divided_is_refused(overrides, words, cli):

@@ -7,7 +7,7 @@ from awkward import Helper
 
 from rlrun.errors import RunError, Stopped
 from rlrun.processes import Child
-from rlrun.runs.signals import STOP_SIGNALS, StopRequest
+from rlrun.runs.signals import PARENTS_SIGNALS, StopRequest
 
 
 def test_a_child_ignores_stop_signals_but_its_own_programs_do_not():
@@ -15,7 +15,7 @@ def test_a_child_ignores_stop_signals_but_its_own_programs_do_not():
     child = Child("a helper", Helper)
     try:
         assert multiprocessing.get_start_method(allow_none=True) == method
-        for number in STOP_SIGNALS:  # the first while it is starting up
+        for number in PARENTS_SIGNALS:  # the first while it is starting up
             os.kill(child.process.pid, number)
             child.ask(("terminate_a_program",))
             assert child.answer() == -signal.SIGTERM

@@ -16,6 +16,7 @@ from rlrun.experience.replay import Batch
 from rlrun.experience.ring import Ids
 from rlrun.experience.segment import Segment
 from rlrun.nets.inputs import Inputs
+from rlrun.nets.policy import CPU
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -45,15 +46,19 @@ class StepFeed(Feed):
         importance = settings.importance_exponent + progress * (1 - settings.importance_exponent)
         for _ in self.turns(segment):
             yield self.replay.sample(settings.batch_size, settings.n_step, settings.gamma, importance, device)
+            if device == CPU:
+                self._prioritise()
+        self._prioritise()  # A GPU is waited for only here, after the segment's last update.
+
+    def note_errors(self, batch: Batch, error: Tensor) -> None:
+        if self.settings.prioritized:
+            self.errors.append((batch.ids, error.detach()))
+
+    def _prioritise(self) -> None:
         if self.errors:
             ids, errors = zip(*self.errors, strict=True)
             self.replay.prioritise(np.concatenate(ids), torch.cat(errors))
             self.errors = []
-
-    def note_errors(self, batch: Batch, error: Tensor) -> None:
-        """They become priorities after the segment's last update, so that a GPU is waited for only once."""
-        if self.settings.prioritized:
-            self.errors.append((batch.ids, error.detach()))
 
 
 class Follower(Generic[Module]):

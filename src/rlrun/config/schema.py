@@ -127,9 +127,13 @@ class EnvSettings(Section):
 
 class CollectorSettings(Section):
     name: Literal["local", "ray"]
-    workers: Count
+    workers: Count | None
     address: Annotated[str, Field(min_length=1)] | None
     lag: Annotated[Natural, Field(le=1)]
+
+    @property
+    def worker_count(self) -> int:
+        return 0 if self.name == "local" else self.workers or 2
 
 
 class EvalSettings(Section):

@@ -51,7 +51,8 @@ def to_device(value: Movable, device: torch.device) -> Movable:
     """Move a tensor, or those within dicts, lists and tuples. A copy to a CUDA GPU doesn't wait for its other work."""
     moved: Any = value
     if isinstance(value, Tensor):
-        moved = value.to(device, non_blocking=device.type not in ("cpu", "mps"))
+        source = value.pin_memory() if device.type == "cuda" and value.is_cpu else value
+        moved = source.to(device, non_blocking=device.type not in ("cpu", "mps"))
     elif isinstance(value, dict):
         moved = {key: to_device(each, device) for key, each in value.items()}
     elif isinstance(value, list | tuple):

@@ -38,10 +38,10 @@ def _check_collector(settings: Settings) -> None:
         return
     if not find_spec("ray"):
         raise missing_extra("collector=ray", "ray")
-    if collector.workers > envs:
+    if collector.worker_count > envs:
         raise UsageError(
-            f"collector.workers={collector.workers} is more than the {envs} envs that they divide among them.\n"
-            f"Use env.num_envs={collector.workers * torchrun.ranks()} or more."
+            f"collector.workers={collector.worker_count} is more than the {envs} envs that they divide among them.\n"
+            f"Use env.num_envs={collector.worker_count * torchrun.ranks()} or more."
         )
     if settings.env.workers:
         raise UsageError("env.workers doesn't go with collector=ray. Use collector.workers for more processes.")

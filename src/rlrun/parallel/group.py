@@ -13,42 +13,47 @@ from torch import Tensor, distributed
 from rlrun.errors import RunError, UsageError
 from rlrun.parallel import torchrun, wire
 
-PATIENCE = timedelta(days=1)  # The others wait while rank 0 evaluates. A dead rank is noticed at once.
+PATIENCE = timedelta(days=1)  # The others wait, on the CPU, while rank 0 evaluates. Gloo notices a death at once.
 FAILURE = "failure"
 
 _groups_made = itertools.count()
-_stores: list[distributed.Store] = []  # that of the open group
+_open: dict[str, Any] = {}  # the store, and a process group for each type of device
 
 
 @contextmanager
 def joined() -> Iterator[None]:
     """A rank that fails leaves its reason for the others, whose next call then fails with it."""
     if distributed.is_initialized():
-        raise UsageError(
-            "rlrun makes its own process group. Call it before init_process_group, or after destroying it."
-        )
+        raise UsageError("rlrun makes its own process group. Call it while the program has none.")
     store, rank, ranks = next(distributed.rendezvous("env://"))
     # torchrun's store outlives its ranks, so each group needs keys of its own.
     store = distributed.PrefixStore(f"rlrun-{os.environ['TORCHELASTIC_RESTART_COUNT']}-{next(_groups_made)}", store)
-    backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
-    distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=PATIENCE)
-    _stores.append(store)
+    distributed.init_process_group("gloo", store=store, rank=rank, world_size=ranks)
+    _open.update(store=store, cpu=distributed.new_group(timeout=PATIENCE))
     try:
         yield
     except Exception as error:
         reason = str(error) if isinstance(error, RunError | UsageError) else f"{type(error).__name__}: {error}"
         with suppress(RuntimeError):
             store.compare_set(FAILURE, "", f"rank {rank} failed: {reason}")  # The first reason stays.
+        if "cuda" in _open:
+            _open["cuda"].abort()  # An orderly end would wait for the ranks that are waiting for this one.
         raise
     finally:
-        _stores.clear()
+        _open.clear()
         distributed.destroy_process_group()
+
+
+def add_device(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        _open["cuda"] = distributed.new_group(backend="nccl")
 
 
 def average(tensor: Tensor) -> Tensor:
     """In place."""
     with _explaining_losses():
-        distributed.all_reduce(tensor)
+        distributed.all_reduce(tensor, group=_open[tensor.device.type])
     return tensor.div_(torchrun.ranks())
 
 
@@ -56,26 +61,26 @@ def gather(tensor: Tensor) -> Tensor:
     """Every rank's, joined along the first axis."""
     parts = [torch.empty_like(tensor) for _ in range(torchrun.ranks())]
     with _explaining_losses():
-        distributed.all_gather(parts, tensor.contiguous())
+        distributed.all_gather(parts, tensor.contiguous(), group=_open[tensor.device.type])
     return torch.cat(parts)
 
 
 def copy_from_first(tensor: Tensor) -> None:
     with _explaining_losses():
-        distributed.broadcast(tensor, 0)
+        distributed.broadcast(tensor, 0, group=_open[tensor.device.type])
 
 
 def gather_values(value: Any) -> list[Any]:
     parts: list[Any] = [None] * torchrun.ranks()
     with _explaining_losses():
-        distributed.all_gather_object(parts, wire.dumps(value))
+        distributed.all_gather_object(parts, wire.dumps(value), group=_open["cpu"])
     return list(map(wire.loads, parts))
 
 
 def value_of_first(value: Any = None) -> Any:
     box = [wire.dumps(value)]
     with _explaining_losses():
-        distributed.broadcast_object_list(box, 0)
+        distributed.broadcast_object_list(box, 0, group=_open["cpu"])
     return wire.loads(box[0])
 
 
@@ -86,6 +91,6 @@ def _explaining_losses() -> Iterator[None]:
     except RuntimeError as error:
         reason = "another rank has ended or is out of reach"
         with suppress(RuntimeError):
-            if _stores[0].check([FAILURE]):
-                reason = _stores[0].get(FAILURE).decode()
+            if _open["store"].check([FAILURE]):
+                reason = _open["store"].get(FAILURE).decode()
         raise RunError(reason) from error

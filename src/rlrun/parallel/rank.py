@@ -39,6 +39,7 @@ class Rank:
 
     def __init__(self, settings: Settings, spaces: Spaces, policy: Policy, threads: int, stop: StopRequest) -> None:
         self.policy, self.stop = policy, stop
+        group.add_device(policy.device)
         self.shares_steps = isinstance(settings.algo, ReplaySettings)
         envs = shares(settings.env.num_envs, torchrun.ranks())[torchrun.rank()]
         self.seed, self.first_env = settings.seed, envs.start

@@ -12,23 +12,30 @@ from rlrun.errors import RunError
 from rlrun.parallel.player import Player
 from rlrun.parallel.ray_session import ray_session
 from rlrun.parallel.wire import Parcel
-from rlrun.processes import attempt
+from rlrun.processes import SECONDS_TO_CLOSE, attempt
 from rlrun.runs.machine import cores
+from rlrun.runs.signals import lift_shield
 
 log = logging.getLogger(__name__)
+
+SECONDS_BEFORE_A_WARNING = 5
 
 
 class RayPlayers:
     def __init__(self, settings: CollectorSettings) -> None:
-        self.cleanup = ExitStack()
+        self.cleanup, self.count = ExitStack(), settings.worker_count
         # On our own Ray there is room for all: workers whose envs mostly wait needn't have a core each.
-        room = {} if settings.address else {"num_cpus": max(cores(), settings.workers)}
-        self.ray = self.cleanup.enter_context(ray_session(settings.address, **room))
-        self.actor_class = self.ray.remote(num_cpus=1)(_Actor)
+        room = {} if settings.address else {"num_cpus": max(cores(), self.count)}
+        self.ray = ray = self.cleanup.enter_context(ray_session(settings.address, **room))
+        # All or none, so that runs which share a cluster can't each hold a part of what they need.
+        cpus = ray.util.placement_group([{"CPU": 1}] * self.count)
+        self.cleanup.callback(ray.util.remove_placement_group, cpus)
+        strategy = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(cpus)
+        self.actor_class = ray.remote(num_cpus=1, scheduling_strategy=strategy)(_Actor)
         self.actors: dict[int, Any] = {}
         self.tasks: dict[Any, int] = {}
-        if (free := self.ray.available_resources().get("CPU", 0)) < settings.workers:
-            log.warning("collector.workers=%d, and Ray has %g free CPUs. Waiting for more.", settings.workers, free)
+        if not cpus.wait(SECONDS_BEFORE_A_WARNING):
+            log.warning("Waiting for Ray to have %d free CPUs, one for each of collector.workers.", self.count)
 
     def start(self, number: int, brief: Parcel) -> None:
         self.actors[number] = self.actor_class.remote(brief, str(Path.cwd()))
@@ -55,13 +62,14 @@ class RayPlayers:
             yield number, answer
 
     def close(self) -> None:
-        # Ray ends actors that nobody refers to. To kill them would block if a signal has ended Ray itself.
-        self.actors, self.tasks = {}, {}
-        self.cleanup.close()
+        with self.cleanup:
+            closings = [actor.close.remote() for actor in self.actors.values()]
+            self.ray.wait(closings, num_returns=len(closings), timeout=SECONDS_TO_CLOSE)
 
 
 class _Actor:
     def __init__(self, brief: Parcel, folder: str) -> None:
+        lift_shield()
         self.brief = brief
         self.player: Player | None = None
         with suppress(OSError):  # Where the machines share it, relative paths mean what they do to the learner.
@@ -73,3 +81,7 @@ class _Actor:
             return self.player.play(weights)
 
         return attempt("a Ray worker", work)
+
+    def close(self) -> None:
+        if self.player:
+            self.player.close()

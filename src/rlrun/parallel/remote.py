@@ -44,7 +44,7 @@ class RemoteCollector:
 
     def __init__(self, settings: Settings, spaces: Spaces, policy: Policy, envs: range, players: Players) -> None:
         self.settings, self.spaces, self.policy, self.players = settings, spaces, policy, players
-        self.shares = [envs[share.start : share.stop] for share in shares(len(envs), settings.collector.workers)]
+        self.shares = [envs[share.start : share.stop] for share in shares(len(envs), settings.collector.worker_count)]
         self.weights: bytes | None = None  # that the segment under way is played with
         self.lag = 0  # updates that they will have missed when that segment is learned from
 
@@ -126,7 +126,7 @@ class RemoteCollector:
         if self.deaths[number] == MOST_DEATHS_IN_A_SEGMENT:
             raise RunError(f"worker {number} died {MOST_DEATHS_IN_A_SEGMENT} times within one rollout")
         if self.deaths[number] == 1:
-            log.warning("Worker %d died. Another takes over where it was.", number)
+            log.warning("Worker %d died. Another takes over where it was, once there is a CPU for it.", number)
         else:  # The episode itself may be what kills it.
             log.warning("Worker %d died again. Another starts fresh episodes.", number)
             self.bookmarks[number] = {"restarts": self.bookmarks[number]["restarts"] + 1}

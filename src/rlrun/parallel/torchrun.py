@@ -23,3 +23,8 @@ def local_ranks() -> int:
 
 def local_rank() -> int:
     return _number("LOCAL_RANK", 0)
+
+
+def command() -> str:
+    """What starts rlrun as this process was started, on one machine."""
+    return f"torchrun --nproc-per-node={ranks()} -m rlrun" if ranks() > 1 else "rlrun"

@@ -23,6 +23,7 @@ STEP_BYTES = 100  # of a rollout, besides the observation
 
 def check_memory(settings: Settings, spaces: Spaces, device: torch.device) -> None:
     env, samples = settings.env, settings.env.num_envs * settings.algo.rollout_steps
+    collector = settings.collector
     batch = getattr(settings.algo, "batch_size", samples)
     if not (stored := settings.algo.stored_bytes(spaces, settings)):
         batch = min(batch, samples)
@@ -30,7 +31,8 @@ def check_memory(settings: Settings, spaces: Spaces, device: torch.device) -> No
     per_env = EMULATOR_BYTES if uses_vector_env(env) else ENV_BYTES
     rollout = samples * (spaces.observation_bytes + STEP_BYTES)
     host = {
-        "Python and torch": PROCESS_BYTES,
+        "Python and torch, for each rank": PROCESS_BYTES * torchrun.local_ranks(),
+        "the workers (collector.workers)": 0 if collector.address else collector.worker_count * PROCESS_BYTES,
         "the envs (env.num_envs, env.workers)": env.num_envs * per_env + env.workers * WORKER_BYTES,
         "a rollout (env.num_envs x algo.rollout_steps)": 2 * rollout,  # as steps, and stacked
         "the workers (algo.workers)": settings.algo.workers * (PROCESS_BYTES + 2 * weights),

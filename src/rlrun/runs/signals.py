@@ -10,6 +10,7 @@ from types import FrameType
 from rlrun.errors import Stopped
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+PARENTS_SIGNALS = (*STOP_SIGNALS, signal.SIGUSR2)  # The last is submitit's.
 
 
 class StopRequest:
@@ -51,8 +52,16 @@ def handling_signals(
 @contextmanager
 def shielding_children() -> Iterator[None]:
     """Processes that start now get no stop signal, which Ctrl-C and schedulers send to all. Ours comes afterwards."""
-    usual = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    usual = signal.pthread_sigmask(signal.SIG_BLOCK, PARENTS_SIGNALS)
     try:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, usual)
+
+
+def lift_shield() -> None:
+    """In such a process, trade the mask for handlers that do nothing, which its own children don't inherit."""
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, []) & set(PARENTS_SIGNALS)
+    for number in blocked:
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, blocked)

@@ -27,6 +27,12 @@ def is_submitit(name: str) -> bool:
     return name.startswith("submitit_")
 
 
+def runs_elsewhere(overrides: list[str]) -> bool:
+    """Whether the jobs' machines may have GPUs and memory that this one lacks."""
+    has_address = any("ray.init.address=" in each and not each.endswith("=null") for each in overrides)
+    return launcher_name(overrides) == "submitit_slurm" or has_address
+
+
 def side_by_side(name: str, settings: DictConfig, jobs: int) -> int:
     """The jobs that must divide a machine among themselves. Ray and Slurm give each its share."""
     wanted = jobs if name == "submitit_local" else settings.get("n_jobs", 1)

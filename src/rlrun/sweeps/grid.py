@@ -11,6 +11,7 @@ from rlrun.config.schema import Settings
 from rlrun.envs.build import EnvFacts
 from rlrun.errors import UsageError
 from rlrun.launch import check_start, preflight
+from rlrun.sweeps.backends import launcher_name, runs_elsewhere
 from rlrun.sweeps.folder import Job
 
 
@@ -51,13 +52,15 @@ def as_jobs(plans: list[Plan]) -> list[Job]:
     return list(jobs.values())
 
 
-def check_all(named_settings: list[tuple[str, Settings]]) -> None:
+def check_all(named_settings: list[tuple[str, Settings]], launcher: list[str]) -> None:
     """Refuse the sweep if any job would be refused. An env that crashes is left to fail its own jobs."""
     facts: dict[str, EnvFacts] = {}
     for name, settings in named_settings:
         env = repr(settings.env)
         try:
-            facts[env] = preflight(settings, facts.get(env))
+            if settings.collector.name == "ray" and launcher_name(launcher) == "ray":
+                raise UsageError("jobs on Ray would hold the CPUs that their collectors need. Use collector=local.")
+            facts[env] = preflight(settings, facts.get(env), runs_here=not runs_elsewhere(launcher))
             check_start(settings, facts[env])
         except UsageError as error:
             raise UsageError(f"{name}: {error}") from error

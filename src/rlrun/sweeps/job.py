@@ -19,7 +19,7 @@ from rlrun.imports import search_in
 from rlrun.runs.console import prefixed, show_messages
 from rlrun.runs.folder import SWEEP_FILE, RunFolder
 from rlrun.runs.machine import Seat
-from rlrun.runs.signals import STOP_SIGNALS, StopRequest, handling_signals
+from rlrun.runs.signals import STOP_SIGNALS, StopRequest, handling_signals, lift_shield
 from rlrun.sweeps.backends import is_submitit
 from rlrun.sweeps.folder import Job
 from rlrun.sweeps.requeue import requeueing
@@ -72,6 +72,8 @@ class Task:
             # Were a worker to die of Ctrl-C between jobs, its pool would kill the others as they save.
             for number in STOP_SIGNALS:
                 signal.signal(number, signal.SIG_IGN)
+        if self.launcher == "ray":
+            lift_shield()
         show_messages()
         with prefixed(job.name), handling_signals(stop.handle), self._watching(stop, is_worker):
             try:
@@ -104,7 +106,8 @@ class Task:
         folder = RunFolder(self.sweep / job.folder)
         stop.raise_if_requested()
         with self._seat() as index:
-            seat = Seat(index, self.side_by_side)
+            # Ray shows every GPU to a job that asks for none.
+            seat = Seat(self.jobs.index(job) if self.launcher == "ray" else index, self.side_by_side)
             if folder.holds_run():
                 launch.resume(folder, job.pending, seat, stop)
             else:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from rlrun.errors import Stopped
 from rlrun.runs.signals import StopRequest, handling_signals
 
 SECONDS_TO_HEAR_OF_A_REQUEUE = 90
@@ -27,11 +26,11 @@ def requeueing(stop: StopRequest, sweep_is_stopped: Callable[[], object]) -> Ite
     with handling_signals(hear, [number]):
         try:
             yield
-        except Stopped as stopped:
+        finally:
             # Slurm may send SIGTERM first. Alone it means a cancellation, and SIGKILL follows.
-            deadline = time.monotonic() + SECONDS_TO_HEAR_OF_A_REQUEUE * (stopped.signal_number == signal.SIGTERM)
+            deadline = time.monotonic() + SECONDS_TO_HEAR_OF_A_REQUEUE * (stop.signal_number == signal.SIGTERM)
+            signal.signal(signal.SIGTERM, lambda *_: None)  # A requeue brings another.
             while not (heard() or sweep_is_stopped()) and time.monotonic() < deadline:
                 time.sleep(0.1)
             if heard():
                 requeue(number, None)  # which exits
-            raise

@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 Search = dict[str, Any]  # as stored in sweep.json
 
 DEFAULT_SEEDS = [1, 2, 3]
-ADJUSTABLE = ("device", "threads", "checkpoint", "wandb")  # They leave the trials comparable.
+ADJUSTABLE = ("device", "threads", "compile", "checkpoint", "wandb")  # They leave the trials comparable.
 
 
 class SearchOptions(Section):
@@ -44,7 +44,9 @@ class SearchOptions(Section):
     seed: Natural
 
 
-def define(overrides: list[Override], options: dict[str, Any], sources: Sources) -> tuple[Search, Plan]:
+def define(
+    overrides: list[Override], options: dict[str, Any], sources: Sources, launcher: list[str]
+) -> tuple[Search, Plan]:
     """A checked search, and the plan that its trials vary."""
     import_extra("optuna", "optuna", "hydra/sweeper=optuna")
     seeds = next((values_of(each) for each in overrides if each.key_or_group == "seed"), DEFAULT_SEEDS)
@@ -72,7 +74,7 @@ def define(overrides: list[Override], options: dict[str, Any], sources: Sources)
         "command": command + [as_argument(key, value) for key, value in fixed.items() if key != "out"],
     }
     trials = [*extremes(search["space"]), *(extremes(search["space"])[0] | {"seed": seed} for seed in seeds)]
-    check_all([(keys.describe(values), _settings(search, values)) for values in trials])
+    check_all([(keys.describe(values), _settings(search, values)) for values in trials], launcher)
     return search, plan
 
 

@@ -30,13 +30,13 @@ def start_sweep(arguments: list[str], sources: Sources) -> Path:
     overrides = [parse(argument, sweeping=True) for argument in rest]
     kind = sweeper.pop("hydra/sweeper", "basic")
     if kind == "optuna":
-        definition, plan = search.define(overrides, sweeper, sources)
+        definition, plan = search.define(overrides, sweeper, sources, launcher)
         plans, jobs = [plan], []
     elif kind != "basic" or sweeper:
         raise UsageError(f"the sweepers are basic, which has no settings, and optuna.{did_you_mean(kind, ['optuna'])}")
     else:
         definition, plans = None, grid_plans(overrides, sources)
-        check_all([(plan.name, plan.settings) for plan in plans])
+        check_all([(plan.name, plan.settings) for plan in plans], launcher)
         jobs = as_jobs(plans)
 
     settings = plans[0].settings

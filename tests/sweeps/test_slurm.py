@@ -28,3 +28,16 @@ def test_a_preempted_job_saves_requeues_and_continues():
     log = (run / "train.log").read_text()
     assert f"Resuming at step {saved_at}" in log and log.count("Interrupted at") == log.count("Resuming at") == 2
     assert_same_training(run, train("Drift", "steps=1024", "seed=1"))
+
+
+def test_a_machine_without_a_gpu_can_submit_jobs_that_need_one(cli, monkeypatch):
+    submitted = []
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    monkeypatch.setattr("rlrun.sweeps.start.run_jobs", lambda sweep, jobs: submitted.extend(jobs))
+    arguments = "-m", *small("Cue", "device=cuda", "seed=1,2")
+    assert "finds no CUDA GPU" in cli(*arguments, "hydra/launcher=submitit_local").err
+    monkeypatch.setattr("shutil.which", lambda program: None)
+    assert "needs Slurm's sbatch" in cli(*arguments, "hydra/launcher=submitit_slurm").err
+    monkeypatch.setattr("shutil.which", lambda program: program)
+    cli(*arguments, "hydra/launcher=submitit_slurm")
+    assert len(submitted) == 2
