@@ -10,7 +10,7 @@ schedule_steps: null    # steps that annealing spans; null: `steps` at launch
 stop_at_return: null    # end once the last 20 training episodes average this
 seed: 0                 # decides the first weights, the sampling and every episode
 device: auto            # auto (CUDA if present, else the CPU), cpu, cuda, cuda:N, mps
-threads: null           # for torch and for Atari's emulator; null: 1, or up to 8 for images
+threads: null           # for torch and for Atari's emulator; null: 1, or up to 8 for images and large networks
 compile: false          # compile the losses with torch.compile, which takes a minute or so at the start
 out: null               # the run's folder; null: a new one under runs/
 init_from: null         # a run whose last policy is the starting point

@@ -40,6 +40,7 @@ Common keys
   out               the run's folder (default: a new one under runs/)
   stop_at_return    end once the last 20 training episodes average this
   init_from         a run whose policy is the starting point
+  collector         local (default), or ray with collector.workers=N
   wandb.mode        auto (default), online, offline, disabled
 
 Flags

@@ -1,4 +1,4 @@
-"""Two settings of the process that make updates on a CPU faster."""
+"""Settings of the process that make training on a CPU faster."""
 
 import ctypes
 import platform
@@ -17,6 +17,17 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_THRESHOLD, LARGEST_KEPT_BLOCK)
         libc.mallopt(M_TRIM_THRESHOLD, MOST_KEPT_BYTES)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Torch's idle threads spin after each small call, on the cores that the envs' threads or processes need."""
+    usual = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(usual)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from rlrun.config.schema import Settings
 from rlrun.config.stored import changes, check_resumable, check_schedule, load_settings, stored_layers
 from rlrun.config.validation import resolve
 from rlrun.envs.build import EnvFacts, inspect_env
+from rlrun.envs.spaces import Spaces
 from rlrun.errors import UsageError
 from rlrun.execution import Execution, initial_policy
 from rlrun.imports import outside_code
@@ -22,7 +23,7 @@ from rlrun.runs.console import quoted
 from rlrun.runs.files import locked, new_folder, require_unused
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.machine import Seat, check_can_compile, choose_device, choose_threads
-from rlrun.runs.memory import check_memory
+from rlrun.runs.memory import check_memory, minibatch_products
 from rlrun.runs.recorder import RECENT_EPISODES
 from rlrun.runs.signals import StopRequest
 from rlrun.runs.tracking import new_run_id
@@ -82,7 +83,7 @@ def train(plan: Plan, seat: Seat | None = None, stop: StopRequest | None = None)
                 "name": plan.name,
                 "group": plan.group,
                 "wandb_id": new_run_id(),
-                "threads": settings.threads or choose_threads(facts.spaces.has_images, seat or Seat.of_rank()),
+                "threads": settings.threads or _automatic_threads(settings, facts.spaces, seat or Seat.of_rank()),
                 "code_folders": plan.code_folders if outside_code(settings.to_dict()) else [],
             },
         )
@@ -127,6 +128,10 @@ def without_effect(folder: RunFolder, settings: Settings, changed: dict[str, Any
 
 def timestamped(name: str) -> str:
     return f"{keys.folder_name(name)}-{datetime.now():%Y%m%d-%H%M%S}"
+
+
+def _automatic_threads(settings: Settings, spaces: Spaces, seat: Seat) -> int:
+    return choose_threads(spaces.has_images, minibatch_products(settings, spaces), seat)
 
 
 def _continue(folder: RunFolder, settings: Settings, seat: Seat | None, stop: StopRequest | None) -> Path:

@@ -1,6 +1,8 @@
 import json
 import pickle
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -201,3 +203,23 @@ def test_any_plain_data_survives_saving(tree):
 def test_an_object_that_could_not_be_loaded_is_refused_when_saving():
     with pytest.raises(RunError, match=r"checkpoint.algorithm.cache is a set"):
         archives.write(Path("saved.pt"), {"algorithm": {"cache": set()}})
+
+
+def test_time_is_booked_to_what_took_it_and_carries_over_a_resume(cli):
+    outcome = cli(*small("Drift", "env.kwargs.delay=0.002", "steps=128", "eval.episodes=1"), "out=run")
+    first = summary("run")["seconds_in"]
+    assert first.keys() == {"env", "acting", "update", "evaluation", "saving", "logging"}
+    assert first["env"] > 128 * 0.002 and first["evaluation"] > 5 * 0.002
+    assert sum(first.values()) < summary("run")["seconds"] and "Time " in outcome.err
+    cli("resume", "run", "steps=192")
+    assert metrics("run")[-1]["seconds_in/env"] > first["env"] + 64 * 0.002
+
+
+def test_training_leaves_the_callers_arithmetic_and_imports_no_compiler():
+    code = f"""
+import sys, torch, rlrun
+threads = torch.get_num_threads()
+rlrun.train({small("Cue", "steps=64", "threads=2")})
+assert torch.tensor(1e-40) * 1 > 0 and torch.get_num_threads() == threads and "torch._dynamo" not in sys.modules
+"""
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

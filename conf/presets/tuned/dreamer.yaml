@@ -15,9 +15,10 @@ envs:
   CartPole:
     steps: 16_000
   dm_control/cartpole-balance-v0:
-    steps: 50_000
-    # Keeping the cart near the middle takes a longer view, and a latent that resolves small angles.
-    algo: {gamma: 0.985, kl_coef: 0.02, prior_coef: 0.1, anneal_lr_to: 0.05}
+    steps: 25_000
+    # To bring the cart back to the middle, the actor must imagine a whole second, and tell small angles apart.
+    env: {action_repeat: 8}
+    algo: {learning_starts: 1_000, updates_per_step: 0.2, kl_coef: 0.02, prior_coef: 0.1, anneal_lr_to: 0.05}
   PixelReach:
     steps: 48_000
     algo:

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._utils import _flatten_dense_tensors, _unflatten_dense_tensors
 
 from rlrun.config.schema import AdamSettings
 
@@ -19,6 +18,9 @@ class Optimizer:
         for parameter in self.parameters:  # The kernel pairs numbers by their places in memory.
             parameter.data = parameter.data.contiguous()
         self.weights = [parameter.detach() for parameter in self.parameters]  # what a step changes
+        sizes = [weight.numel() for weight in self.weights]
+        self.gradient = self.weights[0].new_zeros(sum(sizes))  # One vector, to be clipped or averaged by one call.
+        self.gradient_parts = list(map(Tensor.view_as, self.gradient.split(sizes), self.weights))
         self.memory = {
             "mean": [torch.zeros_like(weight) for weight in self.weights],
             "square": [torch.zeros_like(weight) for weight in self.weights],
@@ -34,20 +36,21 @@ class Optimizer:
         """These values and those of any other ranks, along the first axis: for statistics that they must agree on."""
         return values
 
-    def gradient(self, loss: Tensor) -> Tensor:
-        """Of all the parameters, as one vector."""
-        return _flatten_dense_tensors(torch.autograd.grad(loss, self.parameters, materialize_grads=True))
+    def differentiate(self, loss: Tensor) -> None:
+        """Fill `gradient`."""
+        torch._foreach_copy_(self.gradient_parts, torch.autograd.grad(loss, self.parameters, materialize_grads=True))
 
     def step(self, loss: Tensor, lr: float) -> Tensor:
         """Descend on `loss`, which other weights may take part in. Returns the gradient's norm before clipping."""
-        settings, memory, gradient = self.settings, self.memory, self.gradient(loss)
+        settings, memory, gradient = self.settings, self.memory, self.gradient
+        self.differentiate(loss)
         norm = torch.linalg.vector_norm(gradient)
         if settings.max_grad_norm:
             gradient /= (norm / settings.max_grad_norm).clamp_(min=1)
         self.steps_taken.add_(1)
         torch._fused_adam_(
             self.weights,
-            _unflatten_dense_tensors(gradient, self.weights),
+            self.gradient_parts,
             *(memory["mean"], memory["square"], memory["largest_square"], memory["steps"]),
             lr=lr,
             beta1=settings.betas[0],

@@ -52,6 +52,12 @@ def clipped_share(log_ratio: Tensor, clip: float) -> Tensor:
     return (log_ratio.expm1().abs() > clip).float().mean()
 
 
+def shuffled(sequences: Tensor, minibatches: int) -> tuple[Tensor, ...]:
+    """Deal the columns of [time, sequence] into parts."""
+    order = torch.randperm(sequences.shape[1], device=sequences.device)
+    return sequences.index_select(1, order).tensor_split(minibatches, 1)
+
+
 class PPO:
     Settings = PPOSettings
 
@@ -75,12 +81,14 @@ class PPO:
         # Equal minibatches: a remainder of a few samples would make one wild step.
         minibatches = min(math.ceil(length * count / settings.batch_size), count)
 
+        def take(chosen: Tensor) -> tuple[Tensors, Tensors]:
+            return select(observation, chosen.flatten()), select(rollout, chosen.flatten())
+
+        whole = [take(sequences)] if minibatches == 1 else None  # Its order doesn't matter.
         history: list[Tensors] = []
         log_ratios: list[Tensor] = []
         for _ in range(settings.epochs):
-            for chosen in torch.randperm(count, device=sequences.device).tensor_split(minibatches):
-                index = sequences.index_select(1, chosen).flatten()
-                batch = select(observation, index), select(rollout, index)
+            for batch in whole or map(take, shuffled(sequences, minibatches)):
                 loss, log_ratio, metrics = self.minibatch_loss(*batch, length, clip)
                 history.append(metrics | {"loss/grad_norm": self.optimizer.step(loss, lr)})
                 log_ratios.append(log_ratio)

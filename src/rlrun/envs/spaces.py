@@ -7,6 +7,7 @@ for the parts of a Dict or Tuple, and `action_mask` if the env gives one.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import gymnasium as gym
@@ -36,7 +37,7 @@ class Part:
     sizes: tuple[int, ...] = ()  # categories: how many values each element has
     starts: tuple[int, ...] = ()  # categories: the first value of each
 
-    @property
+    @cached_property
     def name(self) -> str:
         return ".".join(["observation", *map(str, self.path)])
 

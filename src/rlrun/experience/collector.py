@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from rlrun.cpu import one_thread
 from rlrun.envs.batch import TRAINING, Envs, Episode, Transition, check_observation, check_transition
 from rlrun.envs.spaces import Arrays, Spaces, stack
 from rlrun.errors import RunError
@@ -81,7 +82,8 @@ class Collector:
         self.state = self.policy.initial_state(count)
         self.unfinished = []
 
-    @torch.no_grad()
+    @torch.inference_mode()
+    @one_thread()
     def fill(self, length: int, should_pause: Callable[[], bool]) -> bool:
         while len(self.unfinished) < length:
             if should_pause():
@@ -119,6 +121,9 @@ class Collector:
         def over_time(arrays: list[NDArray[Any]]) -> torch.Tensor:
             return torch.from_numpy(np.array(arrays))
 
+        def on_host(state: State) -> State:
+            return tuple(each.to(CPU, copy=True) for each in state)  # Autograd refuses what inference mode made.
+
         finals = [final for step in steps for final in step.result.final_observations]
         no_finals = {name: array[:0] for name, array in self.observation.items()}
         return Segment(
@@ -129,8 +134,8 @@ class Collector:
             truncated=over_time([step.result.truncated for step in steps]),
             episode_start=over_time([step.episode_start for step in steps]),
             extras={name: torch.stack([step.extras[name] for step in steps]).cpu() for name in steps[0].extras},
-            first_state=to_device(steps[0].state, CPU),
-            last_state=to_device(self.state, CPU),
+            first_state=on_host(steps[0].state),
+            last_state=on_host(self.state),
             final_observation=to_tensors(stack(finals) if finals else no_finals, CPU),
             last_observation=to_tensors(self.observation, CPU),
         )

@@ -59,8 +59,7 @@ class _Vector(nn.Module):
         self.normalizer = Normalizer(part.shape) if normalize else None
 
     def forward(self, values: Tensor) -> Tensor:
-        values = values.float()
-        return (self.normalizer(values) if self.normalizer else values).reshape(-1, self.width)
+        return (self.normalizer(values) if self.normalizer else values.float()).reshape(-1, self.width)
 
 
 class ImageReader(nn.Module):
@@ -80,11 +79,11 @@ class ImageReader(nn.Module):
         )
 
     def forward(self, image: Tensor) -> Tensor:
-        return self._arrange(self.normalizer(image.float())) if self.normalizer else self.plain(image)
+        return self._arrange(self.normalizer(image)) if self.normalizer else self.plain(image)
 
     def plain(self, image: Tensor) -> Tensor:
         """A raw image in the layout that `forward` gives, in units of its range."""
-        return self._arrange(image.float() / self.span)
+        return self._arrange(image.to(torch.float32, copy=True).div_(self.span))
 
     def restore(self, read: Tensor) -> Tensor:
         """From what `forward` gives to what `plain` does."""

@@ -28,7 +28,8 @@ class Normalizer(nn.Module):
         return (self.variance + self.variance_floor).sqrt()
 
     def forward(self, values: Tensor) -> Tensor:
-        return self._scale_in_place(values - self.mean)
+        # One copy, changed in place: a batch of images is larger than the caches.
+        return self._scale_in_place(values.to(torch.float32, copy=True).sub_(self.mean))
 
     def scale(self, values: Tensor) -> Tensor:
         """Divide by the deviation, without centring."""
@@ -40,15 +41,15 @@ class Normalizer(nn.Module):
     @torch.no_grad()
     def update(self, batch: Tensor, is_real: Tensor | None = None) -> None:
         """`is_real` [batch] leaves out rows of padding."""
-        batch = batch.float()
+        batch = batch.to(torch.float32, copy=True)
         if is_real is None:
             count, mean = self.count.new_full((), len(batch)), batch.mean(0)
-            variance = (batch - mean).square_().mean(0)  # several times faster than var(0) on images
+            variance = batch.sub_(mean).square_().mean(0)  # several times faster than var(0) on images
         else:
             count = is_real.sum()
             share = is_real / count.clamp(min=1)
             mean = share @ batch
-            variance = share @ (batch - mean).square_()
+            variance = share @ batch.sub_(mean).square_()
         if self.gather is None:
             self._merge(count, mean, variance)
         else:

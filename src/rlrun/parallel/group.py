@@ -50,11 +50,11 @@ def add_device(device: torch.device) -> None:
         _open["cuda"] = distributed.new_group(backend="nccl")
 
 
-def average(tensor: Tensor) -> Tensor:
+def average(tensor: Tensor) -> None:
     """In place."""
     with _explaining_losses():
         distributed.all_reduce(tensor, group=_open[tensor.device.type])
-    return tensor.div_(torchrun.ranks())
+    tensor.div_(torchrun.ranks())
 
 
 def gather(tensor: Tensor) -> Tensor:

@@ -26,8 +26,9 @@ class AveragingOptimizer(Optimizer):
     def gather(self, values: Tensor) -> Tensor:
         return group.gather(values)
 
-    def gradient(self, loss: Tensor) -> Tensor:
-        return group.average(super().gradient(loss))
+    def differentiate(self, loss: Tensor) -> None:
+        super().differentiate(loss)
+        group.average(self.gradient)
 
 
 class Rank:

@@ -46,7 +46,7 @@ def evaluate_run(run: Path, assignments: dict[str, Any]) -> dict[str, Any]:
     if options.video:
         video.check_can_record(settings.env)
     policy = saved.policy.to(choose_device(settings.device, Seat()))
-    torch.set_num_threads(settings.threads or choose_threads(facts.spaces.has_images, Seat()))
+    torch.set_num_threads(settings.threads or choose_threads(facts.spaces.has_images, 0, Seat()))
 
     with closing(Evaluator(settings, facts)) as evaluator:
         if options.render:

@@ -15,6 +15,7 @@ from rlrun.parallel import torchrun
 CGROUPS = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
 MOST_AUTOMATIC_THREADS = 8
+PRODUCTS_FOR_A_THREAD = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -52,12 +53,11 @@ def check_can_compile(device: torch.device) -> None:
         raise UsageError(f"compile=true needs a C++ compiler, and {compiler} was not found. Install it, or set CXX.")
 
 
-def choose_threads(has_images: bool, seat: Seat) -> int:
-    """Small networks run no faster on several threads, and far slower when those must share cores."""
-    if not has_images:
-        return 1
+def choose_threads(has_images: bool, products: int, seat: Seat) -> int:
+    """`products` are a minibatch's samples times the weights. Few of them gain nothing from threads."""
+    useful = cores() if has_images else products // PRODUCTS_FOR_A_THREAD
     limit = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, min(cores() // seat.jobs, int(limit) if limit.isdigit() else MOST_AUTOMATIC_THREADS))
+    return max(1, min(useful, cores() // seat.jobs, int(limit) if limit.isdigit() else MOST_AUTOMATIC_THREADS))
 
 
 def cores() -> int:

@@ -1,4 +1,4 @@
-"""Estimating a run's memory, to refuse one that can't fit before it allocates anything."""
+"""Estimating a run's size before it allocates anything: to refuse one that can't fit, and to choose its threads."""
 
 import math
 from typing import Any
@@ -24,9 +24,7 @@ STEP_BYTES = 100  # of a rollout, besides the observation
 def check_memory(settings: Settings, spaces: Spaces, device: torch.device) -> None:
     env, samples = settings.env, settings.env.num_envs * settings.algo.rollout_steps
     collector = settings.collector
-    batch = getattr(settings.algo, "batch_size", samples)
-    if not (stored := settings.algo.stored_bytes(spaces, settings)):
-        batch = min(batch, samples)
+    stored, batch = settings.algo.stored_bytes(spaces, settings), _minibatch(settings, spaces)
     weights, activations = _network_bytes(settings, spaces)
     per_env = EMULATOR_BYTES if uses_vector_env(env) else ENV_BYTES
     rollout = samples * (spaces.observation_bytes + STEP_BYTES)
@@ -52,6 +50,16 @@ def check_memory(settings: Settings, spaces: Spaces, device: torch.device) -> No
         )
     else:
         _require(host | learner, memory_limit(), "memory")
+
+
+def minibatch_products(settings: Settings, spaces: Spaces) -> int:
+    return _minibatch(settings, spaces) * _network_bytes(settings, spaces)[0] // 4
+
+
+def _minibatch(settings: Settings, spaces: Spaces) -> int:
+    samples = settings.env.num_envs * settings.algo.rollout_steps
+    batch = getattr(settings.algo, "batch_size", samples)
+    return batch if settings.algo.stored_bytes(spaces, settings) else min(batch, samples)
 
 
 def _require(needs: dict[str, int], limit: int, kind: str) -> None:
