@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -92,7 +93,9 @@ def test_a_damaged_checkpoint_falls_back_and_each_step_is_logged_once(algo, cli)
     cli(*arguments, "env.kwargs.marker=marker", "env.kwargs.fault_at=48", "out=run")
     newest = max(Path("run/checkpoints").glob("step-*"))
     damaged = bytearray(newest.read_bytes())
-    damaged[len(damaged) // 2] ^= 1
+    with zipfile.ZipFile(newest) as archive:  # The padding between its parts means nothing.
+        part = max((archive.read(name) for name in archive.namelist() if "/data/" in name), key=len)
+    damaged[damaged.index(part) + len(part) // 2] ^= 1
     newest.write_bytes(damaged)
     outcome = cli("resume", "run")
     assert f"warning: {newest} is damaged" in outcome.err and "Resuming at step 128" in outcome.err

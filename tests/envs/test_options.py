@@ -1,3 +1,9 @@
+import os
+import subprocess
+import sys
+from ctypes.util import find_library
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 from helpers import assert_same_training, metrics, settings_for, small, summary, train
@@ -68,3 +74,9 @@ def test_third_party_envs_train(arguments):
         pytest.importorskip("shimmy")
     outcome = summary(train(*arguments, "eval.episodes=1"))
     assert outcome["status"] == "finished" and np.isfinite(outcome["eval_return"])
+
+
+@pytest.mark.skipif(not (find_spec("triton") and find_library("OSMesa")), reason="needs torch's CUDA build and OSMesa")
+def test_torchs_compiler_loads_after_mujoco_has_chosen_osmesa():
+    code = "from rlrun.envs.catalog import identify; identify('Hopper-v5'); import mujoco, torch._dynamo"
+    assert subprocess.run([sys.executable, "-c", code], env=os.environ | {"MUJOCO_GL": "osmesa"}).returncode == 0

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from rlrun.algos.contract import Context, load_states, states
-from rlrun.algos.on_policy import OnPolicySettings, Rollouts, explained_variance, policy_weights, regularised
+from rlrun.algos.on_policy import OnPolicySettings, Rollouts, policy_weights, regularised, rollout_metrics
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.segment import Segment, flatten_time, select
 from rlrun.nets.actor_critic import ActorCritic
@@ -32,7 +32,7 @@ class A2C:
         loss, metrics = self.rollout_loss(observation, rollout, len(sequences))
         metrics["loss/grad_norm"] = self.optimizer.step(loss, lr)
         self.policy.adapt(observation)
-        return {**metrics, "loss/explained_variance": explained_variance(rollout), "train/lr": lr}
+        return {**metrics, **rollout_metrics(rollout), "train/lr": lr}
 
     def loss(self, observation: Tensors, batch: Tensors, length: int) -> tuple[Tensor, Tensors]:
         """The mean of -log pi * A + c (R - V)^2 / 2, and the regularisers."""

@@ -84,10 +84,10 @@ class DQN:
     def value_target(self, batch: Batch) -> Tensor:
         """r + discount * Q'(s', a'), where a' is the best allowed action by Q', or with double Q by Q."""
         policy, inputs = self.policy, self.policy.inputs(batch.next_observation)
-        scores = self.target.network(inputs)
+        scores, mask = self.target.network(inputs), batch.next_observation.get(MASK)
         judged = policy.q(inputs) if self.settings.double else scores
-        best = policy.choices.arrange(judged, batch.next_observation.get(MASK)).argmax(-1)
-        return batch.reward + batch.discount * policy.value_of(scores, best)
+        best = policy.choices.arrange(judged, mask).argmax(-1)
+        return batch.reward.addcmul(batch.discount, policy.value_of(scores, best))
 
     def state_dict(self) -> dict[str, Any]:
         return states(self, "feed", "target", "optimizer")

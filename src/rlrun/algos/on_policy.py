@@ -113,17 +113,19 @@ def policy_weights(advantage: Tensor, settings: OnPolicySettings, optimizer: Opt
 
 def regularised(loss: Tensor, seen: Assessment, settings: OnPolicySettings) -> tuple[Tensor, Tensors]:
     """Add the entropy bonus, the penalty on means beyond the bounds, and the KL of stochastic activations."""
-    entropy = seen.entropy.mean()
-    metrics = {"loss/entropy": entropy.detach()}
     if settings.entropy_coef:
-        loss = loss.sub(entropy, alpha=settings.entropy_coef)
-    if seen.overshoot is not None and settings.bounds_coef:
-        loss = loss.add(seen.overshoot.mean(), alpha=settings.bounds_coef)
-    if seen.kl is not None:
-        loss, metrics["loss/activation_kl"] = loss.add(seen.kl.mean(), alpha=settings.kl_coef), seen.kl.detach().mean()
-    return loss, metrics
+        loss = loss.sub(seen.entropy.mean(), alpha=settings.entropy_coef)
+    if settings.bounds_coef and (overshoot := seen.overshoot) is not None:
+        loss = loss.add(overshoot.mean(), alpha=settings.bounds_coef)
+    if seen.kl is None:
+        return loss, {}
+    return loss.add(seen.kl.mean(), alpha=settings.kl_coef), {"loss/activation_kl": seen.kl.detach().mean()}
 
 
-def explained_variance(rollout: Tensors) -> Tensor:
+def rollout_metrics(rollout: Tensors) -> Tensors:
+    """Of the policy that acted: its entropy, estimated from its samples, and the variance that its value explains."""
     unexplained = (rollout["target"] - rollout["value"]).var(correction=0)
-    return 1 - unexplained / (rollout["target"].var(correction=0) + 1e-8)
+    return {
+        "loss/entropy": -rollout["log_probability"].mean(),
+        "loss/explained_variance": 1 - unexplained / (rollout["target"].var(correction=0) + 1e-8),
+    }

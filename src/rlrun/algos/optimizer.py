@@ -21,6 +21,7 @@ class Optimizer:
         sizes = [weight.numel() for weight in self.weights]
         self.gradient = self.weights[0].new_zeros(sum(sizes))  # One vector, to be clipped or averaged by one call.
         self.gradient_parts = list(map(Tensor.view_as, self.gradient.split(sizes), self.weights))
+        self.largest_norm = self.gradient.new_full((), settings.max_grad_norm or 0)  # A tensor is the quicker operand.
         self.memory = {
             "mean": [torch.zeros_like(weight) for weight in self.weights],
             "square": [torch.zeros_like(weight) for weight in self.weights],
@@ -44,9 +45,9 @@ class Optimizer:
         """Descend on `loss`, which other weights may take part in. Returns the gradient's norm before clipping."""
         settings, memory, gradient = self.settings, self.memory, self.gradient
         self.differentiate(loss)
-        norm = torch.linalg.vector_norm(gradient)
+        norm = gradient.dot(gradient).sqrt_()
         if settings.max_grad_norm:
-            gradient /= (norm / settings.max_grad_norm).clamp_(min=1)
+            gradient *= self.largest_norm / torch.maximum(norm, self.largest_norm)
         self.steps_taken.add_(1)
         torch._fused_adam_(
             self.weights,

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from rlrun.algos.contract import Context, load_states, means, states
-from rlrun.algos.on_policy import OnPolicySettings, Rollouts, explained_variance, policy_weights, regularised
+from rlrun.algos.on_policy import OnPolicySettings, Rollouts, policy_weights, regularised, rollout_metrics
 from rlrun.config.schema import Count, Positive, Share, annealed
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.segment import Segment, flatten_time, select
@@ -101,7 +101,7 @@ class PPO:
             **means(history),
             "loss/approx_kl": approximate_kl(log_ratio),
             "loss/clip_fraction": clipped_share(log_ratio, clip),
-            "loss/explained_variance": explained_variance(rollout),
+            **rollout_metrics(rollout),
             "train/lr": lr,
         }
 

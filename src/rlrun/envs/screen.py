@@ -1,7 +1,9 @@
 """Letting envs draw on a machine without a screen."""
 
+import importlib
 import os
 import sys
+from contextlib import suppress
 from ctypes.util import find_library
 
 from rlrun.errors import UsageError
@@ -18,6 +20,10 @@ def choose_mujoco_backend() -> None:
     if not has_screen() and "MUJOCO_GL" not in os.environ:
         backends = [name for name, library in (("osmesa", "OSMesa"), ("egl", "EGL_nvidia")) if find_library(library)]
         os.environ["MUJOCO_GL"] = backends[0] if backends else "disable"
+    if os.environ.get("MUJOCO_GL") == "osmesa":
+        # Each brings an LLVM, and Triton crashes if it comes second. Torch imports it to compile or to export.
+        with suppress(ImportError):
+            importlib.import_module("triton")
 
 
 def prepare_to_draw(family: str | None) -> None:

@@ -66,6 +66,12 @@ class Bounds(nn.Module):
         return (action.round() if self.is_integer else action).view(-1, *self.shape)
 
 
+def total_of(arranged: Tensor, chosen: Tensor) -> Tensor:
+    """The sum of the scores [batch, choice, value] that `chosen` [batch, choice] picks."""
+    picked = arranged.gather(2, chosen.unsqueeze(2))
+    return picked.view(-1) if chosen.shape[1] == 1 else picked.sum((1, 2))
+
+
 def draw(logits: Tensor) -> Tensor:
     """A sample of the softmax over the last axis, by the Gumbel-max trick."""
     noise = torch.empty_like(logits).exponential_().clamp_(min=1e-30)  # A 0 would lift a forbidden value.

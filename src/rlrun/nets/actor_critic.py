@@ -7,6 +7,7 @@ from torch import Tensor
 
 from rlrun.envs.spaces import Spaces
 from rlrun.nets.graph import GraphNetwork
+from rlrun.nets.heads import CategoricalHead, GaussianHead
 from rlrun.nets.network import Network
 from rlrun.nets.normalizer import Normalizer
 from rlrun.nets.policy import Decision, Policy, State, Tensors
@@ -14,13 +15,22 @@ from rlrun.nets.settings import ActorCriticSettings
 
 
 class Assessment(NamedTuple):
-    """How the present policy sees earlier samples. Each is [sample]."""
+    """How the present policy sees earlier samples. Each number is [sample]."""
 
     log_probability: Tensor
-    entropy: Tensor
-    overshoot: Tensor | None  # of continuous actions
     value: Tensor
     kl: Tensor | None  # of stochastic activations from their prior
+    head: CategoricalHead | GaussianHead
+    parameters: Tensor  # of its distribution
+
+    @property
+    def entropy(self) -> Tensor:
+        return self.head.entropy(self.parameters)
+
+    @property
+    def overshoot(self) -> Tensor | None:
+        """Of continuous actions."""
+        return self.head.overshoot(self.parameters)
 
 
 class ActorCritic(Policy):
@@ -55,8 +65,7 @@ class ActorCritic(Policy):
         state = tuple(each[: episode_start.shape[1]] for each in self.recorded_state(extras))
         parameters, value, kl, _ = self.network(observation, state, episode_start, extras.get("draw"), True)
         head = self.network.head
-        log_probability = head.log_probability(parameters, extras["sample"])
-        return Assessment(log_probability, head.entropy(parameters), head.overshoot(parameters), value, kl)
+        return Assessment(head.log_probability(parameters, extras["sample"]), value, kl, head, parameters)
 
     def value(self, observation: Tensors, state: State = ()) -> Tensor:
         """Within an episode, and without noise."""

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.envs.spaces import Actions
-from rlrun.nets.actions import Bounds, Choices, draw
+from rlrun.nets.actions import Bounds, Choices, draw, total_of
 
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -29,7 +29,7 @@ class CategoricalHead(nn.Module):
         return draw(parameters) if explore else parameters.argmax(-1)
 
     def log_probability(self, parameters: Tensor, sample: Tensor) -> Tensor:
-        return parameters.gather(-1, sample.unsqueeze(-1)).sum((1, 2))
+        return total_of(parameters, sample)
 
     def entropy(self, parameters: Tensor) -> Tensor:
         return -(parameters.exp() * parameters).sum((1, 2))

@@ -59,7 +59,8 @@ class _Vector(nn.Module):
         self.normalizer = Normalizer(part.shape) if normalize else None
 
     def forward(self, values: Tensor) -> Tensor:
-        return (self.normalizer(values) if self.normalizer else values.float()).reshape(-1, self.width)
+        values = self.normalizer(values) if self.normalizer else values.float()
+        return values if values.ndim == 2 else values.reshape(-1, self.width)
 
 
 class ImageReader(nn.Module):

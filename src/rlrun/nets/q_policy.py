@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.envs.spaces import MASK, Spaces
-from rlrun.nets.actions import FORBIDDEN, Choices, draw
+from rlrun.nets.actions import FORBIDDEN, Choices, draw, total_of
 from rlrun.nets.encoders import build_encoder, initialised
 from rlrun.nets.inputs import Inputs, Shapes
 from rlrun.nets.policy import Decision, Policy, State, Tensors
@@ -46,8 +46,10 @@ class QPolicy(Policy):
             chosen = draw(scores / self.exploration)
         else:
             is_random = torch.rand(len(scores), 1, 1, device=scores.device) < self.exploration
-            chosen = torch.where(is_random & (scores > FORBIDDEN), torch.rand_like(scores), scores).argmax(-1)
+            if MASK in observation or self.choices.is_ragged:
+                is_random = is_random & (scores > FORBIDDEN)
+            chosen = torch.where(is_random, torch.rand_like(scores), scores).argmax(-1)
         return Decision(self.choices.action(chosen), {"sample": chosen}, state)
 
     def value_of(self, scores: Tensor, chosen: Tensor) -> Tensor:
-        return self.choices.arrange(scores, None).gather(-1, chosen.unsqueeze(-1)).sum((1, 2))
+        return total_of(self.choices.arrange(scores, None), chosen)
