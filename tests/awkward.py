@@ -32,3 +32,12 @@ def noisy(env):
     ctypes.CDLL(None).printf(b"from C")
     subprocess.run(["echo", "from a subprocess"], check=True)
     return env
+
+
+def learning(env):
+    import gymnasium as gym
+    import torch
+
+    return gym.wrappers.TransformReward(
+        env, lambda _: torch.autograd.grad(3 * (w := torch.ones((), requires_grad=True)), w)[0]
+    )

@@ -9,6 +9,7 @@ import torch
 from rlrun.algos.contract import algorithm_class
 from rlrun.config.schema import Settings
 from rlrun.config.stored import load_settings
+from rlrun.envs.atari import LIFE_LOST
 from rlrun.envs.build import make_env
 from rlrun.envs.spaces import Spaces, stack
 from rlrun.nets.policy import Policy, load_weights, to_tensors
@@ -51,7 +52,9 @@ class Agent:
         self._episode_start = torch.ones(1, dtype=torch.bool)
 
     def act(self, observation: Any, info: dict[str, Any] | None = None) -> Any:
-        """The most likely action. Pass `info` if the env gives an action mask in it."""
+        """The most likely action. `info` may hold an action mask, or tell of a life lost on Atari."""
+        if info and info.get(LIFE_LOST):
+            self.reset()
         batch = to_tensors(stack([self._spaces.encode(observation, info or {})]), self._policy.device)
         action, _, self._state = self._policy(batch, self._state, self._episode_start, explore=False)
         self._episode_start = torch.zeros(1, dtype=torch.bool)

@@ -65,7 +65,7 @@ def main(arguments: list[str] | None = None) -> int:
         return 0
 
     from rlrun.runs.console import show_messages
-    from rlrun.runs.signals import handling_signals
+    from rlrun.signals import handling_signals
 
     show_messages()
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rlrun import torchrun
 from rlrun.config.overrides import assignments
 from rlrun.errors import UsageError, did_you_mean
-from rlrun.parallel import torchrun
 from rlrun.runs.console import stdout_to_stderr
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def parse_training(arguments: list[str]) -> TrainingRequest:
     from rlrun.config.stored import announce_config_file
 
     with_value = ["--cfg", "--config-dir", "--config-path", "--config-name"]
-    flags, overrides = _split_flags(arguments, ["--multirun", "--resolve"], with_value)
+    flags, overrides = _split_flags(arguments, ["--multirun", "--resolve"], with_value)  # --cfg always resolves.
     if flags.get("--cfg", "job") != "job":
         raise UsageError("--cfg takes only 'job'.")
     config_dir = Path(flags["--config-dir"]).expanduser() if "--config-dir" in flags else None

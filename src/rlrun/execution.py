@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from rlrun import torchrun
 from rlrun.algos.contract import algorithm_class
 from rlrun.config.schema import Settings
 from rlrun.config.secrets import redact
@@ -15,7 +16,6 @@ from rlrun.envs.spaces import Spaces
 from rlrun.errors import RunError, Stopped, UsageError
 from rlrun.learner import Learner, LocalLearner, make_algorithm
 from rlrun.nets.policy import Policy, load_weights
-from rlrun.parallel import torchrun
 from rlrun.parallel.data_parallel import FirstRank
 from rlrun.parallel.pool import WorkerPool
 from rlrun.parallel.sources import make_source
@@ -30,8 +30,8 @@ from rlrun.runs.folder import RunFolder
 from rlrun.runs.machine import Seat, choose_device
 from rlrun.runs.provenance import provenance
 from rlrun.runs.recorder import Recorder
-from rlrun.runs.signals import StopRequest, handling_signals
 from rlrun.runs.tracking import Tracker
+from rlrun.signals import StopRequest, handling_signals
 from rlrun.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -119,8 +119,6 @@ class Execution:
                 folder.path,
             ),
         )
-        if settings.collector.name == "local" and (settings.collector.workers or settings.collector.address):
-            log.warning("collector.workers and collector.address have no effect without collector=ray.")
         if remark := settings.algo.remark(self.facts.spaces, settings.steps):
             log.info("%s", remark)
         summary = folder.summary()

@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -23,11 +24,11 @@ from rlrun.runs.console import quoted
 from rlrun.runs.files import locked, new_folder, require_unused
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.machine import Seat, check_can_compile, choose_device, choose_threads
-from rlrun.runs.memory import check_memory, minibatch_products
 from rlrun.runs.recorder import RECENT_EPISODES
-from rlrun.runs.signals import StopRequest
 from rlrun.runs.tracking import new_run_id
-from rlrun.suitability import check_suitable
+from rlrun.signals import StopRequest
+from rlrun.size import check_memory, minibatch_products
+from rlrun.suitability import check_suitable, ignored_settings
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +70,7 @@ def train(plan: Plan, seat: Seat | None = None, stop: StopRequest | None = None)
         require_unused(out)
     facts = preflight(settings)
     check_start(settings, facts)
+    _warn_of_ignored(settings, facts, plan.changed)
 
     name = f"{settings.algo.name}-{settings.env.id.rpartition(':')[2]}-seed{settings.seed}"
     folder = RunFolder(out or new_folder(RUNS / timestamped(name)))
@@ -108,7 +110,9 @@ def resume(
                 quoted(folder.path),
             )
             return folder.path
-        Execution(folder, settings, preflight(settings), seat, stop).run()
+        facts = preflight(settings)
+        _warn_of_ignored(settings, facts, changed)
+        Execution(folder, settings, facts, seat, stop).run()
     return folder.path
 
 
@@ -128,6 +132,11 @@ def without_effect(folder: RunFolder, settings: Settings, changed: dict[str, Any
 
 def timestamped(name: str) -> str:
     return f"{keys.folder_name(name)}-{datetime.now():%Y%m%d-%H%M%S}"
+
+
+def _warn_of_ignored(settings: Settings, facts: EnvFacts, changed: Iterable[str]) -> None:
+    for warning in ignored_settings(settings, facts, changed):
+        log.warning("%s", warning)
 
 
 def _automatic_threads(settings: Settings, spaces: Spaces, seat: Seat) -> int:

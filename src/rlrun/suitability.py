@@ -1,8 +1,12 @@
-"""Refusing an algorithm that can't learn in an env, and naming those that can."""
+"""Whether settings suit their env and each other: algorithms that can't learn there, and keys without effect."""
 
+from collections.abc import Iterable, Iterator
+
+from rlrun.config import keys
 from rlrun.config.compose import Sources, compose
 from rlrun.config.schema import Settings
 from rlrun.envs.build import EnvFacts
+from rlrun.envs.catalog import identify
 from rlrun.errors import UsageError
 
 MAIN_ALGORITHMS = ("ppo", "a2c", "dqn", "td3", "sac", "ppo_gnn")
@@ -15,3 +19,20 @@ def check_suitable(settings: Settings, facts: EnvFacts) -> None:
     others = [compose({"algo": name, "env": settings.env.id}, Sources()).settings.algo for name in MAIN_ALGORITHMS]
     suited = ", ".join(each.name for each in others if not each.obstacle(facts.spaces))
     raise UsageError(f"{settings.algo.name} {obstacle}, but {settings.env.id} has {found}.\nFor this env: {suited}.")
+
+
+def ignored_settings(settings: Settings, facts: EnvFacts, changed: Iterable[str]) -> list[str]:
+    """A warning for each of these keys that has no effect on this run."""
+    unused = list(_unused(settings, facts))
+    return [f"{key} has no effect {when}." for key in changed for when, names in unused if keys.is_under(key, names)]
+
+
+def _unused(settings: Settings, facts: EnvFacts) -> Iterator[tuple[str, list[str]]]:
+    for when, names in settings.algo.unused(facts.spaces):
+        yield when, [f"algo.{name}" for name in names]
+    if settings.collector.name == "local":
+        yield "without collector=ray", ["collector.workers", "collector.address"]
+    if identify(settings.env.id).family != "atari":
+        yield "outside Atari", ["env.noop_max", "env.life_loss_is_terminal"]
+    if not settings.algo.stored_bytes(facts.spaces, settings):
+        yield "without a replay buffer", ["checkpoint.replay_buffer"]

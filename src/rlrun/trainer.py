@@ -18,7 +18,7 @@ from rlrun.runs.archives import Checkpoint
 from rlrun.runs.checkpoints import Checkpoints
 from rlrun.runs.folder import Row
 from rlrun.runs.recorder import Recorder, episode_means
-from rlrun.runs.signals import StopRequest
+from rlrun.signals import StopRequest
 
 log = logging.getLogger(__name__)
 

@@ -6,6 +6,7 @@ from helpers import checkpoint, collect, learner_and_collector, learner_and_segm
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 from rlrun.algos.off_policy import Follower
+from rlrun.algos.optimizer import Optimizer
 from rlrun.experience.replay import Batch
 from rlrun.nets.continuous import squashed_sample
 
@@ -32,6 +33,14 @@ def test_one_env_and_eight_give_equal_numbers_of_updates_and_target_moves(algo, 
         assert state["feed"]["updates"] == 60
         assert state["optimizer"]["steps"][0] == (60 if algo == "dqn" else 30)  # Actors take every second turn.
         assert len(moves) == 8 * (2 if algo == "td3" else 1)
+
+
+def test_a_target_network_follows_weights_of_any_layout():
+    online = torch.nn.Conv2d(2, 2, 2).to(memory_format=torch.channels_last)
+    target = Follower(online)
+    Optimizer(online.parameters(), settings_for("Cue").algo).step(online.weight.sum(), lr=1)
+    target.follow(1)
+    assert torch.equal(target.network.weight, online.weight)
 
 
 def test_a_target_network_moves_by_tau():

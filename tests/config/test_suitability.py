@@ -1,6 +1,8 @@
 """Combinations that can't work are refused with the reason, before a folder is made."""
 
 import pytest
+import torch
+from helpers import checkpoint, small, train
 
 
 @pytest.mark.parametrize(
@@ -40,3 +42,30 @@ def test_a_combination_that_can_not_work_is_refused(arguments, messages, cli, tm
     outcome = cli(*arguments.split())
     assert outcome.status == 2 and all(message in outcome.err for message in messages), outcome.err
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("env", "algo", "ignored", "effective"),
+    [
+        ("Cue", "ppo", "algo.kl_coef=1 algo.sequence_length=2 algo.init_log_std=1 env.noop_max=1", "algo.clip=0.3"),
+        ("Cue", "a2c", "algo.net.image_features=3 algo.noise_log_precision=1 checkpoint.replay_buffer=false", ""),
+        ("Cue", "dqn", "algo.temperature_end=9 algo.priority_exponent=1", "algo.epsilon_end=0.9"),
+        ("Cue", "dreamer", "algo.init_std=3 algo.image_weight=3", "algo.horizon=3"),
+        ("PixelReach-v0", "ppo", "algo.net.hidden=[3] algo.net.activation=elu", "algo.net.image_features=3"),
+    ],
+)
+def test_a_key_without_effect_gets_a_warning_and_changes_nothing(env, algo, ignored, effective, cli):
+    arguments = [f"algo={algo}", "steps=128", "eval.episodes=0", *effective.split()]
+    outcome = cli(*small(env, *arguments, *ignored.split(), "out=warned"))
+    named = {
+        each.split("=")[0] for each in f"{ignored} {effective}".split() if f"{each.split('=')[0]} has no" in outcome.err
+    }
+    assert named == {each.split("=")[0] for each in ignored.split()}
+    torch.testing.assert_close(
+        checkpoint("warned")["policy"], checkpoint(train(env, *arguments))["policy"], rtol=0, atol=0
+    )
+
+
+def test_a_sweep_over_a_key_without_effect_is_warned_of_once(cli):
+    outcome = cli("-m", *small("Cue", "steps=1", "algo.kl_coef=1,2"))
+    assert outcome.err.count("algo.kl_coef has no effect without algo.noise=hierarchical.") == 1

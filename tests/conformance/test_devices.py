@@ -83,9 +83,10 @@ def test_each_family_traces_into_whole_graphs_once(algo, monkeypatch):
 
     torch.compiler.reset()
     monkeypatch.setattr(torch, "compile", lambda function: compile(function, backend=keep, fullgraph=True))
-    traced = train("Drift", f"algo={algo}", "compile=true")
+    arguments = "Drift", f"algo={algo}", *if_it_has(algo, anneal_clip_to=0.1)
+    traced = train(*arguments, "compile=true")
     assert 1 <= len(graphs) <= 3
-    torch.testing.assert_close(checkpoint(traced)["policy"], checkpoint(train("Drift", f"algo={algo}"))["policy"])
+    torch.testing.assert_close(checkpoint(traced)["policy"], checkpoint(train(*arguments))["policy"])
 
 
 def test_compiled_code_trains_as_eager_code_does():

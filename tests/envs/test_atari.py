@@ -3,7 +3,7 @@ import pytest
 from helpers import settings_for, spaces_for, summary, train
 
 import rlrun
-from rlrun.envs.atari import AtariEnvs, protocol
+from rlrun.envs.atari import LIFE_LOST, AtariEnvs, protocol
 from rlrun.envs.local import LocalEnvs
 
 
@@ -75,3 +75,13 @@ def test_wrappers_select_the_gymnasium_path_which_resumes_exactly(cli):
     assert summary(run)["atari_protocol"]["emulator"] == "gymnasium"
     outcome = cli("resume", run, "steps=32")
     assert outcome.status == 0 and "fresh episodes" not in outcome.err
+
+
+def test_a_loaded_agent_forgets_at_a_lost_life_as_it_did_in_training():
+    agent = rlrun.load(train("Breakout", "algo=ppo_lstm", "env.num_envs=1", "steps=1", "eval.episodes=0"))
+    observation, _ = agent.make_env().reset(seed=0)
+    memories = []
+    for info in ({}, {}, {LIFE_LOST: True}):
+        agent.act(observation, info)
+        memories.append(agent._state[0].tolist())
+    assert memories[0] == memories[2] != memories[1]

@@ -80,3 +80,16 @@ def test_third_party_envs_train(arguments):
 def test_torchs_compiler_loads_after_mujoco_has_chosen_osmesa():
     code = "from rlrun.envs.catalog import identify; identify('Hopper-v5'); import mujoco, torch._dynamo"
     assert subprocess.run([sys.executable, "-c", code], env=os.environ | {"MUJOCO_GL": "osmesa"}).returncode == 0
+
+
+def test_a_wrapper_may_take_gradients():
+    assert metrics(train("Tens", "env.wrappers=[awkward.learning]", "eval.episodes=0"))[-1]["train/return"] == 9
+
+
+def test_a_name_that_atari_shares_means_the_other_env():
+    assert settings_for("Cue", "env=Blackjack").env.id == "Blackjack-v1"
+
+
+def test_mujoco_prints_nothing_and_leaves_no_file(capfd, tmp_path):
+    env_for("HalfCheetah-v5")
+    assert capfd.readouterr() == ("", "") and not list(tmp_path.iterdir())

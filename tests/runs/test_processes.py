@@ -7,7 +7,7 @@ from awkward import Helper
 
 from rlrun.errors import RunError, Stopped
 from rlrun.processes import Child
-from rlrun.runs.signals import PARENTS_SIGNALS, StopRequest
+from rlrun.signals import PARENTS_SIGNALS, StopRequest
 
 
 def test_a_child_ignores_stop_signals_but_its_own_programs_do_not():

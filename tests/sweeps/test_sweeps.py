@@ -153,3 +153,12 @@ def test_a_search_that_is_stopped_finishes_its_trial_on_resume(cli):
     assert cli("-m", *stopping, *options).status == 128 + signal.SIGTERM
     outcome = cli("resume", "search")
     assert outcome.status == 0 and "Resuming" in outcome.err and list(statuses("search").values()) == ["finished"] * 4
+
+
+def test_a_trial_whose_values_do_not_go_together_fails_alone(cli):
+    space = ["algo.rollout_steps=choice(2,3)", "algo.sequence_length=choice(2,3)", "hydra.sweeper.n_trials=6"]
+    outcome = cli(
+        "-m", *small("Cue", "algo=ppo_lstm", "steps=1"), *space, "seed=1", "hydra/sweeper=optuna", "out=search"
+    )
+    left_out = outcome.err.count("should divide algo.rollout_steps")
+    assert outcome.status == 0 and 0 < left_out < 6 and len(statuses("search")) == 6 - left_out

@@ -7,7 +7,7 @@ max_grad_norm: null     # gradients are scaled down to this norm; null: never
 normalize_observations: true  # standardise each number or pixel by its running mean and variance
 
 net:
-  hidden: [64, 64]      # widths of the layers after vectors
+  hidden: [64, 64]      # widths of the layers after vectors; for images, see `convs`
   activation: tanh      # of those layers: tanh, relu, elu, leaky_relu
   convs: [[16, 4, 2], [32, 4, 2], [64, 3, 2]]  # for images: filters, kernel and stride of each layer
   conv_activation: relu  # relu or leaky_relu

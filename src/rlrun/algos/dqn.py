@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from rlrun.algos.contract import Context, load_states, means, states
 from rlrun.algos.off_policy import Follower, OffPolicySettings, StepFeed
-from rlrun.config.schema import Positive, Share
+from rlrun.config.schema import Positive, Share, Unused
 from rlrun.envs.spaces import MASK, Spaces
 from rlrun.experience.replay import Batch
 from rlrun.experience.segment import Segment
@@ -33,6 +33,12 @@ class DQNSettings(OffPolicySettings):
 
     def obstacle(self, spaces: Spaces) -> str | None:
         return "needs discrete actions" if spaces.actions.kind == "Box" else super().obstacle(spaces)
+
+    def unused(self, spaces: Spaces) -> Unused:
+        yield from super().unused(spaces)
+        yield from self.unused_without_vectors(spaces)
+        other = "temperature" if self.exploration == "epsilon" else "epsilon"
+        yield f"with algo.exploration={self.exploration}", [f"{other}_start", f"{other}_end"]
 
     def exploration_level(self, progress: float) -> float:
         """Epsilon falls in a straight line, and the temperature geometrically."""

@@ -11,7 +11,9 @@ from torch import Tensor, nn
 
 from rlrun.algos.contract import Context
 from rlrun.algos.feed import Feed, ReplaySettings
-from rlrun.config.schema import Count, Positive, Share
+from rlrun.algos.optimizer import lasting_views
+from rlrun.config.schema import Count, Positive, Share, Unused
+from rlrun.envs.spaces import Spaces
 from rlrun.experience.replay import Batch
 from rlrun.experience.ring import Ids
 from rlrun.experience.segment import Segment
@@ -32,6 +34,11 @@ class OffPolicySettings(ReplaySettings):
     prioritized: bool
     priority_exponent: Share
     importance_exponent: Share
+
+    def unused(self, spaces: Spaces) -> Unused:
+        yield from super().unused(spaces)
+        if not self.prioritized:
+            yield "without algo.prioritized=true", ["priority_exponent", "importance_exponent"]
 
 
 class StepFeed(Feed):
@@ -66,8 +73,8 @@ class Follower(Generic[Module]):
 
     def __init__(self, online: Module) -> None:
         self.network = deepcopy(online).requires_grad_(False)
-        self.weights = [each.detach() for each in self.network.parameters()]
-        self.online_weights = [each.detach() for each in online.parameters()]
+        self.weights = lasting_views(self.network.parameters())
+        self.online_weights = lasting_views(online.parameters())
 
     def follow(self, tau: float) -> None:
         """target <- (1 - tau) target + tau online"""

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rlrun.algos.contract import Context
 from rlrun.algos.optimizer import Optimizer
-from rlrun.config.schema import AdamSettings, Count, Natural, NonNegative, Share
+from rlrun.config.schema import AdamSettings, Count, Natural, NonNegative, Share, Unused
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.returns import advantages, running_returns
 from rlrun.experience.segment import Segment, select
@@ -48,6 +48,22 @@ class OnPolicySettings(ActorCriticSettings, AdamSettings):
         if self.net.graph:
             return None if spaces.has_graphs else "needs a Graph among the observations"
         return super().obstacle(spaces)
+
+    def unused(self, spaces: Spaces) -> Unused:
+        yield from super().unused(spaces)
+        yield from self.unused_without_vectors(spaces)
+        if spaces.actions.kind != "Box":
+            yield "on discrete actions", ["init_log_std", "bounds_coef"]
+        if self.noise in ("none", "weights"):
+            yield f"with algo.noise={self.noise}", ["noise_log_precision"]
+        if self.noise != "hierarchical":
+            yield "without algo.noise=hierarchical", ["kl_coef"]
+            if not self.net.lstm:
+                yield "without memory", ["sequence_length"]
+        if self.net.graph:
+            yield "in a graph network", ["net.shared"]
+            if not self.net.graph.rounds:
+                yield "without message rounds", ["net.graph.message_units"]
 
     def remark(self, spaces: Spaces, steps: int) -> str | None:
         if not self.net.graph or self.net.graph.node_actions is not None:

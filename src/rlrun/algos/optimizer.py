@@ -9,15 +9,22 @@ from torch import Tensor, nn
 from rlrun.config.schema import AdamSettings
 
 
+def lasting_views(parameters: Iterable[Tensor]) -> list[Tensor]:
+    """Of weights, outside autograd. They first get the layout that Adam's kernel needs, so none moves afterwards."""
+    views = []
+    for parameter in parameters:
+        parameter.data = parameter.data.contiguous()
+        views.append(parameter.detach())
+    return views
+
+
 class Optimizer:
     """Adam with gradient clipping, by its fused kernel: `torch.optim.Adam` costs as much as a small network."""
 
     def __init__(self, parameters: Iterable[nn.Parameter], settings: AdamSettings) -> None:
         self.parameters: list[Tensor] = [parameter for parameter in parameters if parameter.requires_grad]
         self.settings = settings
-        for parameter in self.parameters:  # The kernel pairs numbers by their places in memory.
-            parameter.data = parameter.data.contiguous()
-        self.weights = [parameter.detach() for parameter in self.parameters]  # what a step changes
+        self.weights = lasting_views(self.parameters)  # what a step changes
         sizes = [weight.numel() for weight in self.weights]
         self.gradient = self.weights[0].new_zeros(sum(sizes))  # One vector, to be clipped or averaged by one call.
         self.gradient_parts = list(map(Tensor.view_as, self.gradient.split(sizes), self.weights))

@@ -32,7 +32,7 @@ class PPOSettings(OnPolicySettings):
 def policy_loss(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
     """The clipped surrogate: -mean(min(ratio A, clip(ratio, 1 - clip, 1 + clip) A)). Both are [batch]."""
     # That minimum is ratio A, held at or below A + clip |A|. In this form its gradient costs half as much.
-    return -(ratio * advantage).clamp(max=advantage.add(advantage.abs(), alpha=clip)).mean()
+    return -(ratio * advantage).clamp(max=advantage + clip * advantage.abs()).mean()
 
 
 def value_loss(value: Tensor, old_value: Tensor, target: Tensor, clip: float | None) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 from rlrun.algos.contract import Context, load_states, means, states
 from rlrun.algos.off_policy import Follower, StepFeed
 from rlrun.algos.twin_critics import ContinuousSettings, CriticLearner
-from rlrun.config.schema import NonNegative
+from rlrun.config.schema import NonNegative, Unused
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.replay import Batch
 from rlrun.experience.segment import Segment
@@ -92,6 +92,11 @@ class ModularTD3Settings(TD3Settings):
         return super().obstacle(spaces) or (
             None if is_one_vector else "needs an observation that is one flat Box, unstacked"
         )
+
+    def unused(self, spaces: Spaces) -> Unused:
+        yield from super().unused(spaces)
+        if self.modular.critics == "modular":
+            yield "with algo.modular.critics=modular", ["net.hidden", "net.activation"]
 
 
 class ModularTD3(TD3):

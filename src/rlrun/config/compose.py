@@ -55,6 +55,7 @@ class Plan:
     group: str  # names the settings, seed aside
     name: str  # names the run among those of one command
     code_folders: list[str]
+    changed: tuple[str, ...] = ()  # the keys that the user gave other values than their defaults
 
 
 def compose(assignments: dict[str, Any], sources: Sources) -> Plan:
@@ -72,13 +73,12 @@ def compose(assignments: dict[str, Any], sources: Sources) -> Plan:
     env_layer = Layer({"env": {"id": env.id}})
     settings = validate([*defaults, *chosen, env_layer])
 
-    usual, actual = (
-        keys.learning_settings(_completed([*defaults, env_layer])),
-        keys.learning_settings(settings.to_dict()),
-    )
+    trees = _completed([*defaults, env_layer]), settings.to_dict()
+    usual, actual = map(keys.learning_settings, trees)
     changed = sorted(set(keys.differing_keys([usual, actual])) & set(actual) - {"seed", "env.id"})
     group = f"{settings.algo.name}-{env.id} {keys.describe({key: actual[key] for key in changed})}".strip()
-    return Plan(settings, group, f"{group} seed={settings.seed}", sources.code_folders())
+    all_changed = tuple(keys.differing_keys([keys.flatten(tree) for tree in trees]))
+    return Plan(settings, group, f"{group} seed={settings.seed}", sources.code_folders(), all_changed)
 
 
 def _completed(defaults: list[Layer]) -> keys.Tree:

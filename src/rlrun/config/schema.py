@@ -1,6 +1,7 @@
 """The types and limits of the settings. Values and explanations are in conf/."""
 
 import math
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import (
@@ -50,6 +51,7 @@ NonNegative = Annotated[Real, Field(ge=0)]
 Share = Annotated[Real, Field(ge=0, le=1)]
 Decay = Annotated[Real, Field(ge=0, lt=1)]
 Names = Annotated[list[str], BeforeValidator(_as_list)]
+Unused = Iterator[tuple[str, list[str]]]
 
 
 class Section(BaseModel):
@@ -190,6 +192,10 @@ class AlgoSettings(Section):
     def remark(self, spaces: "Spaces", steps: int) -> str | None:
         """What the user should hear at the start of such a run."""
         return None
+
+    def unused(self, spaces: "Spaces") -> Unused:
+        """The keys that have no effect in these spaces or beside the others, each list with words that say when."""
+        yield from ()
 
     def stored_bytes(self, spaces: "Spaces", settings: "Settings") -> dict[str, int]:
         """The memory that it fills with experience, by a description that names the setting."""

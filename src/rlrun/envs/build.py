@@ -1,6 +1,7 @@
 """From settings to one Gymnasium env."""
 
 import inspect
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -102,6 +103,8 @@ def _make(name: EnvName, arguments: dict[str, Any], render_mode: str | None, own
     creator: Any = name.spec.entry_point
     if isinstance(creator, str):
         creator = gym.envs.registration.load_env_creator(creator)
+    if name.family == "mujoco":
+        _redirect_mujoco_warnings()
     for_gym = ("max_episode_steps", "disable_env_checker")
     _check_arguments(creator, [key for key in arguments if key not in for_gym], "env.kwargs", name.id)
     if render_mode:
@@ -117,6 +120,16 @@ def _make(name: EnvName, arguments: dict[str, Any], render_mode: str | None, own
         return gym.make(spec, **({"disable_env_checker": True} | arguments))
 
 
+def _redirect_mujoco_warnings() -> None:
+    """To Python's. MuJoCo would print them for each env, and write them to a file in the current folder."""
+    import mujoco
+
+    if mujoco.get_mju_user_warning() is None:
+        mujoco.set_mju_user_warning(
+            lambda text: warnings.warn(text, DeprecationWarning if "deprecated" in text else RuntimeWarning, 1)
+        )
+
+
 def _wrap(env: gym.Env[Any, Any], wrappers: list[Target]) -> gym.Env[Any, Any]:
     for wrapper in wrappers:
         env = call_target(wrapper.target, "env.wrappers", (env,), reveal(wrapper.arguments))
@@ -125,13 +138,16 @@ def _wrap(env: gym.Env[Any, Any], wrappers: list[Target]) -> gym.Env[Any, Any]:
 
 def _refuse_running_statistics(env: gym.Env[Any, Any]) -> None:
     """No checkpoint holds them, so evaluation, export and a resume would each start from other statistics."""
-    for_wrapper = {gym.wrappers.NormalizeObservation: "observations", gym.wrappers.NormalizeReward: "rewards"}
+    for_wrapper = {
+        gym.wrappers.NormalizeObservation: "algo.normalize_observations=true",
+        gym.wrappers.NormalizeReward: "algo.normalize_rewards=true (PPO, A2C and Dreamer have it)",
+    }
     while isinstance(env, gym.Wrapper):
-        for wrapper, what in for_wrapper.items():
+        for wrapper, setting in for_wrapper.items():
             if isinstance(env, wrapper) and getattr(env, "update_running_mean", True):
                 raise UsageError(
                     f"the env's {wrapper.__name__} wrapper keeps statistics that evaluation and a resume would lose.\n"
-                    f"Remove it and use algo.normalize_{what}=true, which is saved with the run."
+                    f"Remove it and use {setting}, which is saved with the run."
                 )
         env = env.env
 

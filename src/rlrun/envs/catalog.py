@@ -19,7 +19,6 @@ from rlrun.imports import import_module
 @dataclass(frozen=True)
 class EnvName:
     id: str  # with its version, as the run stores it
-    name: str  # without namespace or version, as presets name it
     family: str | None
     spec: EnvSpec
 
@@ -36,13 +35,14 @@ def identify(env_id: str) -> EnvName:
         raise _unknown(local_id, module) from None
 
     game = gym.registry.get(f"ALE/{local_id}-v5")
-    if game and not colon:
+    latest = gym.registry.get(get_env_id(namespace, name, find_highest_version(namespace, name)))
+    if game and not colon and (latest is None or latest.entry_point == game.entry_point):  # Blackjack is two envs.
         # A bare game name means the classic protocol, without sticky actions.
         kwargs = game.kwargs | {"repeat_action_probability": 0.0}
-        return EnvName(local_id, local_id, "atari", EnvSpec(game.id, game.entry_point, kwargs=kwargs))
+        return EnvName(local_id, "atari", EnvSpec(game.id, game.entry_point, kwargs=kwargs))
 
-    if version is None and local_id not in gym.registry:
-        local_id = get_env_id(namespace, name, find_highest_version(namespace, name))
+    if latest and version is None and local_id not in gym.registry:
+        local_id = latest.id
     if (spec := gym.registry.get(local_id)) is None:
         raise _unknown(local_id, module)
     creator = getattr(spec.entry_point, "func", spec.entry_point)  # through a functools.partial
@@ -59,7 +59,7 @@ def identify(env_id: str) -> EnvName:
             )
     elif source == "gymnasium.envs":
         raise _unknown(local_id, module)  # Gymnasium keeps retired ids registered, only to raise.
-    return EnvName(f"{module}{colon}{local_id}", name, family, spec)
+    return EnvName(f"{module}{colon}{local_id}", family, spec)
 
 
 def _import_family(env_id: str) -> None:

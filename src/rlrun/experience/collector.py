@@ -82,7 +82,6 @@ class Collector:
         self.state = self.policy.initial_state(count)
         self.unfinished = []
 
-    @torch.inference_mode()
     @one_thread()
     def fill(self, length: int, should_pause: Callable[[], bool]) -> bool:
         while len(self.unfinished) < length:
@@ -102,7 +101,7 @@ class Collector:
         self.envs.close()
 
     def _step(self) -> None:
-        with self.stopwatch.timing("acting"):
+        with self.stopwatch.timing("acting"), torch.inference_mode():  # An env may train a network of its own.
             observation = to_tensors(self.observation, self.device)
             episode_start = to_device(torch.from_numpy(self.episode_start), self.device)
             decision = self.policy(observation, self.state, episode_start, explore=True)

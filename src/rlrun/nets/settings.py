@@ -4,7 +4,8 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from rlrun.config.schema import AlgoSettings, Count, Natural, NonNegative, Positive, Real, Section, Target
+from rlrun.config.schema import AlgoSettings, Count, Natural, NonNegative, Positive, Real, Section, Target, Unused
+from rlrun.envs.spaces import Spaces
 
 
 class NetSettings(Section):
@@ -22,6 +23,21 @@ class PolicySettings(AlgoSettings):
     normalize_observations: bool
     net: NetSettings
     encoder: Target
+
+    @property
+    def has_built_in_encoder(self) -> bool:
+        return self.encoder.target.startswith("rlrun.")
+
+    def unused(self, spaces: Spaces) -> Unused:
+        if self.has_built_in_encoder and not spaces.has_images:
+            yield "without images", ["net.convs", "net.conv_activation", "net.conv_padding", "net.image_features"]
+        if all(part.kind == "categories" for part in spaces.parts):
+            yield "on discrete observations", ["normalize_observations"]
+
+    def unused_without_vectors(self, spaces: Spaces) -> Unused:
+        """Where the hidden layers are the encoder's."""
+        if self.has_built_in_encoder and all(part.kind in ("image", "graph") for part in spaces.parts):
+            yield "without vectors among the observations", ["net.hidden", "net.activation"]
 
 
 class GraphSettings(Section):

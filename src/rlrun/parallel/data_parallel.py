@@ -7,18 +7,19 @@ from typing import Any
 
 import torch
 
+from rlrun import torchrun
 from rlrun.algos.contract import Pictures, algorithm_class
 from rlrun.config.schema import Settings
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import RunError
 from rlrun.learner import Report
 from rlrun.nets.policy import Policy
-from rlrun.parallel import group, torchrun
+from rlrun.parallel import group
 from rlrun.parallel.rank import Rank
 from rlrun.parallel.wire import Parcel
 from rlrun.runs.console import prefixed
 from rlrun.runs.machine import Seat, choose_device
-from rlrun.runs.signals import StopRequest, handling_signals
+from rlrun.signals import StopRequest, handling_signals
 
 
 def on_all_ranks(run: Callable[[], Path]) -> Path:

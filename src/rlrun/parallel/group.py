@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
+from rlrun import torchrun
 from rlrun.errors import RunError, UsageError
-from rlrun.parallel import torchrun, wire
+from rlrun.parallel import wire
 
 PATIENCE = timedelta(days=1)  # The others wait, on the CPU, while rank 0 evaluates. Gloo notices a death at once.
 FAILURE = "failure"

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rlrun import torchrun
 from rlrun.algos.feed import ReplaySettings
 from rlrun.algos.optimizer import Optimizer
 from rlrun.config.schema import Settings
@@ -15,11 +16,11 @@ from rlrun.experience.segment import side_by_side
 from rlrun.learner import LocalLearner, Report, make_algorithm
 from rlrun.nets.normalizer import Normalizer
 from rlrun.nets.policy import Policy, to_device
-from rlrun.parallel import group, torchrun
+from rlrun.parallel import group
 from rlrun.parallel.sources import make_source
 from rlrun.processes import shares
 from rlrun.runs import randomness
-from rlrun.runs.signals import StopRequest
+from rlrun.signals import StopRequest
 
 
 class AveragingOptimizer(Optimizer):

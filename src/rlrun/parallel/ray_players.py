@@ -14,7 +14,7 @@ from rlrun.parallel.ray_session import ray_session
 from rlrun.parallel.wire import Parcel
 from rlrun.processes import SECONDS_TO_CLOSE, attempt
 from rlrun.runs.machine import cores
-from rlrun.runs.signals import lift_shield
+from rlrun.signals import lift_shield
 
 log = logging.getLogger(__name__)
 

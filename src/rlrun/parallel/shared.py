@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rlrun.algos.optimizer import Optimizer
+from rlrun.algos.optimizer import Optimizer, lasting_views
 from rlrun.config.schema import AdamSettings
 from rlrun.errors import RunError
 from rlrun.nets.normalizer import Normalizer
@@ -25,7 +25,7 @@ class Shared:
     def of(policy: Policy, optimizers: list[Optimizer]) -> "Shared":
         shared = Shared(
             [(each.weights, each.memory) for each in optimizers],
-            [parameter.detach() for parameter in policy.parameters()],
+            lasting_views(policy.parameters()),
             statistics(policy),
             torch.tensor(False),
         )

@@ -3,6 +3,7 @@
 import torch
 
 from rlrun.algos.contract import algorithm_class
+from rlrun.algos.optimizer import lasting_views
 from rlrun.config.schema import Settings
 from rlrun.envs.spaces import Spaces
 from rlrun.learner import LocalLearner, Report, make_algorithm
@@ -18,7 +19,7 @@ class Worker:
         randomness.seed_worker(settings.seed, envs.start)
         self.shared, self.is_first, unclaimed = shared, envs.start == 0, iter(shared.optimizers)
         self.policy = policy = algorithm_class(settings.algo).make_policy(settings.algo, spaces).eval()
-        self.parameters, self.statistics = [each.detach() for each in policy.parameters()], statistics(policy)
+        self.parameters, self.statistics = lasting_views(policy.parameters()), statistics(policy)
         source = make_source(settings, spaces, policy, envs, threads=1)
         algorithm = make_algorithm(
             settings, spaces, policy, len(envs), lambda own, adam: SharedOptimizer(own, adam, *next(unclaimed))

@@ -25,7 +25,7 @@ from rlrun.envs.factory import make_envs
 from rlrun.envs.spaces import Arrays, concatenate
 from rlrun.nets.policy import Policy, to_tensors
 from rlrun.runs import randomness
-from rlrun.runs.signals import StopRequest
+from rlrun.signals import StopRequest
 
 log = logging.getLogger(__name__)
 

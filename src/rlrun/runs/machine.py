@@ -9,8 +9,8 @@ from pathlib import Path
 
 import torch
 
+from rlrun import torchrun
 from rlrun.errors import UsageError
-from rlrun.parallel import torchrun
 
 CGROUPS = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")

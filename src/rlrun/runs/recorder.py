@@ -5,7 +5,9 @@ from collections import deque
 from statistics import fmean
 from typing import Any
 
-from rlrun.algos.contract import Pictures
+import numpy as np
+from numpy.typing import NDArray
+
 from rlrun.envs.batch import Episode
 from rlrun.runs.display import Display
 from rlrun.runs.folder import Row, RunFolder
@@ -71,7 +73,7 @@ class Recorder:
         self.totals, self.logged_step, self.logged_seconds = {}, step, seconds
         self.eval_return = evaluation.get("eval/return", self.eval_return)
 
-    def write_pictures(self, step: int, pictures: Pictures) -> None:
+    def write_pictures(self, step: int, pictures: dict[str, NDArray[np.uint8]]) -> None:
         for name, pixels in pictures.items():
             self.tracker.attach_picture(name, self.folder.write_picture(name, step, pixels), step)
 

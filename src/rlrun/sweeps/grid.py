@@ -1,18 +1,22 @@
 """From arguments with several values to checked jobs."""
 
 import itertools
+import logging
+from dataclasses import replace
 from typing import Any
 
 from hydra.core.override_parser.types import Override
 
 from rlrun.config import keys
 from rlrun.config.compose import Plan, Sources, compose
-from rlrun.config.schema import Settings
 from rlrun.envs.build import EnvFacts
 from rlrun.errors import UsageError
 from rlrun.launch import check_start, preflight
+from rlrun.suitability import ignored_settings
 from rlrun.sweeps.backends import launcher_name, runs_elsewhere
 from rlrun.sweeps.folder import Job
+
+log = logging.getLogger(__name__)
 
 
 def values_of(override: Override) -> list[Any]:
@@ -38,7 +42,7 @@ def grid_plans(overrides: list[Override], sources: Sources) -> list[Plan]:
         name = keys.describe({key: resolved.get(key, given[key]) for key in swept}) or plan.name
         if twin := next((other for other in plans if other.settings == plan.settings), None):
             raise UsageError(f"two jobs have the same settings: '{twin.name}' and '{name}'.")
-        plans.append(Plan(plan.settings, plan.group, name, plan.code_folders))
+        plans.append(replace(plan, name=name))
     return plans
 
 
@@ -52,17 +56,21 @@ def as_jobs(plans: list[Plan]) -> list[Job]:
     return list(jobs.values())
 
 
-def check_all(named_settings: list[tuple[str, Settings]], launcher: list[str]) -> None:
+def check_all(plans: list[Plan], launcher: list[str]) -> None:
     """Refuse the sweep if any job would be refused. An env that crashes is left to fail its own jobs."""
     facts: dict[str, EnvFacts] = {}
-    for name, settings in named_settings:
-        env = repr(settings.env)
+    ignored: list[str] = []
+    for plan in plans:
+        settings, env = plan.settings, repr(plan.settings.env)
         try:
             if settings.collector.name == "ray" and launcher_name(launcher) == "ray":
                 raise UsageError("jobs on Ray would hold the CPUs that their collectors need. Use collector=local.")
             facts[env] = preflight(settings, facts.get(env), runs_here=not runs_elsewhere(launcher))
             check_start(settings, facts[env])
+            ignored += ignored_settings(settings, facts[env], plan.changed)
         except UsageError as error:
-            raise UsageError(f"{name}: {error}") from error
+            raise UsageError(f"{plan.name}: {error}") from error
         except (Exception, SystemExit):
             continue
+    for warning in dict.fromkeys(ignored):
+        log.warning("%s", warning)

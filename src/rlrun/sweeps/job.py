@@ -19,7 +19,7 @@ from rlrun.imports import search_in
 from rlrun.runs.console import prefixed, show_messages
 from rlrun.runs.folder import SWEEP_FILE, RunFolder
 from rlrun.runs.machine import Seat
-from rlrun.runs.signals import STOP_SIGNALS, StopRequest, handling_signals, lift_shield
+from rlrun.signals import STOP_SIGNALS, StopRequest, handling_signals, lift_shield
 from rlrun.sweeps.backends import is_submitit
 from rlrun.sweeps.folder import Job
 from rlrun.sweeps.requeue import requeueing

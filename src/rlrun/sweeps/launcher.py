@@ -19,7 +19,7 @@ from omegaconf import DictConfig
 
 from rlrun.config.overrides import quote
 from rlrun.errors import Stopped, UsageError, did_you_mean, missing_extra
-from rlrun.runs.signals import StopRequest, handling_signals
+from rlrun.signals import StopRequest, handling_signals
 from rlrun.sweeps import backends
 from rlrun.sweeps.folder import Job, Sweep
 from rlrun.sweeps.job import StopFile, Task

@@ -5,6 +5,7 @@ import shlex
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -74,7 +75,10 @@ def define(
         "command": command + [as_argument(key, value) for key, value in fixed.items() if key != "out"],
     }
     trials = [*extremes(search["space"]), *(extremes(search["space"])[0] | {"seed": seed} for seed in seeds)]
-    check_all([(keys.describe(values), _settings(search, values)) for values in trials], launcher)
+    varied = replace(plan, changed=(*plan.changed, *space))
+    check_all(
+        [replace(varied, settings=_settings(search, each), name=keys.describe(each)) for each in trials], launcher
+    )
     return search, plan
 
 
@@ -148,7 +152,7 @@ def _run_trials(sweep: Sweep, study: "optuna.Study", trials: list[Any]) -> None:
     run_jobs(sweep, [job for each in jobs.values() for job in each if sweep.status(job) != "finished"])
     for trial_number, trial_jobs in jobs.items():
         scores = [sweep.summary(job).get("eval_return") for job in trial_jobs]
-        if None in scores:
+        if not scores or None in scores:
             study.tell(trial_number, state=optuna.trial.TrialState.FAIL)
         else:
             score = fmean(each for each in scores if each is not None)
@@ -159,13 +163,17 @@ def _run_trials(sweep: Sweep, study: "optuna.Study", trials: list[Any]) -> None:
 
 
 def _jobs(sweep: Sweep, trial: Any) -> list[Job]:
-    """A trial's jobs, added to the sweep if they are new."""
+    """A trial's jobs, added to the sweep if they are new. It has none if its values don't go together."""
     assert sweep.search is not None
     values, known = trial_values(sweep.search["space"], trial), {job.folder: job for job in sweep.jobs}
     jobs = []
     for seed in sweep.search["seeds"]:
         name = f"trial={trial.number} {keys.describe(values)} seed={seed}"
-        config = _settings(sweep.search, values | {"seed": seed}).to_dict()
+        try:
+            config = _settings(sweep.search, values | {"seed": seed}).to_dict()
+        except UsageError as error:
+            log.warning("Trial %d is left out: %s", trial.number, error)
+            return []
         job = Job(keys.folder_name(name), name, f"{sweep.search['group']} {keys.describe(values)}", config)
         jobs.append(known.setdefault(job.folder, job))
     sweep.jobs = list(known.values())

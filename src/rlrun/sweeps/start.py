@@ -36,7 +36,7 @@ def start_sweep(arguments: list[str], sources: Sources) -> Path:
         raise UsageError(f"the sweepers are basic, which has no settings, and optuna.{did_you_mean(kind, ['optuna'])}")
     else:
         definition, plans = None, grid_plans(overrides, sources)
-        check_all([(plan.name, plan.settings) for plan in plans], launcher)
+        check_all(plans, launcher)
         jobs = as_jobs(plans)
 
     settings = plans[0].settings

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 from pydantic import Field, field_validator
 
 from rlrun.algos.feed import ReplaySettings
-from rlrun.config.schema import Count, NonNegative, Positive, Section, Share
+from rlrun.config.schema import Count, NonNegative, Positive, Section, Share, Unused
 from rlrun.envs.spaces import Spaces
 from rlrun.nets.settings import WorldModelSettings
 
@@ -59,6 +59,13 @@ class DreamerSettings(WorldModelSettings, ReplaySettings):
 
     def obstacle(self, spaces: Spaces) -> str | None:
         return super().obstacle(spaces) if spaces.actions.is_bounded else "needs actions with bounds"
+
+    def unused(self, spaces: Spaces) -> Unused:
+        yield from super().unused(spaces)
+        if not spaces.has_images:
+            yield "without images", ["image_weight"]
+        if spaces.actions.kind != "Box":
+            yield "on discrete actions", ["init_std"]
 
     def working_bytes(self, spaces: Spaces) -> dict[str, int]:
         state = 4 * (16 * self.net.gru + 8 * self.net.latent + 8 * sum(self.net.hidden))  # with what backprop keeps
