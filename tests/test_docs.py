@@ -17,7 +17,7 @@ from rlrun.trainer import Trainer
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Placeholders, a screen, and what other tests run in processes of its own.
 LEFT_OUT = re.compile(r"\.\.\.|HEAD:|/shared|my_module|Other-v0|render=true|Pong")
-QUICKER = {"hydra/launcher=joblib": "hydra/launcher=basic", "n_trials=30": "n_trials=1", "runs/pong": "RUN"}
+QUICKER = {"hydra/launcher=joblib": "hydra/launcher=basic", "n_trials=30": "n_trials=1"}
 
 
 def commands_of(page):

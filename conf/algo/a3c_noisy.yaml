@@ -1,4 +1,4 @@
-# As sa3c, with noisy output weights in place of noisy activations.
+# A2C with an LSTM and noisy output weights.
 
 defaults:
   - sa3c

@@ -1,4 +1,4 @@
-# As sa3c, with noise on both branches.
+# A2C with an LSTM and fully stochastic activations: noise on both branches.
 
 defaults:
   - sa3c

@@ -1,4 +1,4 @@
-# As sa3c, with a learned noise size and a prior from the previous step.
+# A2C with an LSTM and stochastic activations whose hierarchical prior comes from the previous step.
 
 defaults:
   - sa3c

@@ -15,21 +15,21 @@ HELP = """\
 rlrun: train, compare and export reinforcement-learning agents.
 
 Usage
-  rlrun algo=NAME env=ID [key=value ...]       train
-  rlrun -m algo=NAME env=ID key=a,b,c ...      sweep over every combination
-  rlrun resume DIR [key=value ...]             continue a run, or each unfinished run of a sweep
-  rlrun eval RUN [episodes=20] [checkpoint=last|best|STEP] [video=true] [render=true]
-                 [seed=N] [eval.sample=true] [env.kwargs.NAME=value] [--json]
+  rlrun algo=NAME env=ID [key=value ...]    train
+  rlrun -m algo=NAME env=ID key=a,b,c ...   sweep over every combination
+  rlrun resume DIR [key=value ...]          continue a run or a sweep
+  rlrun eval RUN [episodes=20] [checkpoint=last|best|STEP] [video=true]
+      [render=true] [seed=N] [eval.sample=true] [env.kwargs.NAME=value] [--json]
   rlrun compare DIR... [out=report.html|curves.png|table.csv] [--json]
   rlrun export RUN [out=policy.onnx] [checkpoint=last|best|STEP]
-  rlrun list                                   algorithms, presets and env families
+  rlrun list                                algorithms, presets and env families
 
 Examples
   rlrun algo=ppo env=CartPole-v1
   rlrun algo=ppo env=Pong out=runs/pong
   rlrun algo=ppo env=my_module:MyEnv-v0 env.kwargs.size=5 steps=2e5 algo.lr=3e-4
-  rlrun -m algo=ppo env=CartPole-v1 algo.lr=1e-3,3e-4 seed=1,2,3 hydra/launcher=joblib
-  rlrun -m algo=ppo env=Acrobot-v1 'algo.lr=tag(log,interval(1e-4,1e-2))' hydra/sweeper=optuna
+  rlrun -m env=CartPole-v1 algo.lr=1e-3,3e-4 seed=1,2,3 hydra/launcher=joblib
+  rlrun -m env=Acrobot-v1 'algo.gamma=interval(0.95,0.999)' hydra/sweeper=optuna
   rlrun eval runs/pong video=true
   rlrun resume runs/pong steps=2e6
 
@@ -47,11 +47,11 @@ Flags
   -m, --multirun           sweep
   -c, --cfg job            print every setting, resolved, and exit
   -cd, --config-dir DIR    a folder with your own algo/, env/ and Python files
-  -cp, --config-path DIR   start from the settings in DIR/config.yaml, such as a run's
+  -cp, --config-path DIR   start from DIR/config.yaml, such as a run's
   -cn, --config-name NAME  that file's name or path, if it is not config.yaml
   -h, --help, --version
 
-Exit status: 0 finished, 1 failed, 2 input refused, 128+N stopped by signal N after saving.
+Exit status: 0 finished, 1 failed, 2 input refused, 128+N stopped by signal N.
 """
 
 

@@ -24,7 +24,7 @@ from rlrun.results.video import record
 from rlrun.runs import randomness
 from rlrun.runs.archives import Checkpoint
 from rlrun.runs.checkpoints import Checkpoints
-from rlrun.runs.console import FILE_ONLY, duration, logging_to, number, quoted
+from rlrun.runs.console import FILE_ONLY, counted, duration, logging_to, number, quoted
 from rlrun.runs.display import Display
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.machine import Seat, choose_device
@@ -107,18 +107,10 @@ class Execution:
         about = machine | {"atari_protocol": atari.protocol(settings.env)} | provenance()
         folder.update_summary(status="running", error=None, **NOT_EVALUATED, **about)
         folder.write_config(settings.to_dict())
-        log.info(
-            "%s %s on %s, %s, %s thread%s -> %s",
-            f"Resuming at step {checkpoint['step']:,}:" if checkpoint else "Training",
-            *(
-                settings.algo.name,
-                settings.env.id,
-                self.device,
-                self.threads,
-                "s" * (self.threads > 1),
-                folder.path,
-            ),
-        )
+        verb = f"Resuming at step {checkpoint['step']:,}:" if checkpoint else "Training"
+        threads = counted(self.threads, "thread") + (f" in each of {torchrun.ranks()} ranks" * (torchrun.ranks() > 1))
+        place = "" if self.seat else f" -> {folder.path}"  # A sweep has named its own folder.
+        log.info("%s %s on %s, %s, %s%s", verb, settings.algo.name, settings.env.id, self.device, threads, place)
         if remark := settings.algo.remark(self.facts.spaces, settings.steps):
             log.info("%s", remark)
         summary = folder.summary()
@@ -202,14 +194,21 @@ class Execution:
         headline = f"{summary['status'].capitalize()} at step {summary['step']:,} after {duration(summary['seconds'])}."
         if summary["eval_episodes"]:
             mean, deviation = number(summary["eval_return"]), number(summary["eval_return_std"])
-            headline += f" Evaluation return {mean} ± {deviation} over {summary['eval_episodes']} episodes."
+            headline += f" Evaluation return {mean} ± {deviation} over {counted(summary['eval_episodes'], 'episode')}."
         if self.seat:
             return headline  # The sweep closes with a table of its own.
         spent = sorted(summary.get("seconds_in", {}).items(), key=lambda item: -item[1])
-        shares = ", ".join(f"{activity} {seconds / summary['seconds']:.0%}" for activity, seconds in spent)
+        spent.append(("other", summary["seconds"] - sum(seconds for _, seconds in spent)))
+        least = 0.01 * summary["seconds"]
+        shares = ", ".join(
+            f"{activity} {seconds / summary['seconds']:.0%}" for activity, seconds in spent if seconds > least
+        )
         hints = {"Time": shares, "Run": str(self.folder.path), "W&B": self.tracker.where}
         if summary["status"] == "finished":
-            hints |= {"Watch": f"rlrun eval {run} video=true", "Export": f"rlrun export {run}"}
+            hints |= (
+                {"Watch": f"rlrun eval {run} video=true"} if self.facts.can_draw else {"Evaluate": f"rlrun eval {run}"}
+            )
+            hints |= {} if self.facts.spaces.has_graphs else {"Export": f"rlrun export {run}"}
         else:
             hints |= {"Continue": f"{torchrun.command()} resume {run}"}
         return "\n".join([headline, *(f"  {label:<9} {text}" for label, text in hints.items() if text)])

@@ -29,7 +29,7 @@ def import_module(name: str, key: str) -> ModuleType:
         if not f"{name}.".startswith(f"{error.name}."):
             raise  # The module is there and one of its own imports failed: its traceback says which.
         raise UsageError(
-            f"{key}: no module named '{name}'. Run from the folder that holds it, or add that to PYTHONPATH."
+            f"{key}: no module named '{name}'. Run from the folder that holds it, or name that with --config-dir."
         ) from error
 
 

@@ -147,6 +147,7 @@ def _continue(folder: RunFolder, settings: Settings, seat: Seat | None, stop: St
     """The same command again, as from a requeued job."""
     stored = keys.learning_settings(_stored_tree(folder))
     if different := keys.differing_keys([stored, keys.learning_settings(settings.to_dict())]):
+        different = [key for key in ("algo.name", "env.id") if key in different] or different  # The rest follow.
         raise UsageError(
             f"{folder.path} holds a different run, with {keys.describe({key: stored.get(key) for key in different})}.\n"
             f"Choose another out=, or continue that run with: rlrun resume {quoted(folder.path)}"
@@ -162,11 +163,14 @@ def _stored_tree(folder: RunFolder) -> keys.Tree:
 
 def _require_same_network(settings: Settings, source: RunFolder) -> None:
     """Weights of the right shapes load without complaint into another function, such as another activation."""
+    stored = _stored_tree(source)
     theirs, ours = (
         {key: value for key, value in keys.flatten(tree).items() if keys.is_under(key, NETWORK_KEYS)}
-        for tree in (_stored_tree(source), settings.to_dict())
+        for tree in (stored, settings.to_dict())
     )
     if different := keys.differing_keys([theirs, ours]):
+        if stored["algo"]["_target_"] != settings.algo.target:
+            theirs, different = {"algo": stored["algo"]["name"]}, ["algo"]
         matching = shlex.join(as_argument(key, theirs[key]) for key in different if key in theirs)
         steps = [f"add {matching}"] * bool(matching) + [f"leave out {key}" for key in different if key not in theirs]
         raise UsageError(

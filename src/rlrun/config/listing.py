@@ -19,10 +19,11 @@ def print_listing(user_folders: list[Path]) -> None:
         for preset in ("tuned", "published"):
             if paths := library.find_all(f"presets/{preset}/{algo}"):
                 entries = keys.merge(*map(read_presets, paths))
-                presets.append((algo, preset, *(", ".join(entries[key]) for key in ("families", "envs"))))
+                families_named, envs = (", ".join(entries[key]) for key in ("families", "envs"))
+                presets.append((algo, preset, families_named, envs if envs or families_named else "all"))
     families = [(name, family.examples, family.extra or "") for name, family in FAMILIES.items()]
     families.append(("your own", "my_module:MyEnv-v0", ""))
 
-    print_table("Algorithms", ("algo", ""), algorithms, to_stdout=True)
+    print_table("Algorithms", ("algo", "what it is"), algorithms, to_stdout=True)
     print_table("\nPresets", ("algo", "preset", "families", "envs"), presets, to_stdout=True)
     print_table("\nEnv families", ("family", "env, for example", "extra to install"), families, to_stdout=True)

@@ -64,6 +64,7 @@ def summarise(total_reward: float, length: int, info: dict[str, Any]) -> Episode
         str(key): float(value)
         for key, value in info.items()
         if isinstance(value, int | float | np.integer | np.floating | np.bool_) and math.isfinite(value)
+        if key not in ("timestep.discount", "timestep.step_type")  # dm_control's way to say that it has ended
     }
     return numbers | {"return": total_reward, "length": length}
 

@@ -28,6 +28,7 @@ class EnvFacts:
     time_limit: int | None  # in agent steps
     observation_space: str  # in a few words
     action_space: str
+    can_draw: bool
 
 
 def make_env(settings: EnvSettings, render_mode: str | None = None) -> gym.Env[Any, Any]:
@@ -77,7 +78,8 @@ def inspect_env(settings: EnvSettings) -> EnvFacts:
             raise missing_extra(settings.id, extra or "video") from error
         raise
     time_limit = settings.time_limit or (-(-frames // settings.action_repeat) if frames else None)
-    return EnvFacts(spaces, time_limit, _brief(env.observation_space), _brief(env.action_space))
+    can_draw = "rgb_array" in env.metadata.get("render_modes", [])
+    return EnvFacts(spaces, time_limit, _brief(env.observation_space), _brief(env.action_space), can_draw)
 
 
 def _brief(space: gym.Space[Any]) -> str:

@@ -61,6 +61,9 @@ def _draw_env(figure: Any, env: str, groups: list[Group]) -> None:
                 legend[f"{shorten(group.name, 110)}  ({len(runs)} seed{'s' * (len(runs) > 1)})"] = line
     if legend:
         figure.legend(legend.values(), legend.keys(), loc="outside lower left", frameon=False)
+    else:
+        for axes in (by_steps, by_time):
+            axes.set(xticks=[], yticks=[], title="No training episode has ended")
 
 
 def _on_one_grid(runs: list[list[Row]], key: str) -> tuple[Any, Any]:

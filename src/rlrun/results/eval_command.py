@@ -15,7 +15,7 @@ from rlrun.config.validation import check
 from rlrun.envs.build import inspect_env
 from rlrun.results import video
 from rlrun.results.evaluate import Evaluator
-from rlrun.runs.console import number
+from rlrun.runs.console import counted, number
 from rlrun.runs.machine import Seat, choose_device, choose_threads
 from rlrun.runs.recorder import episode_means
 
@@ -57,8 +57,8 @@ def evaluate_run(run: Path, assignments: dict[str, Any]) -> dict[str, Any]:
         result["returns"] = [episode["return"] for episode in evaluation.episodes]
         means = episode_means(evaluation.episodes, "eval")
         log.info(
-            "Return %s ± %s over %d episodes (%s), with the policy of step %s.",
-            *(number(result["eval_return"]), number(result["eval_return_std"]), options.episodes),
+            "Return %s ± %s over %s (%s), with the policy of step %s.",
+            *(number(result["eval_return"]), number(result["eval_return_std"]), counted(options.episodes, "episode")),
             ", ".join(f"{name[5:]} {number(value)}" for name, value in means.items() if name != "eval/return"),
             f"{saved.step:,}",
         )

@@ -1,5 +1,6 @@
 """Watching a policy: as a video file, or in a window."""
 
+import logging
 import os
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -17,6 +18,8 @@ from rlrun.nets.policy import Policy
 from rlrun.results.evaluate import Evaluation, Evaluator
 from rlrun.runs import randomness
 
+log = logging.getLogger(__name__)
+
 DEFAULT_FRAMES_PER_SECOND = 30
 
 
@@ -31,6 +34,8 @@ def record(evaluator: Evaluator, policy: Policy, path: Path) -> None:
     ffmpeg = import_extra("imageio_ffmpeg", "video", "recording a video")
     settings = evaluator.settings
     path.parent.mkdir(exist_ok=True)
+    unfinished = path.with_name(f".{path.name}")
+    log.info("Filming an episode...")
     with ExitStack() as cleanup:
         cleanup.enter_context(randomness.isolated(settings.seed, policy.device))
         envs = cleanup.enter_context(closing(LocalEnvs(settings.env, evaluator.spaces, 1, render_mode="rgb_array")))
@@ -43,12 +48,13 @@ def record(evaluator: Evaluator, policy: Policy, path: Path) -> None:
             frame = np.pad(frame, [(0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)], "edge")  # for H.264
             if writer is None:
                 size, rate = (frame.shape[1], frame.shape[0]), frame_rate / settings.env.action_repeat
-                writer = ffmpeg.write_frames(str(path.absolute()), size, fps=rate, macro_block_size=1)
+                writer = ffmpeg.write_frames(str(unfinished.absolute()), size, fps=rate, macro_block_size=1)
                 cleanup.callback(writer.close)
                 writer.send(None)
             writer.send(frame.tobytes())
 
         evaluator.play(policy, [envs], 1, FINAL_EVALUATION, before_step=film)
+    unfinished.replace(path)
 
 
 def watch(evaluator: Evaluator, policy: Policy, episodes: int) -> Evaluation:

@@ -3,8 +3,10 @@
 import ctypes
 import logging
 import os
+import re
 import shlex
 import sys
+import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
@@ -30,8 +32,20 @@ class _ConsoleHandler(logging.Handler):
         label, style = {logging.WARNING: ("warning: ", "yellow"), logging.ERROR: ("error: ", "red")}.get(
             record.levelno, ("", "")
         )
-        message = redact(self.format(record)).replace("\n", "\n" + " " * len(label) * (not record.exc_info))
+        message = redact(self.format(record))
+        if not record.exc_info:
+            lines = _fitted(message, console.width - len(label)) if console.is_terminal else message.split("\n")
+            message = ("\n" + " " * len(label)).join(lines)
         console.print(Text.assemble(self.prefix, (label, style), message), soft_wrap=True)
+
+
+def _fitted(message: str, width: int) -> Iterator[str]:
+    """Prose is broken between words. A line with a command stays whole, so that it can be copied."""
+    for line in message.split("\n"):
+        if len(line) <= width or line.startswith(" ") or re.search(r"(: |-m )rlrun |pip install|wandb sync", line):
+            yield line
+        else:
+            yield from textwrap.wrap(line, max(width, 20), break_long_words=False, break_on_hyphens=False)
 
 
 class _FileHandler(logging.FileHandler):
@@ -110,6 +124,10 @@ def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]
 
 def quoted(path: Path | str) -> str:
     return shlex.quote(str(path))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def duration(seconds: float) -> str:
