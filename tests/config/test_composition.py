@@ -22,10 +22,10 @@ from rlrun.config.presets import read_presets
 from rlrun.config.reading import read_yaml, to_yaml
 from rlrun.sweeps.folder import Sweep
 
-ENV_OF_FAMILY = {
+ENV_OF_FAMILY = {  # Each has no entry of its own that would hide its family's.
     "atari": "Breakout",
     "mujoco": "Ant",
-    "dm_control": "dm_control/cartpole-balance-v0",
+    "dm_control": "dm_control/cartpole-swingup-v0",
     "minigrid": "MiniGrid-Empty-5x5-v0",
     "graph": "GraphCrawl",
 }
