@@ -24,7 +24,7 @@ def test_the_id_decides_sticky_actions_and_every_spelling_gets_the_preset(env, s
     assert (protocol(settings)["sticky_actions"], protocol(settings)["frame_skip"], settings.image_size) == (
         sticky,
         4,
-        42,
+        32,
     )
 
 
@@ -66,7 +66,7 @@ def test_a_run_records_its_protocol_resumes_with_new_games_and_loads(cli):
     assert outcome.status == 0 and "fresh episodes" in outcome.err and "Atari" in outcome.err
     agent = rlrun.load(run)
     observation, info = agent.make_env().reset(seed=0)
-    assert observation.shape == (4, 42, 42) and agent.act(observation, info) in range(6)
+    assert observation.shape == (4, 32, 32) and agent.act(observation, info) in range(6)
 
 
 def test_wrappers_select_the_gymnasium_path_which_resumes_exactly(cli):

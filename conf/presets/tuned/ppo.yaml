@@ -21,10 +21,18 @@ families:
     algo: {epochs: 4, entropy_coef: 0.01}
 
 envs:
-  Pong:  # On the family's settings, some seeds stop improving before they win every point.
+  Pong:
     steps: 800_000
-    env: {num_envs: 32}
-    algo: {epochs: 4, batch_size: 256, lr: 7.0e-4, anneal_lr_to: 0.25, gae_lambda: 0.9}
+    env: {num_envs: 32, image_size: 32}
+    algo:
+      net: {convs: [[16, 4, 2], [32, 3, 2]]}  # With the smaller frames, under half the work, and it learns in as few steps.
+      # On the family's settings, some seeds stop improving before they win every point.
+      epochs: 4
+      batch_size: 256
+      lr: 1.0e-3
+      anneal_lr_to: 0.1
+      gae_lambda: 0.9
+      entropy_coef: 0.015
   CartPole: &cart_pole
     steps: 100_000
     env: {num_envs: 16}

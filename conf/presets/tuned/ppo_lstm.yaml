@@ -14,6 +14,9 @@ families:
       net: {lstm: 256, lstm_bypass: true}
 
 envs:
+  Pong:  # PPO's smaller frames and network for Pong were tuned on a stack of four.
+    env: {image_size: 42}
+    algo: {entropy_coef: 0.01, net: {convs: [[16, 4, 2], [32, 4, 2], [64, 3, 2]]}}
   CartPoleNoVel:
     steps: 300_000
     algo:
