@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -29,6 +30,10 @@ os.environ |= {
     "OMP_NUM_THREADS": "1",
     "PYTHONPATH": str(Path(__file__).parent),
 }
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Spares every later collection a walk through torch and the tests themselves.
 
 
 @pytest.fixture(autouse=True, scope="session")

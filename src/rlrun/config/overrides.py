@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -29,10 +30,15 @@ def parse(argument: str, sweeping: bool = False) -> Override:
         # Hydra's lexer takes letters outside ASCII only between quotes.
         text = re.sub(r"[^\[\],]+", lambda item: item[0] if item[0].isascii() else quote(item[0]), text)
     try:
-        return OverridesParser.create().parse_overrides([f"{key}={text}"])[0]
+        return _parsed(f"{key}={text}")
     except HydraException as error:
         reason = str(error).splitlines()[0]
         raise UsageError(f"can't read '{argument}': {reason}\nText may need quotes: \"{key}='...'\"") from error
+
+
+@lru_cache(maxsize=1024)  # Hydra's parser is slow, and the jobs of a sweep share most of their arguments.
+def _parsed(argument: str) -> Override:
+    return OverridesParser.create().parse_overrides([argument])[0]
 
 
 def assignments(arguments: list[str]) -> dict[str, Any]:

@@ -2,6 +2,8 @@
 
 import codecs
 import re
+from copy import deepcopy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +61,7 @@ def read_text(path: Path) -> str:
 def read_yaml(path: Path) -> Tree:
     text = read_text(path)
     try:
-        tree = yaml.load(text, _Loader)
+        tree = deepcopy(_loaded(text))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         nearby = "".join(text.split("\n")[max(0, line - 2) : line])
@@ -71,6 +73,11 @@ def read_yaml(path: Path) -> Tree:
     if not isinstance(tree, dict | None):
         raise UsageError(f"{path}, line 1: expected lines of the form 'key: value'.")
     return tree or {}
+
+
+@lru_cache(maxsize=128)  # Composing one config reads each of its files several times.
+def _loaded(text: str) -> Any:
+    return yaml.load(text, _Loader)
 
 
 def to_yaml(tree: Tree) -> str:
