@@ -46,11 +46,15 @@ envs:
     steps: 100_000
     env: {num_envs: 16}
     algo: {rollout_steps: 64, epochs: 10, batch_size: 128, gamma: 0.95, gae_lambda: 0.9, init_log_std: -0.2, entropy_coef: 0.005}
-  LunarLander: &lunar_lander
+  LunarLander:
+    steps: 500_000
+    env: {num_envs: 32}
+    # With longer rollouts and larger batches, some seeds hover and never learn to land.
+    algo: {rollout_steps: 64, epochs: 6, lr: 2.0e-3, gamma: 0.997, gae_lambda: 0.97, entropy_coef: 0.005}
+  LunarLanderContinuous:
     steps: 500_000
     env: {num_envs: 32}
     algo: {epochs: 6, batch_size: 512, lr: 2.0e-3, gamma: 0.997, gae_lambda: 0.97, entropy_coef: 0.005}
-  LunarLanderContinuous: *lunar_lander
   Taxi:
     steps: 200_000
     env: {num_envs: 16}
