@@ -49,7 +49,7 @@ envs:
   LunarLander:
     steps: 500_000
     env: {num_envs: 32}
-    # With longer rollouts and larger batches, some seeds hover and never learn to land.
+    # With longer rollouts and larger batches, learning is slower, and a seed can stall short of 200.
     algo: {rollout_steps: 64, epochs: 6, lr: 2.0e-3, gamma: 0.997, gae_lambda: 0.97, entropy_coef: 0.005}
   LunarLanderContinuous:
     steps: 500_000
