@@ -6,9 +6,9 @@ defaults:
 
 _target_: rlrun.algos.a2c.A2C
 
-rollout_steps: 16       # steps of each env between updates
-lr: 1.0e-3              # Adam's learning rate at the start
-anneal_lr_to: 0.02      # share of `lr` left at the end of the schedule; 1: constant
+rollout_steps: 16       # steps per env in each rollout
+lr: 1.0e-3              # initial learning rate
+anneal_lr_to: 0.02      # fraction of `lr` left at the end of the schedule; 1: constant
 value_coef: 1.0         # weight of half the squared value error
 entropy_coef: 0.001     # weight of the entropy bonus
-normalize_advantages: false  # standardise advantages within each rollout
+normalize_advantages: false  # normalise advantages within each rollout

@@ -1,4 +1,4 @@
-# A2C in workers that share weights.
+# A2C with asynchronous workers that update shared weights.
 
 defaults:
   - a2c

@@ -1,4 +1,4 @@
-# Dreamer: a world model learns from replayed sequences, and an actor learns from what the model imagines.
+# Dreamer: a world model learns from replayed sequences, and an actor learns from imagined trajectories.
 
 defaults:
   - parts/learner@_here_
@@ -6,40 +6,40 @@ defaults:
 
 _target_: rlrun.algos.dreamer.Dreamer
 
-rollout_steps: 16       # steps of each env between rounds of updates
-replay_size: 100_000    # rows in the buffer: one for each step, and env.frame_stack for each episode's start
-learning_starts: 1_000  # steps stored before the first update; an untrained policy plays them uniformly
-updates_per_step: 0.125  # updates for each env step, whatever the number of envs
-batch_size: 32          # sequences for each update
-sequence_length: 12     # observations in a sequence
-clip_rewards: false     # limit rewards to [-1, 1] for learning; reported returns stay raw
-normalize_rewards: true  # divide rewards by their running root mean square, or by a tenth of the largest
+rollout_steps: 16       # steps per env in each rollout
+replay_size: 100_000    # replay buffer rows: one per step, plus env.frame_stack per episode start
+learning_starts: 1_000  # steps collected before the first update, with uniformly random actions if the policy is untrained
+updates_per_step: 0.125  # gradient steps per env step, regardless of the number of envs
+batch_size: 32          # sequences per update
+sequence_length: 12     # observations per sequence
+clip_rewards: false     # clip rewards to [-1, 1] for learning; reported returns stay unclipped
+normalize_rewards: true  # divide rewards by their running RMS, or by a tenth of the largest reward if that is greater
 max_grad_norm: 100
 
-lr: 3.0e-3              # the world model's learning rate at the start
-anneal_lr_to: 0.2       # share of each of the three rates left at the end of the schedule; 1: constant
-free_nats: 0.3          # the KL of the posterior from the prior costs nothing below this
-kl_coef: 0.1            # weight of that KL for the posterior; the observation's log-likelihood has weight 1
-prior_coef: 0.3         # its weight for the prior
-image_weight: 32        # an image weighs at most as much as so many numbers of variance 1; null: no limit
-reward_coef: 3.0        # weight of the reward's log-likelihood
-continuation_coef: 10.0  # weight of the log-likelihood of an episode's going on
+lr: 3.0e-3              # initial learning rate of the world model
+anneal_lr_to: 0.2       # fraction of all three learning rates left at the end of the schedule; 1: constant
+free_nats: 0.3          # KL(posterior || prior) is not penalised below this value
+kl_coef: 0.1            # weight of the KL loss that trains the posterior; the reconstruction loss has weight 1
+prior_coef: 0.3         # weight of the KL loss that trains the prior
+image_weight: 32        # caps an image's reconstruction loss at the weight of this many unit-variance inputs; null: no cap
+reward_coef: 3.0        # weight of the reward prediction loss
+continuation_coef: 10.0  # weight of the loss for predicting whether the episode continues
 
-horizon: 12             # steps that are imagined
-imagined_share: 0.25    # share of a batch's states that imagination starts from
-actor_lr: 1.0e-3        # the actor's learning rate at the start
-value_lr: 3.0e-3        # the value network's
-tau: 0.05               # share of the way that the value that is bootstrapped from moves to the learned one
-gamma: 0.98             # discount for each step
-gae_lambda: 0.95        # of the imagined return. 0: one step, then the value; 1: all of the horizon
+horizon: 12             # length of imagined trajectories, in steps
+imagined_share: 0.25    # fraction of a batch's states that imagined trajectories start from
+actor_lr: 1.0e-3        # initial learning rate of the actor
+value_lr: 3.0e-3        # initial learning rate of the value network
+tau: 0.05               # Polyak averaging rate of the target value network; 1: a hard copy
+gamma: 0.98             # discount factor
+gae_lambda: 0.95        # lambda of the imagined lambda-return; 0: one-step return; 1: the whole horizon
 entropy_coef: 0.05      # weight of the entropy bonus
-init_std: 1.0           # continuous actions: the actor's first deviation, before tanh
-exploration_noise: 0.15  # when acting: the deviation added to continuous actions, or the share of random discrete ones
+init_std: 1.0           # continuous actions: the actor's initial standard deviation, before tanh
+exploration_noise: 0.15  # std of the noise added to continuous actions, or the probability of a random discrete action
 
 net:
-  hidden: [64, 64]      # of the vector's encoder and decoder, the reward's network, the actor and the value
+  hidden: [64, 64]      # layer widths of the vector encoder and decoder, the reward head, the actor and the value network
   activation: relu
-  convs: [[16, 4, 4], [32, 4, 2]]  # The decoder has the same, in reverse.
+  convs: [[16, 4, 4], [32, 4, 2]]  # the image encoder's layers; the decoder mirrors them
   image_features: 128
-  gru: 64               # units of the model's memory h, and of the layers around it
-  latent: 16            # units of its Gaussian state s
+  gru: 64               # size of the deterministic state h, and of the layers around the GRU
+  latent: 16            # size of the stochastic (Gaussian) state s

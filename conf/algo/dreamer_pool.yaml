@@ -1,4 +1,4 @@
-# Dreamer with a pool of actors that plan at several time scales, and one that merges them and acts.
+# Dreamer with a pool of actors at several time scales, and a merging actor that combines them and acts in the env.
 
 defaults:
   - dreamer
@@ -7,5 +7,5 @@ defaults:
 _target_: rlrun.algos.dreamer.PoolDreamer
 
 pool:
-  members: 3            # member k holds each imagined action for k steps
-  updates: 1            # of each member, for each update of the world model
+  members: 3            # number of actor-critic pairs; member k repeats each imagined action for k steps
+  updates: 1            # updates of each member per world-model update

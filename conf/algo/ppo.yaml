@@ -6,15 +6,15 @@ defaults:
 
 _target_: rlrun.algos.ppo.PPO
 
-rollout_steps: 128      # steps of each env between updates
+rollout_steps: 128      # steps per env in each rollout
 epochs: 8               # passes over each rollout
-batch_size: 256         # samples in a minibatch; with memory, made of whole sequences
-lr: 1.0e-3              # Adam's learning rate at the start
-anneal_lr_to: 0.02      # share of `lr` left at the end of the schedule; 1: constant
-clip: 0.2               # how far the probability ratio may leave 1
-anneal_clip_to: 1.0     # share of `clip` left at the end of the schedule; 1: constant
-value_clip: null        # how far a value may move in one update; null: freely
+batch_size: 256         # minibatch size in steps; with an LSTM, minibatches consist of whole sequences
+lr: 1.0e-3              # initial learning rate
+anneal_lr_to: 0.02      # fraction of `lr` left at the end of the schedule; 1: constant
+clip: 0.2               # clip range of the probability ratio
+anneal_clip_to: 1.0     # fraction of `clip` left at the end of the schedule; 1: constant
+value_clip: null        # clip range of the value's change in one update; null: no clipping
 value_coef: 0.5         # weight of the squared value error
 entropy_coef: 0.0       # weight of the entropy bonus
-target_kl: null         # end an update after the epoch whose mean KL passes this; null: never
-normalize_advantages: true  # standardise advantages within each minibatch
+target_kl: null         # stop an update after an epoch whose mean KL exceeds this; null: no early stopping
+normalize_advantages: true  # normalise advantages within each minibatch

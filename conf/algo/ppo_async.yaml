@@ -1,4 +1,4 @@
-# PPO in workers that share weights, after a warm-up of the value.
+# PPO with asynchronous workers that update shared weights, and a value-function warm-up.
 
 defaults:
   - ppo

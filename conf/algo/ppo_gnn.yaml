@@ -6,8 +6,8 @@ defaults:
 
 net:
   graph:
-    units: 64           # of a node's state
-    message_units: 16   # of a message along an edge
-    rounds: 2           # of message passing, with shared weights; 0: the links are not used
-    edge_features: null  # messages read both ends and the edge; null: if edges have features
-    node_actions: null  # action i picks node i; false: act on the pooled graph; null: judged from the first graphs
+    units: 64           # size of a node's state
+    message_units: 16   # size of a message
+    rounds: 2           # rounds of message passing, which share weights; 0: edges are ignored
+    edge_features: null  # compute messages from the edge and both its nodes; null: only if edges have features
+    node_actions: null  # true: action i selects node i; false: act on the pooled graph; null: detect from the first graphs

@@ -1,4 +1,4 @@
-# PPO with an LSTM, for envs that hide part of their state.
+# PPO with an LSTM, for partially observable envs.
 
 defaults:
   - ppo

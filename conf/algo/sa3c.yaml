@@ -1,4 +1,4 @@
-# A2C with an LSTM and stochastic activations. algo.noise=none is its baseline.
+# A2C with an LSTM and stochastic activations. algo.noise=none gives the noise-free baseline.
 
 defaults:
   - a2c

@@ -6,6 +6,6 @@ defaults:
 
 _target_: rlrun.algos.sac.SAC
 
-actor_every: 2          # gradient steps of the critics for each of the actor and the temperature
-temperature_start: 0.2  # first weight of the entropy, which is then learned
-target_entropy: -1.0    # for each dimension of the action, in half action ranges
+actor_every: 2          # critic gradient steps per update of the actor and the temperature
+temperature_start: 0.2  # initial entropy temperature (alpha), which is then learned
+target_entropy: -1.0    # target entropy per action dimension, with actions in units of half their range

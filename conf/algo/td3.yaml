@@ -6,8 +6,8 @@ defaults:
 
 _target_: rlrun.algos.td3.TD3
 
-actor_every: 2          # gradient steps of the critics for each of the actor
-exploration_noise: 0.2  # deviation added when acting, in half action ranges
-target_noise: 0.2       # deviation added to the target's action, in half action ranges
-target_noise_clip: 0.5  # limit on that noise, for each element
-bounds_coef: 0.1        # weight of the penalty on an actor that is deep in tanh's flat ends
+actor_every: 2          # critic gradient steps per actor update (policy delay)
+exploration_noise: 0.2  # std of the exploration noise, in units of half the action range
+target_noise: 0.2       # std of the target policy smoothing noise, in the same units
+target_noise_clip: 0.5  # clip range of that noise, per action dimension
+bounds_coef: 0.1        # weight of the penalty on actor outputs that saturate tanh

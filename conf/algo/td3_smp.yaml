@@ -1,4 +1,4 @@
-# TD3 with a shared modular policy: one pair of networks for every limb of a body.
+# TD3 with a shared modular policy: all limbs of a body share the same two networks.
 
 defaults:
   - td3
@@ -9,9 +9,9 @@ _target_: rlrun.algos.td3.ModularTD3
 body: []                # the limbs; presets/common/td3_smp.yaml has BipedalWalker's and HalfCheetah's
 
 modular:
-  hidden: [64, 64]      # widths of the layers of the upward network and of the downward one
-  message_units: 32     # of a message between limbs
-  limb_width: 16        # most numbers that a limb observes
-  limb_types: 4         # kinds of limb that the one-hot input tells apart
-  child_slots: 2        # most children of a limb
-  critics: plain        # plain: MLPs as in algo.net; modular: trees whose limbs' values are summed
+  hidden: [64, 64]      # layer widths of the bottom-up and top-down networks
+  message_units: 32     # size of a message between limbs
+  limb_width: 16        # maximum number of observation elements per limb
+  limb_types: 4         # number of limb types in the one-hot input
+  child_slots: 2        # maximum number of children per limb
+  critics: plain        # plain: MLPs as in algo.net; modular: tree networks that sum per-limb values

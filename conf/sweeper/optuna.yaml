@@ -1,6 +1,6 @@
 # The search that hydra/sweeper=optuna starts. Set these as hydra.sweeper.KEY=VALUE.
 
-n_trials: 20            # settings to try, each on every seed
-n_jobs: 1               # trials handed to the launcher at once
-n_startup_trials: 10    # random trials before the sampler (TPE) learns from the scores
-seed: 0                 # of the sampler
+n_trials: 20            # number of trials; each runs on every seed
+n_jobs: 1               # trials submitted to the launcher at once
+n_startup_trials: 10    # random trials before the TPE sampler starts using the scores
+seed: 0                 # the sampler's seed

@@ -1,18 +1,18 @@
-# The optimiser and the encoder, which every algorithm has.
+# Optimiser and encoder settings, shared by every algorithm.
 
-betas: [0.9, 0.999]     # Adam's decay of the gradient's mean and square; [0, 0.99] is close to RMSProp
-eps: 1.0e-5             # Adam's floor under the gradient's size
-amsgrad: false          # use Adam's AMSGrad form
-max_grad_norm: null     # gradients are scaled down to this norm; null: never
-normalize_observations: true  # standardise each number or pixel by its running mean and variance
+betas: [0.9, 0.999]     # Adam's betas; [0, 0.99] approximates RMSProp
+eps: 1.0e-5             # Adam's epsilon
+amsgrad: false          # use the AMSGrad variant of Adam
+max_grad_norm: null     # clip the gradient to this norm; null: no clipping
+normalize_observations: true  # normalise each element or pixel by its running mean and variance
 
 net:
-  hidden: [64, 64]      # widths of the layers after vectors; for images, see `convs`
-  activation: tanh      # of those layers: tanh, relu, elu, leaky_relu
-  convs: [[16, 4, 2], [32, 4, 2], [64, 3, 2]]  # for images: filters, kernel and stride of each layer
-  conv_activation: relu  # relu or leaky_relu
-  conv_padding: 0       # pixels of zeros around each convolution's input, up to half its kernel
-  image_features: 256   # width of the layer after the convolutions
+  hidden: [64, 64]      # widths of the MLP's layers for vector observations; for images, see `convs`
+  activation: tanh      # the MLP's activation: tanh, relu, elu or leaky_relu
+  convs: [[16, 4, 2], [32, 4, 2], [64, 3, 2]]  # for images: filters, kernel size and stride of each layer
+  conv_activation: relu  # the convolutions' activation: relu or leaky_relu
+  conv_padding: 0       # zero padding of each convolution, in pixels; limited to half its kernel size
+  image_features: 256   # width of the linear layer after the convolutions
 
 encoder:
-  _target_: rlrun.nets.encoders.Encoder  # or your own class; further keys are its arguments
+  _target_: rlrun.nets.encoders.Encoder  # the encoder class, which may be your own; other keys here are its arguments

@@ -1,23 +1,23 @@
-# What DQN, TD3 and SAC share.
+# Settings shared by DQN, TD3 and SAC.
 
 defaults:
   - /algo/parts/learner@_here_
   - _self_
 
-rollout_steps: 4        # steps of each env between rounds of updates
-replay_size: 300_000    # rows in the buffer: one for each step, and env.frame_stack for each episode's start
-learning_starts: 2_000  # steps stored before the first update
-updates_per_step: 0.25  # gradient steps for each env step, whatever the number of envs
-batch_size: 128         # samples for each gradient step
-lr: 1.0e-3              # Adam's learning rate at the start
-anneal_lr_to: 0.05      # share of `lr` left at the end of the schedule; 1: constant
-gamma: 0.99             # discount for each step
-clip_rewards: false     # limit rewards to [-1, 1] for learning; reported returns stay raw
-n_step: 3               # rewards summed before the target bootstraps
-tau: 0.02               # share of the way that a target network moves to its online one; 1: a copy
-target_every: 2         # gradient steps between those moves
-prioritized: false      # sample steps by the size of their last error
-priority_exponent: 0.6  # with priorities: 0 is uniform, 1 is proportional to the error
-importance_exponent: 0.4  # with priorities: how much of their bias is undone at first; it rises to 1
+rollout_steps: 4        # steps per env in each rollout
+replay_size: 300_000    # replay buffer rows: one per step, plus env.frame_stack per episode start
+learning_starts: 2_000  # steps collected before the first update
+updates_per_step: 0.25  # gradient steps per env step, regardless of the number of envs
+batch_size: 128         # transitions per gradient step
+lr: 1.0e-3              # initial learning rate
+anneal_lr_to: 0.05      # fraction of `lr` left at the end of the schedule; 1: constant
+gamma: 0.99             # discount factor
+clip_rewards: false     # clip rewards to [-1, 1] for learning; reported returns stay unclipped
+n_step: 3               # length of the n-step return in the TD target
+tau: 0.02               # Polyak averaging rate of the target networks; 1: a hard copy
+target_every: 2         # gradient steps between target network updates
+prioritized: false      # prioritised replay: sample transitions by their last absolute TD error
+priority_exponent: 0.6  # prioritised replay's alpha; 0: uniform; 1: proportional to the TD error
+importance_exponent: 0.4  # prioritised replay's initial beta (importance-sampling correction); annealed to 1
 
 net: {hidden: [128, 128], activation: relu}

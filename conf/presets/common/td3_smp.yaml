@@ -1,4 +1,4 @@
-# Bodies. `observations` and `action` are indices into the env's; limbs of one `type` play the same part.
+# Body definitions. `observations` and `action` index the env's observation and action; limbs of one `type` have the same role.
 
 envs:
   BipedalWalker: &walker

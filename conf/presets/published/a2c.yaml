@@ -1,7 +1,7 @@
-# A2C as RL Baselines3 Zoo configures it. An env's entry applies over its family's, and that over `all`.
+# A2C as RL Baselines3 Zoo configures it. An env's entry overrides its family's, which overrides `all`.
 #
-# Not matched: RMSProp is Adam without momentum here, and continuous envs explore with plain Gaussian noise, not gSDE.
-# `value_coef` weighs half the squared error here, so it is twice the Zoo's.
+# Differences: Adam without momentum replaces RMSProp, and continuous envs explore with Gaussian noise instead of gSDE.
+# `value_coef` multiplies half the squared error here, so it is twice the Zoo's.
 
 all:
   env: {num_envs: 1}
@@ -22,7 +22,7 @@ families:
   atari:
     steps: 10_000_000
     env: {num_envs: 16}
-    algo: {entropy_coef: 0.01, value_coef: 0.5, clip_rewards: true, eps: 3.0e-3}  # the root of its eps
+    algo: {entropy_coef: 0.01, value_coef: 0.5, clip_rewards: true, eps: 3.0e-3}  # the square root of RMSProp's epsilon
 
 envs:
   CartPole:

@@ -1,6 +1,6 @@
-# DQN as Stable-Baselines3 and its Zoo configure it. An env's entry applies over its family's, and that over `all`.
+# DQN as Stable-Baselines3 and its Zoo configure it. An env's entry overrides its family's, which overrides `all`.
 #
-# Their target interval counts env steps, and is converted to gradient steps here.
+# Their target update interval is in env steps, and is converted to gradient steps here.
 
 all:
   env: {num_envs: 1}

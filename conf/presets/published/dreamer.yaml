@@ -1,8 +1,9 @@
 # Hafner et al. 2020, for a GPU. For their tasks from pixels, add env.pixels=true.
 #
-# Not matched: the decoder mirrors the encoder, so its kernels are all 4 where theirs are 5, 5, 6 and 6; a layer follows
-# the encoder's convolutions; reward and continuation share a network; pixels run from 0 to 1; a sequence's first
-# state has no reward loss. At first the latent's deviation is 0.23, episodes are expected to go on, and images are flat.
+# Differences from the paper: the decoder mirrors the encoder, so its kernel sizes are all 4 instead of 5, 5, 6 and 6;
+# a linear layer follows the encoder's convolutions; the reward and continuation heads share a network; pixels are scaled
+# to [0, 1]; a sequence's first state has no reward loss. At initialisation, the latent's standard deviation is 0.23,
+# the continuation probability is close to 1, and the image decoder outputs zeros.
 
 all:
   env: {num_envs: 1}

@@ -1,9 +1,9 @@
-# PPO as RL Baselines3 Zoo configures it. An env's entry applies over its family's, and that over `all`.
+# PPO as RL Baselines3 Zoo configures it. An env's entry overrides its family's, which overrides `all`.
 #
-# Not matched: Pendulum and MountainCarContinuous explore with gSDE there and with plain Gaussian noise here, so the
-# latter's log deviation of -3.29, which is gSDE's, is left out. Weights always start orthogonal here, which the Zoo
-# turns off for MountainCarContinuous and for the MuJoCo envs with ReLU networks. Deviations are in half action
-# ranges here, so `init_log_std` is converted where that is not 1.
+# Differences: the Zoo explores with gSDE on Pendulum and MountainCarContinuous, and rlrun with Gaussian noise, so
+# MountainCarContinuous's gSDE log std of -3.29 is left out. rlrun always uses orthogonal initialisation, which the Zoo
+# turns off for MountainCarContinuous and for the MuJoCo envs with ReLU networks. Standard deviations here are in units
+# of half the action range, so `init_log_std` is converted for envs whose half range is not 1.
 
 all:
   env: {num_envs: 1}

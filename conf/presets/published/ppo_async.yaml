@@ -1,4 +1,4 @@
-# Changes to PPO's settings for asynchronous workers. Adam without momentum stands for RMSProp.
+# Changes to PPO's settings for asynchronous workers. Adam without momentum replaces RMSProp.
 
 all:
   env: {num_envs: 8}

@@ -1,4 +1,4 @@
-# Changes to PPO's settings for the graph crawl. The original ran them in 8 workers: add algo.workers=8.
+# Changes to PPO's settings for the graph crawl. The original used 8 asynchronous workers: add algo.workers=8.
 
 families:
   graph:

@@ -1,5 +1,5 @@
 # Shang et al. 2019, for sa3c and the variants that build on it. Their loss is a sum over 64 envs and ours is a mean,
-# so Adam's eps of 1e-3 and the clip of 40 are divided by 64. The widths of the convolutions and branches are ours.
+# so their Adam epsilon (1e-3) and gradient clip (40) are divided by 64. The convolution and branch widths are our choice.
 
 all:
   env: {num_envs: 64}

@@ -1,6 +1,6 @@
-# SAC as Stable-Baselines3 and its Zoo configure it. An env's entry applies over its family's, and that over `all`.
+# SAC as Stable-Baselines3 and its Zoo configure it. An env's entry overrides its family's, which overrides `all`.
 #
-# Not matched: BipedalWalker explores with gSDE there, and with the actor's own Gaussian here.
+# Differences: on BipedalWalker the Zoo explores with gSDE, and rlrun with the actor's own Gaussian.
 
 all:
   env: {num_envs: 1}

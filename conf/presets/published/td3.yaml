@@ -1,4 +1,4 @@
-# TD3 as Stable-Baselines3 and its Zoo configure it. An env's entry applies over `all`.
+# TD3 as Stable-Baselines3 and its Zoo configure it. An env's entry overrides `all`.
 
 all:
   env: {num_envs: 1}

@@ -1,4 +1,4 @@
-# A2C for time to a result on a CPU. An env's entry applies over its family's.
+# A2C, tuned to reach a good score quickly on a CPU. An env's entry overrides its family's.
 
 families:
   atari:

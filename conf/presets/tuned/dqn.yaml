@@ -1,4 +1,4 @@
-# DQN for time to a result on a CPU. An env's entry applies over its family's.
+# DQN, tuned to reach a good score quickly on a CPU. An env's entry overrides its family's.
 
 families:
   atari:
@@ -30,7 +30,7 @@ envs:
       lr: 2.0e-3
       n_step: 5
       tau: 0.1
-      epsilon_start: 0.2  # Random torques cancel out, and a fixed policy's don't.
+      epsilon_start: 0.2  # Random torques cancel each other out, so a mostly greedy policy explores further.
       epsilon_end: 0.1
       normalize_observations: false
   LunarLander:

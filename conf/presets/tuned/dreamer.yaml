@@ -1,4 +1,4 @@
-# Dreamer for time to a result on a CPU. An env's entry applies over its family's, and that over `all`.
+# Dreamer, tuned to reach a good score quickly on a CPU. An env's entry overrides its family's, which overrides `all`.
 
 all:
   steps: 100_000
@@ -16,7 +16,7 @@ envs:
     steps: 16_000
   dm_control/cartpole-balance-v0:
     steps: 25_000
-    # To bring the cart back to the middle, the actor must imagine a whole second, and tell small angles apart.
+    # To re-centre the cart, the actor needs a one-second horizon and a model that resolves small angles.
     env: {action_repeat: 8}
     algo: {learning_starts: 1_000, updates_per_step: 0.2, kl_coef: 0.02, prior_coef: 0.1, anneal_lr_to: 0.05}
   PixelReach:

@@ -1,4 +1,4 @@
-# PPO for time to a result on a CPU. An env's entry applies over its family's.
+# PPO, tuned to reach a good score quickly on a CPU. An env's entry overrides its family's.
 
 families:
   atari:
@@ -25,8 +25,8 @@ envs:
     steps: 800_000
     env: {num_envs: 32, image_size: 32}
     algo:
-      net: {convs: [[16, 4, 2], [32, 3, 2]]}  # With the smaller frames, under half the work, and it learns in as few steps.
-      # On the family's settings, some seeds stop improving before they win every point.
+      net: {convs: [[16, 4, 2], [32, 3, 2]]}  # With the smaller frames, this is under half the compute and needs no more steps.
+      # With the general Atari settings, some seeds plateau before they win every point.
       epochs: 4
       batch_size: 256
       lr: 1.0e-3

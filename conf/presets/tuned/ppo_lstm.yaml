@@ -14,7 +14,7 @@ families:
       net: {lstm: 256, lstm_bypass: true}
 
 envs:
-  Pong:  # PPO's smaller frames and network for Pong were tuned on a stack of four.
+  Pong:  # PPO's smaller frames and network for Pong were tuned with four stacked frames, so they aren't used here.
     env: {image_size: 42}
     algo: {entropy_coef: 0.01, net: {convs: [[16, 4, 2], [32, 4, 2], [64, 3, 2]]}}
   CartPoleNoVel:

@@ -1,5 +1,5 @@
 # Changes to A2C's presets for sa3c and the variants that build on it.
 
 envs:
-  Acrobot:  # With standardised observations, this network hardly ever reaches the goal.
+  Acrobot:  # With normalised observations, this network rarely reaches the goal.
     algo: {normalize_observations: false, net: {hidden: [64], activation: tanh}}

@@ -1,4 +1,4 @@
-# SAC for time to a result on a CPU.
+# SAC, tuned to reach a good score quickly on a CPU.
 
 envs:
   Pendulum:
@@ -11,7 +11,7 @@ envs:
       learning_starts: 10_000
       updates_per_step: 0.125
       lr: 2.0e-3
-      gamma: 0.995  # With a shorter view or less entropy, it settles for hovering.
+      gamma: 0.995  # With a lower discount factor or less entropy, the policy hovers and never lands.
       target_entropy: -0.25
       n_step: 8
       tau: 0.05

@@ -1,4 +1,4 @@
-# TD3 for time to a result on a CPU.
+# TD3, tuned to reach a good score quickly on a CPU.
 
 envs:
   Pendulum:
