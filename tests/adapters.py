@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, Graph, GraphInstance
 
-from rlrun.config.compose import Sources, compose
+from rlrun.compose.library import Library
+from rlrun.compose.plan import Sources, compose
 from rlrun.config.keys import flatten
-from rlrun.config.library import Library
 from rlrun.errors import RunError
-from rlrun.parallel.player import Player
+from rlrun.parallel.rollout_worker import RolloutWorker
 from rlrun.runs import randomness
 
 QUICK = {
@@ -141,16 +141,16 @@ class ChildInThisProcess:
         self.served.close()
 
 
-class PlayersInThisProcess:
-    """Stands in for Ray. `deaths` lists the requests, counted from 1, whose players die."""
+class WorkersInThisProcess:
+    """Stands in for Ray. `deaths` lists the requests, counted from 1, whose rollout_workers die."""
 
     deaths = ()
 
     def __init__(self, settings):
         self.children, self.asked, self.requests = {}, [], 0
 
-    def start(self, number, brief):
-        self.children[number] = ChildInThisProcess("a player", Player, brief)
+    def start(self, number, payload):
+        self.children[number] = ChildInThisProcess("a worker", RolloutWorker, payload)
 
     def ask(self, numbers, weights):
         self.asked += [(number, weights) for number in numbers]

@@ -46,15 +46,15 @@ def in_a_home_that_keeps_ray_from_asking_cloud_services(tmp_path_factory):
 
 
 @pytest.fixture
-def players(monkeypatch):
+def rollout_workers(monkeypatch):
     """Makes collector=ray play in this process, and gives the class that does it."""
-    from adapters import PlayersInThisProcess
+    from adapters import WorkersInThisProcess
 
-    class Players(PlayersInThisProcess):
+    class WorkerGroup(WorkersInThisProcess):
         pass
 
-    monkeypatch.setattr("rlrun.parallel.sources.RayPlayers", Players)
-    return Players
+    monkeypatch.setattr("rlrun.parallel.sources.RayWorkers", WorkerGroup)
+    return WorkerGroup
 
 
 @pytest.fixture(autouse=True)

@@ -16,9 +16,9 @@ from adapters import adapted, if_it_has, imagines, is_continuous, is_off_policy
 
 import rlrun
 from rlrun.algos.contract import Context, algorithm_class
-from rlrun.config.compose import Sources, compose
-from rlrun.config.library import Library
-from rlrun.config.overrides import assignments
+from rlrun.compose.library import Library
+from rlrun.compose.overrides import assignments
+from rlrun.compose.plan import Sources, compose
 from rlrun.envs.build import inspect_env
 from rlrun.envs.factory import make_envs
 from rlrun.experience.collector import Collector

@@ -10,9 +10,9 @@ import torch
 from helpers import small
 
 import rlrun
+from rlrun.algos.learner import LocalLearner
 from rlrun.cli import main
 from rlrun.errors import RunError, Stopped
-from rlrun.learner import LocalLearner
 from rlrun.parallel.rank import Rank
 
 ALGORITHMS = ["ppo", "ppo_lstm", "ppo_gnn", "a2c", "dqn", "sac", "dreamer"]

@@ -18,7 +18,7 @@ from helpers import (
     train,
 )
 
-from rlrun.learner import LocalLearner
+from rlrun.algos.learner import LocalLearner
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -65,7 +65,7 @@ def test_each_family_trains_compiled(algo):
     assert "loss/value" in metrics(train("Drift", *on_cuda(algo), "compile=true"))[-1]
 
 
-def test_a_learner_on_the_gpu_takes_segments_from_workers_on_the_cpu(players, cli):
+def test_a_learner_on_the_gpu_takes_segments_from_workers_on_the_cpu(rollout_workers, cli):
     run = train("Drift", *on_cuda("ppo_lstm"), "collector=ray", "collector.lag=1")
     assert cli("resume", run, "steps=320").status == 0
 

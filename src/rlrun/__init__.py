@@ -16,7 +16,7 @@ def train(arguments: Sequence[str]) -> Path:
 
     Returns the run's folder, or with `-m` the sweep's. Raises `ValueError` if the input is refused.
     """
-    from rlrun import commands
+    from rlrun.cli import commands
     from rlrun.runs.console import show_messages
 
     if isinstance(arguments, str):

@@ -7,8 +7,8 @@ import gymnasium as gym
 import torch
 
 from rlrun.algos.contract import algorithm_class
+from rlrun.compose.stored import load_settings
 from rlrun.config.schema import Settings
-from rlrun.config.stored import load_settings
 from rlrun.envs.atari import LIFE_LOST
 from rlrun.envs.build import make_env
 from rlrun.envs.spaces import Spaces, stack

@@ -13,7 +13,7 @@ from helpers import (
 )
 from PIL import Image
 
-from rlrun.algos.dreamer.behaviour import Dream, imagine
+from rlrun.algos.dreamer.behaviour import ImaginedRollout, imagine
 from rlrun.algos.dreamer.checks import imagined_and_real_return, open_loop
 from rlrun.algos.dreamer.model import model_loss, observe
 from rlrun.experience.returns import lambda_returns, survival
@@ -93,7 +93,7 @@ def test_the_actors_and_the_values_losses_by_hand(monkeypatch):
         return torch.tensor(numbers).view(-1, 1, 1).requires_grad_()
 
     continuation = over_time(1.0, 0.5, 0.0)
-    dream = Dream(start[:3, None, None], over_time(1.0, 2.0, 99.0), continuation, None, over_time(10.0, 20.0))
+    dream = ImaginedRollout(start[:3, None, None], over_time(1.0, 2.0, 99.0), continuation, None, over_time(10.0, 20.0))
     monkeypatch.setattr(behaviour, "imagine", lambda *_: dream)
     monkeypatch.setattr(behaviour.target.network, "forward", lambda _: over_time(99.0, 4.0, 16.0))
     monkeypatch.setattr(behaviour.behaviours.critic, "forward", lambda _: over_time(0.5, 2.0))

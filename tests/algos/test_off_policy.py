@@ -5,7 +5,7 @@ import torch
 from helpers import checkpoint, collect, learner_and_collector, learner_and_segment, metrics, settings_for, train
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
-from rlrun.algos.off_policy import Follower
+from rlrun.algos.off_policy import TargetNetwork
 from rlrun.algos.optimizer import Optimizer
 from rlrun.experience.replay import Batch
 from rlrun.nets.continuous import squashed_sample
@@ -24,8 +24,8 @@ def fix_scores(network, scores):
 
 @pytest.mark.parametrize("algo", ["dqn", "td3", "sac"])
 def test_one_env_and_eight_give_equal_numbers_of_updates_and_target_moves(algo, monkeypatch):
-    moves, follow = [], Follower.follow
-    monkeypatch.setattr(Follower, "follow", lambda self, tau: moves.append(tau) or follow(self, tau))
+    moves, follow = [], TargetNetwork.follow
+    monkeypatch.setattr(TargetNetwork, "follow", lambda self, tau: moves.append(tau) or follow(self, tau))
     for envs in (1, 8):
         moves.clear()
         pace = ["algo.updates_per_step=0.3", "algo.learning_starts=56", "algo.target_every=7", "algo.rollout_steps=4"]
@@ -37,18 +37,18 @@ def test_one_env_and_eight_give_equal_numbers_of_updates_and_target_moves(algo, 
 
 def test_a_target_network_follows_weights_of_any_layout():
     online = torch.nn.Conv2d(2, 2, 2).to(memory_format=torch.channels_last)
-    target = Follower(online)
+    target = TargetNetwork(online)
     Optimizer(online.parameters(), settings_for("Cue").algo).step(online.weight.sum(), lr=1)
-    target.follow(1)
+    target.update(1)
     assert torch.equal(target.network.weight, online.weight)
 
 
 def test_a_target_network_moves_by_tau():
     online = torch.nn.Linear(1, 1)
     online.weight.data.fill_(1)
-    target = Follower(online)
+    target = TargetNetwork(online)
     online.weight.data.fill_(5)
-    target.follow(0.25)
+    target.update(0.25)
     assert (target.network.weight.item(), online.weight.item()) == (2, 5)
 
 

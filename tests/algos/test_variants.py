@@ -9,7 +9,7 @@ from torch.distributions import Normal, kl_divergence
 
 from rlrun.experience.segment import flatten_time
 from rlrun.nets.noise import Branches
-from rlrun.nets.recurrent import Memory
+from rlrun.nets.recurrent import LSTMCore
 
 NOISY = ["a3c_noisy", "sa3c", "fsa3c", "hpa3c"]
 
@@ -50,7 +50,7 @@ def test_gradients_flow_through_time_but_not_across_episodes_or_envs():
     inputs, episode_start = torch.randn(6, 2, 3, requires_grad=True), torch.zeros(6, 2, dtype=torch.bool)
     episode_start[2, 0] = True
     state = tuple(torch.randn(2, 4, requires_grad=True) for _ in range(2))
-    outputs = Memory(3, 4)(inputs.flatten(0, 1), state, episode_start)[0].view(6, 2, 4)
+    outputs = LSTMCore(3, 4)(inputs.flatten(0, 1), state, episode_start)[0].view(6, 2, 4)
     for env, reached in enumerate([[0, 0, 1, 1, 1, 0], [1, 1, 1, 1, 1, 0]]):
         by_input, by_state = torch.autograd.grad(outputs[4, env].sum(), [inputs, state[0]], retain_graph=True)
         assert by_input[:, env].any(1).tolist() == reached and not by_input[:, 1 - env].any()

@@ -14,13 +14,13 @@ from hypothesis import strategies as st
 
 import rlrun
 from rlrun.cli import main
-from rlrun.config.compose import Sources, compose
+from rlrun.compose.library import BUILT_IN
+from rlrun.compose.overrides import as_argument, assignments
+from rlrun.compose.plan import Sources, compose
+from rlrun.compose.presets import read_presets
 from rlrun.config.keys import flatten
-from rlrun.config.library import BUILT_IN
-from rlrun.config.overrides import as_argument, assignments
-from rlrun.config.presets import read_presets
 from rlrun.config.reading import read_yaml, to_yaml
-from rlrun.sweeps.folder import Sweep
+from rlrun.runs.sweep_folder import Sweep
 
 ENV_OF_FAMILY = {  # Each has no entry of its own that would hide its family's.
     "atari": "Breakout",

@@ -12,7 +12,7 @@ here_and_in_a_worker = pytest.mark.parametrize(("algo", "collector"), ROUTES)
 
 
 @pytest.fixture
-def segments_of(monkeypatch, players, collector):
+def segments_of(monkeypatch, rollout_workers, collector):
     """Train, and return the segments that the algorithm was given."""
 
     def run(algo, env, *overrides):
@@ -55,7 +55,7 @@ def test_evaluation_does_not_favour_short_episodes():
 
 
 @here_and_in_a_worker
-def test_no_episode_seed_is_shared_between_runs_or_with_evaluation(algo, collector, players):
+def test_no_episode_seed_is_shared_between_runs_or_with_evaluation(algo, collector, rollout_workers):
     tiny_envs.SeedLog.seeds.clear()
     for seed in range(10):
         train(

@@ -16,7 +16,7 @@ from helpers import (
 from without_gpu import META, StrictDevice
 
 from rlrun.algos.contract import algorithm_class
-from rlrun.learner import LocalLearner, make_algorithm
+from rlrun.algos.learner import LocalLearner, make_algorithm
 from rlrun.nets.policy import to_device
 
 CUT = "env.kwargs.truncate=true", "env.kwargs.length=3"

@@ -24,7 +24,7 @@ from on_two_ranks import ALGORITHMS, ONE_UPDATE
 
 from rlrun.errors import UsageError
 from rlrun.experience.segment import side_by_side
-from rlrun.parallel.checks import check_division
+from rlrun.training.division import check_division
 
 pytestmark = pytest.mark.xdist_group("ranks")
 

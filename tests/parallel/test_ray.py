@@ -53,7 +53,7 @@ def two_nodes():
         yield cluster.stdout.readline().strip()
 
 
-def test_a_cluster_gets_the_users_code_replaces_a_killed_actor_and_runs_a_sweep(two_nodes, players, cli):
+def test_a_cluster_gets_the_users_code_replaces_a_killed_actor_and_runs_a_sweep(two_nodes, rollout_workers, cli):
     notes = Path("notes").absolute()
     notes.mkdir()
     Path("on_a_cluster.py").write_text(USERS_ENV)

@@ -1,4 +1,4 @@
-"""The remote collector's logic, with players in this process. test_ray.py has the real ones."""
+"""The remote collector's logic, with rollout_workers in this process. test_ray.py has the real ones."""
 
 import pytest
 import torch
@@ -24,7 +24,7 @@ from rlrun.experience.collector import Collector
 from rlrun.experience.segment import side_by_side
 from rlrun.parallel.sources import make_source
 
-pytestmark = pytest.mark.usefixtures("players")
+pytestmark = pytest.mark.usefixtures("rollout_workers")
 
 RAY = "collector=ray", "collector.workers=3"
 
@@ -81,19 +81,19 @@ def test_each_worker_draws_its_own_actions():
 
 
 @pytest.mark.parametrize("algo", ["ppo_lstm", "dqn"])
-def test_a_workers_death_changes_nothing(algo, players, cli):
+def test_a_workers_death_changes_nothing(algo, rollout_workers, cli):
     undisturbed = train("Drift", f"algo={algo}", *RAY)
-    players.deaths = (1, 8)
+    rollout_workers.deaths = (1, 8)
     assert cli(*small("Drift", f"algo={algo}", *RAY), "out=run").err.count("died. Another takes over") == 2
     assert_same_training("run", undisturbed)
 
 
-def test_a_second_death_starts_fresh_episodes_and_a_third_fails_the_run(players, cli):
-    players.deaths = (4, 5)
+def test_a_second_death_starts_fresh_episodes_and_a_third_fails_the_run(rollout_workers, cli):
+    rollout_workers.deaths = (4, 5)
     outcome = cli(*small("Drift", *RAY), "out=twice")
     assert outcome.status == 0 and "Worker 2 died again" in outcome.err
     assert [each["restarts"] for each in checkpoint("twice")["collector"]["bookmarks"]] == [0, 0, 1]
-    players.deaths = (4, 5, 6)
+    rollout_workers.deaths = (4, 5, 6)
     outcome = cli(*small("Drift", *RAY), "out=thrice")
     assert outcome.status == 1 and "at step 64: worker 2 died 3 times" in outcome.err
 

@@ -29,7 +29,7 @@ def test_two_copies_that_share_weights_and_moments_step_as_one_optimizer_would()
     settings = settings_for("Cue", "algo.amsgrad=true").algo
     alone, shared, *copies = (torch.nn.Parameter(torch.ones(2)) for _ in range(4))
     reference, parent = Optimizer([alone], settings), Optimizer([shared], settings)
-    workers = [SharedOptimizer([copy], settings, parent.weights, parent.memory) for copy in copies]
+    workers = [SharedOptimizer([copy], settings, parent.weights, parent.moments) for copy in copies]
     for turn, gradient in enumerate(torch.tensor([[1.0, -2.0], [0.1, 0.3], [-1.0, 0.2]])):
         reference.step(alone @ gradient, 0.1)
         workers[turn % 2].step(copies[turn % 2] @ gradient, 0.1)

@@ -12,7 +12,7 @@ import torch
 from helpers import checkpoint, small, summary, train
 
 from rlrun.algos import ppo
-from rlrun.runs import machine
+from rlrun.system import machine
 
 
 def faulty(fault, *overrides):
@@ -80,11 +80,11 @@ def test_a_cgroups_memory_limit_is_respected(own, file, cli, monkeypatch):
 def test_jobs_side_by_side_divide_cores_and_gpus(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS")
     monkeypatch.setattr(machine, "cores", lambda: 8)
-    assert [machine.choose_threads(True, 0, machine.Seat(0, jobs)) for jobs in (1, 4, 8, 16)] == [8, 2, 1, 1]
-    assert [machine.choose_threads(False, products, machine.Seat()) for products in (1e6, 5e7, 1e10)] == [1, 2, 8]
+    assert [machine.choose_threads(True, 0, machine.JobSlot(0, jobs)) for jobs in (1, 4, 8, 16)] == [8, 2, 1, 1]
+    assert [machine.choose_threads(False, products, machine.JobSlot()) for products in (1e6, 5e7, 1e10)] == [1, 2, 8]
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    assert [machine.choose_device("auto", machine.Seat(index, 4)).index for index in range(4)] == [0, 1, 0, 1]
+    assert [machine.choose_device("auto", machine.JobSlot(index, 4)).index for index in range(4)] == [0, 1, 0, 1]
 
 
 def test_nothing_accumulates_as_a_run_goes_on(monkeypatch):

@@ -87,7 +87,7 @@ def test_an_extension_at_a_rate_of_zero_is_refused_with_a_way_out(cli):
 
 
 def test_a_run_remembers_its_thread_count(cli, monkeypatch):
-    monkeypatch.setattr("rlrun.launch.choose_threads", lambda *_: 2)
+    monkeypatch.setattr("rlrun.training.launch.choose_threads", lambda *_: 2)
     run = train("Cue", "steps=64")
     monkeypatch.undo()
     assert "2 threads" in cli("resume", run, "steps=128").err
@@ -169,7 +169,7 @@ def test_outside_code_is_named_before_it_is_imported(cli):
     config.write_text(config.read_text().replace("wrappers: []", "wrappers: [surprise.wrap]"))
     err = cli("eval", run, "episodes=1").err
     assert err.index("surprise.wrap") < err.index("IMPORTED")
-    config.write_text(config.read_text().replace("surprise.wrap", "rlrun.launch.Path"))
+    config.write_text(config.read_text().replace("surprise.wrap", "rlrun.training.launch.Path"))
     assert "not a class of that package" in cli("eval", run).err
 
 

@@ -6,8 +6,8 @@ import pytest
 from awkward import Helper
 
 from rlrun.errors import RunError, Stopped
-from rlrun.processes import Child
-from rlrun.signals import PARENTS_SIGNALS, StopRequest
+from rlrun.system.processes import Child
+from rlrun.system.signals import PARENTS_SIGNALS, StopRequest
 
 
 def test_a_child_ignores_stop_signals_but_its_own_programs_do_not():

@@ -8,7 +8,7 @@ from helpers import assert_same_training, checkpoint, small, train
 from rlrun.experience.replay import Replay
 from rlrun.runs import checkpoints
 from rlrun.runs.folder import RunFolder
-from rlrun.runs.pieces import Pieces
+from rlrun.runs.shards import ShardFiles
 
 EVERY_SEGMENT = ["algo=dqn", "algo.prioritized=true", "checkpoint.every_seconds=0"]
 
@@ -20,14 +20,14 @@ def stored_rows(run):
 
 @pytest.fixture
 def writes(monkeypatch):
-    """For each piece written to the run: its rows, and all rows on the disk after it."""
-    seen, write = [], Pieces.write
+    """For each shard written to the run: its rows, and all rows on the disk after it."""
+    seen, write = [], ShardFiles.write
 
-    def record(self, rows, piece):
-        write(self, rows, piece)
-        seen.append((piece[1] - piece[0], stored_rows(self.folder.parent.parent)))
+    def record(self, rows, shard):
+        write(self, rows, shard)
+        seen.append((shard[1] - shard[0], stored_rows(self.folder.parent.parent)))
 
-    monkeypatch.setattr(Pieces, "write", record)
+    monkeypatch.setattr(ShardFiles, "write", record)
     return seen
 
 
@@ -53,7 +53,7 @@ def test_a_save_that_is_cut_short_loses_nothing(failing, cli, monkeypatch):
         write(path, content)
 
     with monkeypatch.context() as patch:
-        for module in ("checkpoints", "pieces"):
+        for module in ("checkpoints", "shards"):
             patch.setattr(f"rlrun.runs.{module}.write", die)
         assert cli(*arguments, "out=run").status == 1
     assert "warning" not in cli("resume", "run").err

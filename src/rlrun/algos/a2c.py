@@ -13,6 +13,8 @@ from rlrun.nets.policy import Tensors
 
 
 class A2C:
+    """One gradient step on each rollout, with generalised advantage estimates."""
+
     Settings = OnPolicySettings
 
     @staticmethod

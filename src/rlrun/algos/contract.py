@@ -13,8 +13,8 @@ from rlrun.algos.optimizer import Optimizer
 from rlrun.config.schema import AdamSettings, AlgoSettings
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.segment import Segment
-from rlrun.imports import import_target
 from rlrun.nets.policy import Policy, Tensors
+from rlrun.system.imports import import_target
 
 Pictures = dict[str, NDArray[np.uint8]]  # [height, width, RGB], by name
 MakeOptimizer = Callable[[Iterable[nn.Parameter], AdamSettings], Optimizer]
@@ -23,6 +23,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Context:
+    """What an algorithm is told about its run: the spaces, the number of envs, and how to make an optimiser."""
+
     spaces: Spaces
     num_envs: int
     frame_stack: int = 1  # above 1, each part's first axis holds that many consecutive frames

@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from rlrun.algos.contract import Context, load_states, means, states
-from rlrun.algos.off_policy import Follower, OffPolicySettings, StepFeed
-from rlrun.config.schema import Positive, Share, Unused
+from rlrun.algos.off_policy import OffPolicySettings, StepFeed, TargetNetwork
+from rlrun.config.schema import ActionObstacle, Positive, Share, Unused
 from rlrun.envs.spaces import MASK, Spaces
 from rlrun.experience.replay import Batch
 from rlrun.experience.segment import Segment
@@ -16,9 +16,16 @@ from rlrun.nets.q_policy import QPolicy
 
 
 class DQNSettings(OffPolicySettings):
+    """See conf/algo/dqn.yaml."""
+
     adjustable: ClassVar[frozenset[str]] = OffPolicySettings.adjustable | {
         "huber_delta",
-        *("double", "exploration_share", "epsilon_start", "epsilon_end", "temperature_start", "temperature_end"),
+        "double",
+        "exploration_share",
+        "epsilon_start",
+        "epsilon_end",
+        "temperature_start",
+        "temperature_end",
     }
 
     double: bool
@@ -32,7 +39,7 @@ class DQNSettings(OffPolicySettings):
     temperature_end: Positive
 
     def obstacle(self, spaces: Spaces) -> str | None:
-        return "needs discrete actions" if spaces.actions.kind == "Box" else super().obstacle(spaces)
+        return ActionObstacle("needs discrete actions") if spaces.actions.kind == "Box" else super().obstacle(spaces)
 
     def unused(self, spaces: Spaces) -> Unused:
         yield from super().unused(spaces)
@@ -49,6 +56,8 @@ class DQNSettings(OffPolicySettings):
 
 
 class DQN:
+    """Regresses Q(s, a) on a target network's bootstrap, over batches from the replay buffer."""
+
     Settings = DQNSettings
 
     @staticmethod
@@ -59,7 +68,7 @@ class DQN:
         self.settings, self.policy = settings, policy
         self.feed = StepFeed(settings, policy.inputs, context)
         self.rows = self.feed.replay.rows
-        self.target = Follower(policy.q)
+        self.target = TargetNetwork(policy.q)
         self.optimizer = context.make_optimizer(policy.parameters(), settings)
         self.batch_loss = context.compiled(self.loss)
         policy.exploration.fill_(settings.exploration_level(0))
@@ -71,8 +80,8 @@ class DQN:
             loss, value, target = self.batch_loss(batch)
             norm = self.optimizer.step(loss, lr)
             self.feed.note_errors(batch, value - target)
-            if self.feed.is_turn(settings.target_every):
-                self.target.follow(settings.tau)
+            if self.feed.is_due(settings.target_every):
+                self.target.update(settings.tau)
             history.append({"loss/value": loss.detach(), "loss/mean_q": value.mean(), "loss/grad_norm": norm})
 
         level = settings.exploration_level(progress)

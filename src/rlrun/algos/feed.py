@@ -18,8 +18,12 @@ from rlrun.nets.settings import PolicySettings
 
 
 class ReplaySettings(PolicySettings, AdamSettings):
+    """The settings of every algorithm that has a replay buffer."""
+
     adjustable: ClassVar[frozenset[str]] = PolicySettings.adjustable | {
-        *("batch_size", "updates_per_step", "max_grad_norm")
+        "batch_size",
+        "updates_per_step",
+        "max_grad_norm",
     }
 
     replay_size: Count
@@ -38,7 +42,7 @@ class ReplaySettings(PolicySettings, AdamSettings):
             )
         return self
 
-    def remark(self, spaces: Spaces, steps: int) -> str | None:
+    def startup_note(self, spaces: Spaces, steps: int) -> str | None:
         if steps > self.learning_starts:
             return None
         return f"Nothing will be learned: steps={steps} is within algo.learning_starts={self.learning_starts}."
@@ -69,7 +73,7 @@ class Feed:
     def reward(self, segment: Segment) -> Tensor:
         return segment.reward.clamp(-1, 1) if self.clips_rewards else segment.reward
 
-    def turns(self, segment: Segment) -> Iterator[None]:
+    def due_updates(self, segment: Segment) -> Iterator[None]:
         """Store the segment, then yield once for each update that is due."""
         steps = segment.reward.numel()
         self.replay.add(segment.on_host, self.reward(segment.on_host))
@@ -81,7 +85,7 @@ class Feed:
             self.updates += 1
             yield
 
-    def is_turn(self, every: int) -> bool:
+    def is_due(self, every: int) -> bool:
         return self.updates % every == 0
 
     def state_dict(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from rlrun.algos.contract import Context
 from rlrun.algos.feed import Feed, ReplaySettings
-from rlrun.algos.optimizer import lasting_views
+from rlrun.algos.optimizer import stable_views
 from rlrun.config.schema import Count, Positive, Share, Unused
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.replay import Batch
@@ -24,8 +24,13 @@ Module = TypeVar("Module", bound=nn.Module)
 
 
 class OffPolicySettings(ReplaySettings):
+    """See conf/algo/parts/off_policy.yaml."""
+
     adjustable: ClassVar[frozenset[str]] = ReplaySettings.adjustable | {
-        *("n_step", "tau", "target_every", "importance_exponent")
+        "n_step",
+        "tau",
+        "target_every",
+        "importance_exponent",
     }
 
     n_step: Count
@@ -42,6 +47,8 @@ class OffPolicySettings(ReplaySettings):
 
 
 class StepFeed(Feed):
+    """A `Feed` of n-step transitions, drawn uniformly or by priority."""
+
     def __init__(self, settings: OffPolicySettings, inputs: Inputs, context: Context) -> None:
         super().__init__(settings, inputs, context, settings.priority_exponent if settings.prioritized else 0)
         self.settings = settings
@@ -51,7 +58,7 @@ class StepFeed(Feed):
         """Store the segment, then give a batch for each update that is due."""
         settings, device = self.settings, segment.reward.device
         importance = settings.importance_exponent + progress * (1 - settings.importance_exponent)
-        for _ in self.turns(segment):
+        for _ in self.due_updates(segment):
             yield self.replay.sample(settings.batch_size, settings.n_step, settings.gamma, importance, device)
             if device == CPU:
                 self._prioritise()
@@ -68,15 +75,15 @@ class StepFeed(Feed):
             self.errors = []
 
 
-class Follower(Generic[Module]):
-    """A target network."""
+class TargetNetwork(Generic[Module]):
+    """A copy of a network that trails its weights."""
 
     def __init__(self, online: Module) -> None:
         self.network = deepcopy(online).requires_grad_(False)
-        self.weights = lasting_views(self.network.parameters())
-        self.online_weights = lasting_views(online.parameters())
+        self.weights = stable_views(self.network.parameters())
+        self.online_weights = stable_views(online.parameters())
 
-    def follow(self, tau: float) -> None:
+    def update(self, tau: float) -> None:
         """target <- (1 - tau) target + tau online"""
         torch._foreach_lerp_(self.weights, self.online_weights, tau)
 

@@ -18,9 +18,18 @@ from rlrun.nets.settings import ActorCriticSettings
 
 
 class OnPolicySettings(ActorCriticSettings, AdamSettings):
+    """See conf/algo/parts/on_policy.yaml."""
+
     adjustable: ClassVar[frozenset[str]] = ActorCriticSettings.adjustable | {
-        *("gae_lambda", "value_target", "value_coef", "entropy_coef", "bounds_coef", "kl_coef"),
-        *("max_grad_norm", "normalize_advantages", "warmup_updates"),
+        "gae_lambda",
+        "value_target",
+        "value_coef",
+        "entropy_coef",
+        "bounds_coef",
+        "kl_coef",
+        "max_grad_norm",
+        "normalize_advantages",
+        "warmup_updates",
     }
 
     sequence_length: Count | None
@@ -65,7 +74,7 @@ class OnPolicySettings(ActorCriticSettings, AdamSettings):
             if not self.net.graph.rounds:
                 yield "without message rounds", ["net.graph.message_units"]
 
-    def remark(self, spaces: Spaces, steps: int) -> str | None:
+    def startup_note(self, spaces: Spaces, steps: int) -> str | None:
         if not self.net.graph or self.net.graph.node_actions is not None:
             return None
         guess = "Action i picks node i" if spaces.node_actions else "Actions come from the pooled graph"
@@ -92,10 +101,10 @@ class Rollouts:
         settings, ended, value = self.settings, segment.ended, segment.extras["value"]
         next_value = torch.cat([value[1:], self.policy.value(segment.last_observation, segment.last_state)[None]])
         if segment.on_host.truncated.any():
-            cut, finals = segment.endings("truncated")
+            truncated, finals = segment.endings("truncated")
             states = zip(self.policy.recorded_state(segment.extras), segment.last_state, strict=True)
-            state = tuple(torch.cat([before[1:], last[None]]).flatten(0, 1)[cut] for before, last in states)
-            next_value.view(-1)[cut] = self.policy.value(select(segment.final_observation, finals), state)
+            state = tuple(torch.cat([before[1:], last[None]]).flatten(0, 1)[truncated] for before, last in states)
+            next_value.view(-1)[truncated] = self.policy.value(select(segment.final_observation, finals), state)
 
         reward, discount = self._learning_reward(segment), settings.gamma * ~segment.terminated
         advantage = advantages(reward, value, next_value, discount, settings.gae_lambda * ~ended)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from rlrun.config.schema import AdamSettings
 
 
-def lasting_views(parameters: Iterable[Tensor]) -> list[Tensor]:
+def stable_views(parameters: Iterable[Tensor]) -> list[Tensor]:
     """Of weights, outside autograd. They first get the layout that Adam's kernel needs, so none moves afterwards."""
     views = []
     for parameter in parameters:
@@ -24,12 +24,12 @@ class Optimizer:
     def __init__(self, parameters: Iterable[nn.Parameter], settings: AdamSettings) -> None:
         self.parameters: list[Tensor] = [parameter for parameter in parameters if parameter.requires_grad]
         self.settings = settings
-        self.weights = lasting_views(self.parameters)  # what a step changes
+        self.weights = stable_views(self.parameters)  # what a step changes
         sizes = [weight.numel() for weight in self.weights]
         self.gradient = self.weights[0].new_zeros(sum(sizes))  # One vector, to be clipped or averaged by one call.
         self.gradient_parts = list(map(Tensor.view_as, self.gradient.split(sizes), self.weights))
         self.largest_norm = self.gradient.new_full((), settings.max_grad_norm or 0)  # A tensor is the quicker operand.
-        self.memory = {
+        self.moments = {
             "mean": [torch.zeros_like(weight) for weight in self.weights],
             "square": [torch.zeros_like(weight) for weight in self.weights],
             "largest_square": [torch.zeros_like(weight) for weight in self.weights if settings.amsgrad],
@@ -38,7 +38,7 @@ class Optimizer:
 
     @property
     def steps_taken(self) -> Tensor:
-        return self.memory["steps"][0]
+        return self.moments["steps"][0]
 
     def gather(self, values: Tensor) -> Tensor:
         """These values and those of any other ranks, along the first axis: for statistics that they must agree on."""
@@ -50,7 +50,7 @@ class Optimizer:
 
     def step(self, loss: Tensor, lr: float) -> Tensor:
         """Descend on `loss`, which other weights may take part in. Returns the gradient's norm before clipping."""
-        settings, memory, gradient = self.settings, self.memory, self.gradient
+        settings, moments, gradient = self.settings, self.moments, self.gradient
         self.differentiate(loss)
         norm = gradient.dot(gradient).sqrt_()
         if settings.max_grad_norm:
@@ -59,7 +59,7 @@ class Optimizer:
         torch._fused_adam_(
             self.weights,
             self.gradient_parts,
-            *(memory["mean"], memory["square"], memory["largest_square"], memory["steps"]),
+            *(moments["mean"], moments["square"], moments["largest_square"], moments["steps"]),
             lr=lr,
             beta1=settings.betas[0],
             beta2=settings.betas[1],
@@ -71,9 +71,9 @@ class Optimizer:
         return norm
 
     def state_dict(self) -> dict[str, Any]:
-        return self.memory
+        return self.moments
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name, tensors in self.memory.items():
+        for name, tensors in self.moments.items():
             for tensor, saved in zip(tensors, state[name], strict=True):
                 tensor.copy_(saved)

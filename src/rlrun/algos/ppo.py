@@ -17,8 +17,15 @@ from rlrun.nets.policy import Tensors
 
 
 class PPOSettings(OnPolicySettings):
+    """See conf/algo/ppo.yaml."""
+
     adjustable: ClassVar[frozenset[str]] = OnPolicySettings.adjustable | {
-        *("epochs", "batch_size", "clip", "anneal_clip_to", "value_clip", "target_kl")
+        "epochs",
+        "batch_size",
+        "clip",
+        "anneal_clip_to",
+        "value_clip",
+        "target_kl",
     }
 
     epochs: Count
@@ -59,6 +66,8 @@ def shuffled(sequences: Tensor, minibatches: int) -> tuple[Tensor, ...]:
 
 
 class PPO:
+    """Several epochs of shuffled minibatches over each rollout, on the clipped surrogate objective."""
+
     Settings = PPOSettings
 
     @staticmethod

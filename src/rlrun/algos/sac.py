@@ -17,6 +17,8 @@ from rlrun.nets.continuous import ContinuousPolicy, squashed_sample
 
 
 class SACSettings(ContinuousSettings):
+    """See conf/algo/sac.yaml."""
+
     adjustable: ClassVar[frozenset[str]] = ContinuousSettings.adjustable | {"target_entropy"}
 
     temperature_start: Positive
@@ -24,6 +26,8 @@ class SACSettings(ContinuousSettings):
 
 
 class SAC:
+    """A tanh-Gaussian actor that maximises the twin critics' value plus its own entropy."""
+
     Settings = SACSettings
 
     @staticmethod
@@ -46,7 +50,7 @@ class SAC:
         for batch in self.feed.batches(segment, progress):
             temperature = self.log_temperature.detach().exp()
             features, metrics = self.critics.step(batch, self.bootstrap(batch, temperature), lr)
-            if self.feed.is_turn(settings.actor_every):
+            if self.feed.is_due(settings.actor_every):
                 loss, entropy = self.objective(features, temperature)
                 surplus = entropy - settings.target_entropy * policy.bounds.width
                 self.optimizer.step(loss + self.log_temperature * surplus, lr)

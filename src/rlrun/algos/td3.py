@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rlrun.algos.contract import Context, load_states, means, states
-from rlrun.algos.off_policy import Follower, StepFeed
+from rlrun.algos.off_policy import StepFeed, TargetNetwork
 from rlrun.algos.twin_critics import ContinuousSettings, CriticLearner
 from rlrun.config.schema import NonNegative, Unused
 from rlrun.envs.spaces import Spaces
@@ -20,8 +20,13 @@ SATURATION = 3.0  # Beyond this input, tanh is so flat that the critic could har
 
 
 class TD3Settings(ContinuousSettings):
+    """See conf/algo/td3.yaml."""
+
     adjustable: ClassVar[frozenset[str]] = ContinuousSettings.adjustable | {
-        *("exploration_noise", "target_noise", "target_noise_clip", "bounds_coef")
+        "exploration_noise",
+        "target_noise",
+        "target_noise_clip",
+        "bounds_coef",
     }
 
     exploration_noise: NonNegative
@@ -31,6 +36,8 @@ class TD3Settings(ContinuousSettings):
 
 
 class TD3:
+    """A deterministic actor with twin critics, target-action smoothing and delayed actor updates."""
+
     Settings: ClassVar[type[TD3Settings]] = TD3Settings
 
     @staticmethod
@@ -42,7 +49,7 @@ class TD3:
         self.feed = StepFeed(settings, policy.inputs, context)
         self.rows = self.feed.replay.rows
         self.critics = CriticLearner(settings, policy, self.feed, context)
-        self.target_actor = Follower(policy.actor)
+        self.target_actor = TargetNetwork(policy.actor)
         self.optimizer = context.make_optimizer(policy.actor.parameters(), settings)
         self.bootstrap, self.objective = context.compiled(self.next_value), context.compiled(self.actor_loss)
 
@@ -51,12 +58,12 @@ class TD3:
         lr, history = settings.learning_rate(progress), []
         for batch in self.feed.batches(segment, progress):
             features, metrics = self.critics.step(batch, self.bootstrap(batch), lr)
-            if self.feed.is_turn(settings.actor_every):
+            if self.feed.is_due(settings.actor_every):
                 loss, overshoot = self.objective(features)
                 self.optimizer.step(loss + settings.bounds_coef * overshoot, lr)
                 metrics["loss/policy"] = loss.detach()
-            if self.feed.is_turn(settings.target_every):
-                self.target_actor.follow(settings.tau)
+            if self.feed.is_due(settings.target_every):
+                self.target_actor.update(settings.tau)
             history.append(metrics)
         policy.is_warming_up &= not history
         return {**means(history), "train/lr": lr}
@@ -84,6 +91,8 @@ class TD3:
 
 
 class ModularTD3Settings(TD3Settings):
+    """See conf/algo/td3_smp.yaml."""
+
     body: list[Limb]
     modular: ModularSettings
 

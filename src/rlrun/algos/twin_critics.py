@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from rlrun.algos.contract import Context, load_states, states
-from rlrun.algos.off_policy import Follower, OffPolicySettings, StepFeed
-from rlrun.config.schema import Count
+from rlrun.algos.off_policy import OffPolicySettings, StepFeed, TargetNetwork
+from rlrun.config.schema import ActionObstacle, Count
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.replay import Batch
 from rlrun.nets.continuous import ContinuousPolicy
@@ -14,22 +14,26 @@ from rlrun.nets.policy import Tensors
 
 
 class ContinuousSettings(OffPolicySettings):
+    """The settings that TD3 and SAC share."""
+
     adjustable: ClassVar[frozenset[str]] = OffPolicySettings.adjustable | {"actor_every"}
 
     actor_every: Count
 
     def obstacle(self, spaces: Spaces) -> str | None:
         if spaces.actions.kind != "Box":
-            return "needs continuous actions"
-        return super().obstacle(spaces) if spaces.actions.is_bounded else "needs actions with bounds"
+            return ActionObstacle("needs continuous actions")
+        return super().obstacle(spaces) if spaces.actions.is_bounded else ActionObstacle("needs actions with bounds")
 
 
 class CriticLearner:
+    """Trains twin critics, and keeps their target networks."""
+
     def __init__(
         self, settings: ContinuousSettings, policy: ContinuousPolicy, feed: StepFeed, context: Context
     ) -> None:
         self.settings, self.policy, self.feed = settings, policy, feed
-        self.target = Follower(policy.critics)
+        self.target = TargetNetwork(policy.critics)
         self.optimizer = context.make_optimizer(policy.critics.parameters(), settings)
         self.batch_loss = context.compiled(self.loss)
 
@@ -38,8 +42,8 @@ class CriticLearner:
         loss, features, value, error = self.batch_loss(batch, next_value)
         self.optimizer.step(loss, lr)
         self.feed.note_errors(batch, error[0])
-        if self.feed.is_turn(self.settings.target_every):
-            self.target.follow(self.settings.tau)
+        if self.feed.is_due(self.settings.target_every):
+            self.target.update(self.settings.tau)
         return features, {"loss/value": loss.detach(), "loss/mean_q": value.mean()}
 
     def loss(self, batch: Batch, next_value: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -1,1 +1,1 @@
-"""From YAML files and the command line to typed settings."""
+"""Typed settings, and the YAML text that holds them."""

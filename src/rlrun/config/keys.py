@@ -10,8 +10,18 @@ Tree = dict[str, Any]
 
 # Keys that say where and how a run is carried out, and not what it learns.
 OPERATIONAL = (
-    *("out", "device", "threads", "compile", "log_every", "env.workers", "eval", "checkpoint", "wandb"),
-    *("collector.name", "collector.workers", "collector.address"),
+    "out",
+    "device",
+    "threads",
+    "compile",
+    "log_every",
+    "env.workers",
+    "eval",
+    "checkpoint",
+    "wandb",
+    "collector.name",
+    "collector.workers",
+    "collector.address",
 )
 
 

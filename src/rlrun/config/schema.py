@@ -54,7 +54,13 @@ Names = Annotated[list[str], BeforeValidator(_as_list)]
 Unused = Iterator[tuple[str, list[str]]]
 
 
+class ActionObstacle(str):
+    """What `AlgoSettings.obstacle` returns when the action space is at fault, and not the observation space."""
+
+
 class Section(BaseModel):
+    """An immutable group of settings that refuses unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
     def to_dict(self) -> dict[str, Any]:
@@ -98,6 +104,8 @@ class Target(Section):
 
 
 class EnvSettings(Section):
+    """The `env` section: which env, and how it is wrapped."""
+
     id: str
     num_envs: Count
     workers: Natural
@@ -128,6 +136,8 @@ class EnvSettings(Section):
 
 
 class CollectorSettings(Section):
+    """The `collector` section: where rollouts are collected."""
+
     name: Literal["local", "ray"]
     workers: Count | None
     address: Annotated[str, Field(min_length=1)] | None
@@ -139,6 +149,8 @@ class CollectorSettings(Section):
 
 
 class EvalSettings(Section):
+    """The `eval` section."""
+
     every: Natural | None
     episodes: Natural
     sample: bool
@@ -147,6 +159,8 @@ class EvalSettings(Section):
 
 
 class CheckpointSettings(Section):
+    """The `checkpoint` section."""
+
     every_seconds: NonNegative
     keep_every: Count | None
     max_replay_steps: Natural
@@ -154,6 +168,8 @@ class CheckpointSettings(Section):
 
 
 class WandbSettings(Section):
+    """The `wandb` section."""
+
     mode: Literal["auto", "online", "offline", "disabled"]
     project: str | None
     entity: str | None
@@ -163,6 +179,8 @@ class WandbSettings(Section):
 
 
 class AdamSettings(Section):
+    """What `context.make_optimizer` needs. See conf/algo/parts/learner.yaml."""
+
     betas: tuple[Decay, Decay]
     eps: Positive
     amsgrad: bool
@@ -189,7 +207,7 @@ class AlgoSettings(Section):
         """Why it can't learn in these spaces, as words that follow its name."""
         return "can't read a Graph observation" if spaces.has_graphs else None
 
-    def remark(self, spaces: "Spaces", steps: int) -> str | None:
+    def startup_note(self, spaces: "Spaces", steps: int) -> str | None:
         """What the user should hear at the start of such a run."""
         return None
 
@@ -207,6 +225,8 @@ class AlgoSettings(Section):
 
 
 class Settings(Section):
+    """All the settings of a run. See conf/config.yaml."""
+
     preset: Literal["tuned", "published", "none"]
     steps: Count
     schedule_steps: Count

@@ -35,6 +35,8 @@ class Transition:
 
 
 class Envs(Protocol):
+    """A batch of envs, wherever they run."""
+
     num_envs: int
 
     def reset(self, streams: Sequence[Stream]) -> Arrays: ...

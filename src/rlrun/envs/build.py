@@ -16,7 +16,7 @@ from rlrun.envs.screen import prepare_to_draw
 from rlrun.envs.spaces import MASK, Spaces, describe
 from rlrun.envs.wrappers import CopyObservation, RepeatAction, ShrinkImage
 from rlrun.errors import UsageError, did_you_mean, missing_extra
-from rlrun.imports import call_target, refusing_unknown
+from rlrun.system.imports import call_target, refusing_unknown
 
 DEFAULT_PIXELS_SIDE = 64
 GRAPHS_INSPECTED = 10
@@ -24,6 +24,8 @@ GRAPHS_INSPECTED = 10
 
 @dataclass(frozen=True)
 class EnvFacts:
+    """What building and resetting one env showed."""
+
     spaces: Spaces
     time_limit: int | None  # in agent steps
     observation_space: str  # in a few words

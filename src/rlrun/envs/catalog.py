@@ -13,11 +13,13 @@ import rlrun.envs.registry  # noqa: F401
 from rlrun.envs.families import FAMILIES
 from rlrun.envs.screen import choose_mujoco_backend
 from rlrun.errors import UsageError, did_you_mean, import_extra, nearest
-from rlrun.imports import import_module
+from rlrun.system.imports import import_module
 
 
 @dataclass(frozen=True)
 class EnvName:
+    """An env id, resolved."""
+
     id: str  # with its version, as the run stores it
     family: str | None
     spec: EnvSpec

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Family:
+    """Envs from one package, which share preprocessing and presets."""
+
     examples: str
     module: str  # where its envs' entry points are
     extra: str | None = None

@@ -14,6 +14,8 @@ from rlrun.envs.spaces import Arrays, Spaces, stack
 
 
 class LocalEnvs:
+    """A batch of envs that are stepped one after another."""
+
     def __init__(
         self,
         settings: EnvSettings,
@@ -23,10 +25,10 @@ class LocalEnvs:
         render_mode: str | None = None,
     ) -> None:
         self.num_envs = num_envs
-        self.players = [_Player(settings, spaces, max_replay_steps, render_mode) for _ in range(num_envs)]
+        self.envs = [_RecordedEnv(settings, spaces, max_replay_steps, render_mode) for _ in range(num_envs)]
 
     def reset(self, streams: Sequence[Stream]) -> Arrays:
-        return stack([player.start(stream, 0) for player, stream in zip(self.players, streams, strict=True)])
+        return stack([env.start(stream, 0) for env, stream in zip(self.envs, streams, strict=True)])
 
     def send(self, actions: NDArray[Any]) -> None:
         self.actions = actions
@@ -35,35 +37,35 @@ class LocalEnvs:
         count = self.num_envs
         result = Transition({}, np.empty(count, np.float32), np.zeros(count, bool), np.zeros(count, bool))
         observations = []
-        for index, (player, action) in enumerate(zip(self.players, self.actions, strict=True)):
-            observation, result.reward[index], terminated, truncated, info = player.step(action)
+        for index, (env, action) in enumerate(zip(self.envs, self.actions, strict=True)):
+            observation, result.reward[index], terminated, truncated, info = env.step(action)
             life_lost = info.get(LIFE_LOST, False)
             if terminated or truncated or life_lost:
                 result.terminated[index] = terminated or life_lost
                 result.truncated[index] = not result.terminated[index]
                 result.final_observations.append(observation)
             if terminated or truncated:
-                result.episodes.append(summarise(player.total_reward, player.length, info))
-                observation = player.start(player.stream, player.episode + 1)
+                result.episodes.append(summarise(env.total_reward, env.length, info))
+                observation = env.start(env.stream, env.episode + 1)
             observations.append(observation)
         result.observation = stack(observations)
         return result
 
     def histories(self) -> list[History]:
-        return [player.history() for player in self.players]
+        return [env.history() for env in self.envs]
 
     def restore(self, histories: Sequence[History]) -> list[Arrays | None]:
-        return [player.replay(each) for player, each in zip(self.players, histories, strict=True)]
+        return [env.replay(each) for env, each in zip(self.envs, histories, strict=True)]
 
     def render(self) -> Any:
-        return self.players[0].env.render()
+        return self.envs[0].env.render()
 
     def close(self) -> None:
-        for player in self.players:
-            player.env.close()
+        for env in self.envs:
+            env.env.close()
 
 
-class _Player:
+class _RecordedEnv:
     """One env and the record of its current episode. Each episode has its own seed, so it can be replayed."""
 
     def __init__(self, settings: EnvSettings, spaces: Spaces, max_replay_steps: int, render_mode: str | None):

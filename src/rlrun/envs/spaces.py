@@ -63,6 +63,8 @@ class Actions:
 
 @dataclass(frozen=True)
 class Spaces:
+    """An env's observation and action spaces, in a form that checkpoints can store."""
+
     parts: tuple[Part, ...]
     actions: Actions
     masked: bool

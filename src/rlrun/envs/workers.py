@@ -11,7 +11,7 @@ from rlrun.config.schema import EnvSettings
 from rlrun.envs.batch import History, Stream, Transition, episode_seed, join
 from rlrun.envs.local import LocalEnvs
 from rlrun.envs.spaces import Arrays, Spaces, concatenate
-from rlrun.processes import Child, close_all, shares
+from rlrun.system.processes import Child, close_all, shares
 
 
 class WorkerEnvs:

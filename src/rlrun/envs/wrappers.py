@@ -15,6 +15,8 @@ _LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 class RepeatAction(gym.Wrapper[Any, Any, Any, Any]):
+    """Takes each action several times, and sums the rewards."""
+
     def __init__(self, env: gym.Env[Any, Any], times: int) -> None:
         super().__init__(env)
         self.times = times
@@ -37,6 +39,8 @@ class CopyObservation(gym.ObservationWrapper[Any, Any, Any]):
 
 
 class ShrinkImage(gym.ObservationWrapper[Any, Any, Any]):
+    """Resizes an image observation, turns it grey, or both."""
+
     def __init__(self, env: gym.Env[Any, Any], side: int | None, grayscale: bool) -> None:
         super().__init__(env)
         space = env.observation_space

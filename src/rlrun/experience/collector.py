@@ -8,18 +8,20 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from rlrun.cpu import one_thread
 from rlrun.envs.batch import TRAINING, Envs, Episode, Transition, check_observation, check_transition
 from rlrun.envs.spaces import Arrays, Spaces, stack
 from rlrun.errors import RunError
 from rlrun.experience.segment import Segment
 from rlrun.nets.policy import CPU, Policy, State, Tensors, to_device, to_tensors
-from rlrun.stopwatch import Seconds, Stopwatch
+from rlrun.system.cpu import one_thread
+from rlrun.system.stopwatch import Seconds, Stopwatch
 
-DIVIDED_OTHERWISE = "the envs were divided among processes in another way"
+WORKERS_CHANGED = "the envs were divided among processes in another way"
 
 
 class Collected(NamedTuple):
+    """A segment, with what is logged about it."""
+
     segment: Segment  # on the CPU
     episodes: list[Episode]  # that ended in it
     metrics: dict[str, float]
@@ -160,7 +162,7 @@ class Collector:
 
     def _replay(self, saved: dict[str, Any]) -> str | None:
         if "histories" not in saved:
-            return DIVIDED_OTHERWISE
+            return WORKERS_CHANGED
         if reasons := [history for history in saved["histories"] if isinstance(history, str)]:
             return reasons[0]
         for index, reached in enumerate(self.envs.restore(saved["histories"])):

@@ -9,6 +9,8 @@ BRANCHES = 32  # A wide tree has few levels, and each level costs a few calls of
 
 
 class SumTree:
+    """The priorities of a replay buffer's slots, with their partial sums."""
+
     def __init__(self, size: int) -> None:
         self.levels: list[NDArray[np.float64]] = []  # leaves first, each [node, branch]
         while not self.levels or size > 1:

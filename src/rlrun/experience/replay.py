@@ -51,6 +51,8 @@ def replay_bytes(spaces: Spaces, frame_stack: int, capacity: int) -> int:
 
 
 class Replay:
+    """Stores segments, and samples n-step transitions from them."""
+
     def __init__(
         self, spaces: Spaces, capacity: int, num_envs: int, frame_stack: int = 1, priority_exponent: float = 0.0
     ) -> None:
@@ -81,10 +83,10 @@ class Replay:
         reward, discount = rows.read("reward", ids), np.full(size, gamma, np.float32)
         for _ in range(n_step - 1):  # A step has no successor at its episode's end, nor while it is the newest.
             successor = self.successor[last % rows.capacity]
-            goes_on = successor != NO_ROW
-            last = np.where(goes_on, successor, last)
-            reward += goes_on * discount * rows.read("reward", last)
-            discount[goes_on] *= gamma
+            continues = successor != NO_ROW
+            last = np.where(continues, successor, last)
+            reward += continues * discount * rows.read("reward", last)
+            discount[continues] *= gamma
         discount[rows.read("terminated", last)] = 0
 
         weight = np.ones(size, np.float32)
@@ -150,7 +152,7 @@ class Replay:
         self.successor[previous[is_held] % self.rows.capacity] = ids[is_held]
 
     def state_dict(self) -> dict[str, Any]:
-        """All but `rows`, which a checkpoint stores piece by piece."""
+        """All but `rows`, which a checkpoint stores shard by shard."""
         slots = np.arange(self.rows.oldest, self.rows.total) % self.rows.capacity
         priorities = self.priorities.weights[slots] if self.priorities else None
         return {"stacks": self.stacks, "priorities": priorities, "top_priority": self.top_priority}

@@ -10,10 +10,10 @@ def advantages(reward: Tensor, value: Tensor, next_value: Tensor, discount: Tens
     `next_value` is that of the true next observation, which after a time limit is not the next step's.
     `discount` is gamma, and zero after termination. `trace` is lambda, and zero after any episode end.
     """
-    surprise, decay = reward + discount * next_value - value, discount * trace
-    estimates = [torch.zeros_like(surprise[0])]
-    for time in reversed(range(len(surprise))):
-        estimates.append(torch.addcmul(surprise[time], decay[time], estimates[-1]))
+    td_error, decay = reward + discount * next_value - value, discount * trace
+    estimates = [torch.zeros_like(td_error[0])]
+    for time in reversed(range(len(td_error))):
+        estimates.append(torch.addcmul(td_error[time], decay[time], estimates[-1]))
     return torch.stack(estimates[:0:-1])
 
 
@@ -30,7 +30,7 @@ def survival(discount: Tensor) -> Tensor:
 def running_returns(reward: Tensor, ended: Tensor, gamma: float, carried: Tensor) -> tuple[Tensor, Tensor]:
     """The discounted sum of each episode's rewards so far, and what to carry [env] to the next segment."""
     sums = []
-    for step_reward, goes_on in zip(reward, ~ended, strict=True):
+    for step_reward, continues in zip(reward, ~ended, strict=True):
         sums.append(step_reward.add(carried, alpha=gamma))
-        carried = sums[-1] * goes_on
+        carried = sums[-1] * continues
     return torch.stack(sums), carried

@@ -19,7 +19,7 @@ class Segment:
     action: Tensor
     reward: Tensor  # raw
     terminated: Tensor  # the episode ended, and nothing follows
-    truncated: Tensor  # the episode was cut; never true together with `terminated`
+    truncated: Tensor  # a time limit ended the episode; never true together with `terminated`
     episode_start: Tensor
     extras: Tensors  # what the policy recorded
     first_state: State  # [env, ...], before the first step

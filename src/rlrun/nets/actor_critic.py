@@ -34,6 +34,8 @@ class Assessment(NamedTuple):
 
 
 class ActorCritic(Policy):
+    """The policy of PPO and A2C: `forward` acts, and `assess` re-evaluates what it did."""
+
     def __init__(self, spaces: Spaces, settings: ActorCriticSettings) -> None:
         super().__init__()
         self.network = GraphNetwork(spaces, settings) if settings.net.graph else Network(spaces, settings)
@@ -70,8 +72,8 @@ class ActorCritic(Policy):
     def value(self, observation: Tensors, state: State = ()) -> Tensor:
         """Within an episode, and without noise."""
         any_part = next(iter(observation.values()))
-        goes_on = torch.zeros(1, len(any_part), dtype=torch.bool, device=any_part.device)
-        return self.network(observation, state, goes_on, None, False).value
+        continues = torch.zeros(1, len(any_part), dtype=torch.bool, device=any_part.device)
+        return self.network(observation, state, continues, None, False).value
 
     def recorded_state(self, extras: Tensors) -> State:
         """The state before each step."""

@@ -21,6 +21,8 @@ LOG_STD_RANGE = (-20, 2)
 
 
 class TwinCritics(StackedMLP):
+    """Two Q-networks, computed as one batch."""
+
     def __init__(self, inputs: int, net: NetSettings) -> None:
         super().__init__(2, [inputs, *net.hidden, 1], net.activation)
 

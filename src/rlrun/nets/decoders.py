@@ -12,6 +12,8 @@ from rlrun.nets.settings import NetSettings
 
 
 class Decoder(nn.Module):
+    """Predicts each input of the encoder from a world model's features."""
+
     def __init__(self, features: int, shapes: Shapes, net: NetSettings) -> None:
         super().__init__()
         self.names = list(shapes)

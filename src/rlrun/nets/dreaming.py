@@ -12,6 +12,8 @@ from rlrun.nets.world_model import WorldModel
 
 
 class Values(StackedMLP):
+    """A value network for each member of a pool."""
+
     def forward(self, features: Tensor) -> Tensor:
         """[time, member, batch, feature] -> [time, member, batch]"""
         values = self.outputs(features.transpose(0, 1).flatten(1, 2))

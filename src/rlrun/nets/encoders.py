@@ -11,10 +11,10 @@ from torch.nn import functional
 
 from rlrun.config.schema import Target
 from rlrun.errors import UsageError
-from rlrun.imports import call_target
 from rlrun.nets.inputs import VECTOR, Shapes
 from rlrun.nets.policy import Tensors
 from rlrun.nets.settings import NetSettings
+from rlrun.system.imports import call_target
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
@@ -29,6 +29,8 @@ LARGEST_FEATURE_MAP = 100  # positions; larger maps are halved, or the next laye
 
 
 class Encoder(nn.Module):
+    """Reads each input with a network of its own, and concatenates the features."""
+
     def __init__(self, shapes: Shapes, net: NetSettings) -> None:
         super().__init__()
         self.names = list(shapes)
@@ -48,6 +50,8 @@ class Encoder(nn.Module):
 
 
 class ConvNet(nn.Module):
+    """Convolutions, then one linear layer."""
+
     def __init__(self, shape: tuple[int, ...], net: NetSettings) -> None:
         super().__init__()
         channels, height, width = shape

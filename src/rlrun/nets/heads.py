@@ -16,6 +16,8 @@ _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
 class CategoricalHead(nn.Module):
+    """Independent categorical distributions, with optional action masks."""
+
     def __init__(self, actions: Actions) -> None:
         super().__init__()
         self.choices = Choices(actions)

@@ -64,6 +64,8 @@ class _Vector(nn.Module):
 
 
 class ImageReader(nn.Module):
+    """Scales or standardises an image, and puts its channels first."""
+
     def __init__(self, part: Part, normalize: bool) -> None:
         super().__init__()
         self.span, self.shape, self.channels_last = (

@@ -77,6 +77,8 @@ class LimbTree(nn.Module):
 
 
 class ModularActor(nn.Module):
+    """Gives each limb's action from one `LimbTree`."""
+
     limb_of_action: Tensor
 
     def __init__(self, body: Body, settings: ModularSettings) -> None:

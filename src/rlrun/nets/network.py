@@ -12,11 +12,13 @@ from rlrun.nets.heads import build_head
 from rlrun.nets.inputs import Inputs
 from rlrun.nets.noise import Branches, OutputLayer
 from rlrun.nets.policy import State, Tensors
-from rlrun.nets.recurrent import Memory
+from rlrun.nets.recurrent import LSTMCore
 from rlrun.nets.settings import ActorCriticSettings
 
 
 class Output(NamedTuple):
+    """What an actor-critic's network computes for a batch."""
+
     parameters: Tensor  # of the head's distribution
     value: Tensor
     kl: Tensor | None = None
@@ -24,6 +26,8 @@ class Output(NamedTuple):
 
 
 class Network(nn.Module):
+    """The network of an actor-critic that observes vectors and images."""
+
     def __init__(self, spaces: Spaces, settings: ActorCriticSettings) -> None:
         super().__init__()
         net = settings.net
@@ -35,7 +39,7 @@ class Network(nn.Module):
         self.state_widths: list[int] = []
         self.noise_width = 0
         if net.lstm:
-            self.memory, features = Memory(features, net.lstm), net.lstm + features * net.lstm_bypass
+            self.memory, features = LSTMCore(features, net.lstm), net.lstm + features * net.lstm_bypass
             self.state_widths += [net.lstm, net.lstm]
         self.has_bypass, self.has_prior = net.lstm_bypass, settings.noise == "hierarchical"
         if net.branches:

@@ -16,6 +16,8 @@ State = tuple[Tensor, ...]  # recurrent state, each [batch, ...]; empty without 
 
 
 class Decision(NamedTuple):
+    """What a policy returns for a batch of observations."""
+
     action: Tensor  # [batch, *action shape], in the env's own units
     extras: Tensors  # whatever the algorithm wants recorded, each [batch, ...]
     state: State

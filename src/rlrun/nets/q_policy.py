@@ -29,6 +29,8 @@ class QNetwork(nn.Module):
 
 
 class QPolicy(Policy):
+    """Acts greedily on a Q-network, with epsilon-greedy or Boltzmann exploration."""
+
     exploration: Tensor  # epsilon, or the temperature
 
     def __init__(self, spaces: Spaces, settings: PolicySettings, dueling: bool, boltzmann: bool) -> None:

@@ -6,7 +6,9 @@ from torch import Tensor, nn
 from rlrun.nets.policy import State, shapes_may_vary
 
 
-class Memory(nn.Module):
+class LSTMCore(nn.Module):
+    """An LSTM whose state is zeroed at the start of each episode."""
+
     def __init__(self, inputs: int, units: int) -> None:
         super().__init__()
         self.lstm = nn.LSTM(inputs, units)
@@ -27,22 +29,30 @@ class Memory(nn.Module):
 
     def _by_steps(self, inputs: Tensor, hidden: Tensor, cell: Tensor, episode_start: Tensor) -> Tensor:
         outputs = []
-        for step, goes_on in zip(inputs.split(len(hidden)), ~episode_start[..., None], strict=True):
-            hidden, cell = torch.lstm_cell(step, (hidden * goes_on, cell * goes_on), *self.lstm.parameters())
+        for step, continues in zip(inputs.split(len(hidden)), ~episode_start[..., None], strict=True):
+            hidden, cell = torch.lstm_cell(step, (hidden * continues, cell * continues), *self.lstm.parameters())
             outputs.append(hidden)
         return torch.cat(outputs)
 
     def _by_episodes(self, inputs: Tensor, hidden: Tensor, cell: Tensor, episode_start: Tensor) -> Tensor:
-        """Each episode's stretch becomes a sequence of its own, so that one call of the fused LSTM does them all."""
-        is_first = episode_start.clone()
-        is_first[0] = True
-        sequence = is_first.T.cumsum(1).T + (is_first.sum(0).cumsum(0) - is_first.sum(0)) - 1
-        time = torch.arange(len(is_first), device=inputs.device)[:, None]
-        position = time - (time * is_first).cummax(0).values
-        longest, count = (torch.stack([position.max(), sequence.max()]) + 1).tolist()
-        place = (position * count + sequence).flatten()
+        """Each episode's stretch becomes a padded sequence of its own, so that one call of the fused LSTM does all."""
+        sequence, position = _split_at_episode_starts(episode_start)
+        length, sequences = int(position.max()) + 1, int(sequence.max()) + 1
+        padded_index = (position * sequences + sequence).flatten()
+        padded = inputs.new_zeros(length * sequences, inputs.shape[1]).index_copy(0, padded_index, inputs)
 
-        padded = inputs.new_zeros(longest * count, inputs.shape[1]).index_copy(0, place, inputs)
-        first = [each.new_zeros(count, each.shape[1]).index_copy(0, sequence[0], each)[None] for each in (hidden, cell)]
-        outputs, _ = self.lstm(padded.view(longest, count, -1), first)
-        return outputs.flatten(0, 1).index_select(0, place)
+        # Only the sequences that begin at time 0 have a stored state. The others begin an episode, from zeros.
+        zeros = hidden.new_zeros(sequences, hidden.shape[1])
+        first_state = [zeros.index_copy(0, sequence[0], stored)[None] for stored in (hidden, cell)]
+        outputs, _ = self.lstm(padded.view(length, sequences, -1), first_state)
+        return outputs.flatten(0, 1).index_select(0, padded_index)
+
+
+def _split_at_episode_starts(episode_start: Tensor) -> tuple[Tensor, Tensor]:
+    """For each step [time, batch]: the number of its sequence, counted column by column, and its position in it."""
+    begins_sequence = episode_start.clone()
+    begins_sequence[0] = True
+    sequence = begins_sequence.T.flatten().cumsum(0).view(-1, len(episode_start)).T - 1
+    time = torch.arange(len(episode_start), device=episode_start.device)[:, None]
+    began_at = (time * begins_sequence).cummax(0).values
+    return sequence, time - began_at

@@ -9,6 +9,8 @@ from rlrun.envs.spaces import Spaces
 
 
 class NetSettings(Section):
+    """The sizes of the encoder. See conf/algo/parts/learner.yaml."""
+
     hidden: list[Count]
     activation: Literal["tanh", "relu", "elu", "leaky_relu"]
     convs: list[tuple[Count, Count, Count]]
@@ -41,6 +43,8 @@ class PolicySettings(AlgoSettings):
 
 
 class GraphSettings(Section):
+    """See conf/algo/ppo_gnn.yaml."""
+
     units: Count
     message_units: Count
     rounds: Natural
@@ -49,6 +53,8 @@ class GraphSettings(Section):
 
 
 class ActorCriticNet(NetSettings):
+    """The `algo.net` section of an actor-critic."""
+
     shared: bool | None
     lstm: Count | None
     lstm_bypass: bool
@@ -58,6 +64,8 @@ class ActorCriticNet(NetSettings):
 
 
 class ActorCriticSettings(PolicySettings):
+    """See conf/algo/parts/actor_critic.yaml."""
+
     net: ActorCriticNet
     init_log_std: Real
     noise: Literal["none", "fixed", "full", "hierarchical", "weights"]
@@ -85,11 +93,15 @@ class ActorCriticSettings(PolicySettings):
 
 
 class WorldModelNet(NetSettings):
+    """The `algo.net` section of Dreamer."""
+
     gru: Count
     latent: Count
 
 
 class WorldModelSettings(PolicySettings):
+    """The settings that Dreamer's policy is built from."""
+
     net: WorldModelNet
     normalize_rewards: bool
     init_std: Positive
@@ -97,6 +109,8 @@ class WorldModelSettings(PolicySettings):
 
 
 class Limb(Section):
+    """One entry of `algo.body`."""
+
     name: str
     parent: str | None = None
     type: Natural = 0
@@ -105,6 +119,8 @@ class Limb(Section):
 
 
 class ModularSettings(Section):
+    """The `algo.modular` section. See conf/algo/td3_smp.yaml."""
+
     hidden: list[Count]
     message_units: Count
     limb_width: Count

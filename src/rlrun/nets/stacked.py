@@ -10,6 +10,8 @@ from rlrun.nets.encoders import IN_PLACE
 
 
 class StackedMLP(nn.Module):
+    """`count` MLPs whose weights are stacked, so that a layer of all is one batched product."""
+
     def __init__(self, count: int, widths: list[int], activation: str) -> None:
         super().__init__()
         self.count, self.activation = count, IN_PLACE[activation]

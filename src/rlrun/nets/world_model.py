@@ -21,6 +21,8 @@ FIRST_CONTINUATION_LOGIT = 4.0  # Most steps don't end their episode.
 
 
 class Gaussian(NamedTuple):
+    """A diagonal Gaussian over the latent state."""
+
     mean: Tensor
     std: Tensor
 
@@ -41,7 +43,9 @@ class Gaussian(NamedTuple):
         return (0.5 * (ratio.square() + shift.square() - 1) - ratio.log()).sum(-1)
 
 
-class Dynamics(nn.Module):
+class RSSM(nn.Module):
+    """The recurrent state-space model: a GRU, a prior over the latent, and a posterior given the observation."""
+
     def __init__(self, action_width: int, embedding_width: int, net: WorldModelNet) -> None:
         super().__init__()
         self.widths, self.activation = [net.gru, net.latent], ACTIVATIONS[net.activation]()
@@ -73,10 +77,14 @@ class Dynamics(nn.Module):
         `features` [batch, ...] are from before the first; all else is [time, batch, ...].
         """
         memory, latent = features.split(self.widths, 1)
-        goes_on = (~episode_start).unsqueeze(2).float()
+        continues = (~episode_start).unsqueeze(2).float()
         noise = features.new_zeros(len(action), *latent.shape)
         steps = zip(
-            action * goes_on, self.from_embedding(embedding), goes_on, noise.normal_() if noisy else noise, strict=True
+            action * continues,
+            self.from_embedding(embedding),
+            continues,
+            noise.normal_() if noisy else noise,
+            strict=True,
         )
         memories, latents, outputs = [], [], []
         for step_action, evidence, keep, step_noise in steps:
@@ -102,7 +110,7 @@ class WorldModel(nn.Module):
         self.features, flags = net.gru + net.latent, sum(spaces.actions.sizes) if spaces.masked else 0
         self.inputs = Inputs(spaces, settings.normalize_observations)
         self.encoder, embedding_width = build_encoder(settings.encoder, self.inputs.shapes, net)
-        self.dynamics = Dynamics(action_width, embedding_width + flags, net)
+        self.dynamics = RSSM(action_width, embedding_width + flags, net)
         self.decoder = Decoder(self.features, self.inputs.shapes, net)
         self.outcome_head = plain_mlp([self.features, *net.hidden, 2], net.activation)
         self.mask_head = plain_mlp([self.features, *net.hidden, flags], net.activation) if flags else None

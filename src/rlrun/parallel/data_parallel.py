@@ -7,19 +7,19 @@ from typing import Any
 
 import torch
 
-from rlrun import torchrun
 from rlrun.algos.contract import Pictures, algorithm_class
+from rlrun.algos.learner import UpdateReport
 from rlrun.config.schema import Settings
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import RunError
-from rlrun.learner import Report
 from rlrun.nets.policy import Policy
 from rlrun.parallel import group
 from rlrun.parallel.rank import Rank
-from rlrun.parallel.wire import Parcel
+from rlrun.parallel.wire import Payload
 from rlrun.runs.console import prefixed
-from rlrun.runs.machine import Seat, choose_device
-from rlrun.signals import StopRequest, handling_signals
+from rlrun.system import torchrun
+from rlrun.system.machine import JobSlot, choose_device
+from rlrun.system.signals import StopRequest, handling_signals
 
 
 def on_all_ranks(run: Callable[[], Path]) -> Path:
@@ -28,7 +28,7 @@ def on_all_ranks(run: Callable[[], Path]) -> Path:
         if torchrun.rank():
             return _follow()
         path = run()
-        group.value_of_first(("end", path))
+        group.broadcast_value(("end", path))
         return path
 
 
@@ -36,7 +36,7 @@ class FirstRank:
     """Rank 0's `Learner`."""
 
     def __init__(self, settings: Settings, spaces: Spaces, policy: Policy, threads: int, stop: StopRequest) -> None:
-        group.value_of_first(("build", Parcel.of(settings, spaces, threads)))
+        group.broadcast_value(("build", Payload.of(settings, spaces, threads)))
         self.policy, self.spaces, self.rank = policy, spaces, Rank(settings, spaces, policy, threads, stop)
         self.rows = self.rank.learner.rows
 
@@ -47,10 +47,10 @@ class FirstRank:
     def start(self) -> None:
         self._all("start")
 
-    def advance(self, step: int) -> list[Report]:
+    def advance(self, step: int) -> list[UpdateReport]:
         return self._all("advance", step)
 
-    def settle(self) -> list[Report]:
+    def wait_for_workers(self) -> list[UpdateReport]:
         return []
 
     def pictures(self) -> Pictures:
@@ -66,7 +66,7 @@ class FirstRank:
         self.rank.close()
 
     def _all(self, method: str, *arguments: Any) -> Any:
-        group.value_of_first((method, *arguments))
+        group.broadcast_value((method, *arguments))
         return getattr(self.rank, method)(*arguments)
 
 
@@ -75,7 +75,7 @@ def _follow() -> Path:
     with prefixed(f"rank {torchrun.rank()}"), handling_signals(stop.handle), ExitStack() as cleanup:
         while True:
             try:
-                method, *arguments = group.value_of_first()
+                method, *arguments = group.broadcast_value()
             except RunError:
                 stop.raise_if_requested()  # Rank 0 has saved and left.
                 raise
@@ -87,8 +87,8 @@ def _follow() -> Path:
                 getattr(rank, method)(*arguments)
 
 
-def _build(brief: Parcel, stop: StopRequest) -> Rank:
-    settings, spaces, threads = brief.open()
+def _build(payload: Payload, stop: StopRequest) -> Rank:
+    settings, spaces, threads = payload.open()
     torch.set_num_threads(threads)
     policy = algorithm_class(settings.algo).make_policy(settings.algo, spaces)
-    return Rank(settings, spaces, policy.to(choose_device(settings.device, Seat.of_rank())).eval(), threads, stop)
+    return Rank(settings, spaces, policy.to(choose_device(settings.device, JobSlot.of_rank())).eval(), threads, stop)

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
-from rlrun import torchrun
 from rlrun.errors import RunError, UsageError
 from rlrun.parallel import wire
+from rlrun.system import torchrun
 
 PATIENCE = timedelta(days=1)  # The others wait, on the CPU, while rank 0 evaluates. Gloo notices a death at once.
 FAILURE = "failure"
@@ -66,7 +66,7 @@ def gather(tensor: Tensor) -> Tensor:
     return torch.cat(parts)
 
 
-def copy_from_first(tensor: Tensor) -> None:
+def broadcast(tensor: Tensor) -> None:
     with _explaining_losses():
         distributed.broadcast(tensor, 0, group=_open[tensor.device.type])
 
@@ -78,7 +78,7 @@ def gather_values(value: Any) -> list[Any]:
     return list(map(wire.loads, parts))
 
 
-def value_of_first(value: Any = None) -> Any:
+def broadcast_value(value: Any = None) -> Any:
     box = [wire.dumps(value)]
     with _explaining_losses():
         distributed.broadcast_object_list(box, 0, group=_open["cpu"])

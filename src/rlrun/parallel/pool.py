@@ -1,4 +1,4 @@
-"""The parent's side of asynchronous learning: it hands out turns, and alone logs, evaluates and saves."""
+"""The parent's side of asynchronous learning: it hands out rollouts, and alone logs, evaluates and saves."""
 
 from collections.abc import Callable, Iterable
 from multiprocessing.connection import wait
@@ -7,21 +7,21 @@ from typing import Any
 from torch import nn
 
 from rlrun.algos.contract import Pictures
+from rlrun.algos.learner import UpdateReport, make_algorithm
 from rlrun.algos.optimizer import Optimizer
 from rlrun.config.schema import AdamSettings, Settings
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.ring import Ring
-from rlrun.learner import Report, make_algorithm
 from rlrun.nets.policy import Policy
 from rlrun.parallel import wire
 from rlrun.parallel.shared import Shared
 from rlrun.parallel.worker import Worker
-from rlrun.processes import SECONDS_BETWEEN_CHECKS, Child, close_all, shares
-from rlrun.stopwatch import Seconds
+from rlrun.system.processes import SECONDS_BETWEEN_CHECKS, Child, close_all, shares
+from rlrun.system.stopwatch import Seconds
 
 
 class WorkerPool:
-    """A `Learner` whose turns run in `algo.workers` processes at once. `policy` holds the shared weights."""
+    """A `Learner` whose iterations run in `algo.workers` processes at once. `policy` holds the shared weights."""
 
     rows: Ring | None = None
 
@@ -31,21 +31,21 @@ class WorkerPool:
         # Built only to make the optimisers that the workers share.
         make_algorithm(settings, spaces, policy, 1, self._make)
         self.shared = Shared.of(policy, self.optimizers)
-        self.turn_steps = {
+        self.rollout_sizes = {
             Child("a worker", Worker, settings, spaces, self.shared, envs): len(envs) * settings.algo.rollout_steps
             for envs in shares(settings.env.num_envs, settings.algo.workers)
         }
-        self.workers = list(self.turn_steps)
+        self.workers = list(self.rollout_sizes)
         self.busy: list[Child] = []
 
     @property
     def unreported_steps(self) -> int:
-        return sum(self.turn_steps[worker] for worker in self.busy)
+        return sum(self.rollout_sizes[worker] for worker in self.busy)
 
     def start(self) -> None:
         self._ask_all([("start",)] * len(self.workers))
 
-    def advance(self, step: int) -> list[Report]:
+    def advance(self, step: int) -> list[UpdateReport]:
         for worker in self.workers:
             first_step = step + self.unreported_steps
             if worker not in self.busy and first_step < self.settings.steps and not self.should_pause():
@@ -53,7 +53,7 @@ class WorkerPool:
                 self.busy.append(worker)
         return self._next_reports()
 
-    def settle(self) -> list[Report]:
+    def wait_for_workers(self) -> list[UpdateReport]:
         reports = []
         while self.busy:
             reports += self._next_reports()
@@ -82,14 +82,14 @@ class WorkerPool:
         self.optimizers.append(Optimizer(parameters, settings))
         return self.optimizers[-1]
 
-    def _next_reports(self) -> list[Report]:
+    def _next_reports(self) -> list[UpdateReport]:
         while self.busy:
             if self.should_pause():
                 self.shared.pause.fill_(True)
             ready = wait([worker.pipe for worker in self.busy], SECONDS_BETWEEN_CHECKS)
             for worker in self.busy:  # longest waiting first
                 if worker.pipe in ready or (not ready and not worker.process.is_alive()):
-                    reports: list[Report] = worker.answer()
+                    reports: list[UpdateReport] = worker.answer()
                     self.busy.remove(worker)
                     return [each._replace(seconds=self._per_worker(each.seconds)) for each in reports]
         return []

@@ -6,24 +6,26 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlrun import torchrun
 from rlrun.algos.feed import ReplaySettings
+from rlrun.algos.learner import LocalLearner, UpdateReport, make_algorithm
 from rlrun.algos.optimizer import Optimizer
 from rlrun.config.schema import Settings
 from rlrun.envs.spaces import Spaces
-from rlrun.experience.collector import DIVIDED_OTHERWISE
+from rlrun.experience.collector import WORKERS_CHANGED
 from rlrun.experience.segment import side_by_side
-from rlrun.learner import LocalLearner, Report, make_algorithm
 from rlrun.nets.normalizer import Normalizer
 from rlrun.nets.policy import Policy, to_device
 from rlrun.parallel import group
 from rlrun.parallel.sources import make_source
-from rlrun.processes import shares
 from rlrun.runs import randomness
-from rlrun.signals import StopRequest
+from rlrun.system import torchrun
+from rlrun.system.processes import shares
+from rlrun.system.signals import StopRequest
 
 
 class AveragingOptimizer(Optimizer):
+    """Averages each gradient over all ranks before it is clipped and applied."""
+
     def gather(self, values: Tensor) -> Tensor:
         return group.gather(values)
 
@@ -45,7 +47,7 @@ class Rank:
         self.shares_steps = isinstance(settings.algo, ReplaySettings)
         envs = shares(settings.env.num_envs, torchrun.ranks())[torchrun.rank()]
         self.seed, self.first_env = settings.seed, envs.start
-        self.steps_per_turn = settings.env.num_envs * settings.algo.rollout_steps
+        self.steps_per_rollout = settings.env.num_envs * settings.algo.rollout_steps
         if batch_size := getattr(settings.algo, "batch_size", None):
             own_share = settings.algo.model_copy(update={"batch_size": batch_size // torchrun.ranks()})
             settings = settings.model_copy(update={"algo": own_share})
@@ -53,7 +55,7 @@ class Rank:
             if isinstance(module, Normalizer) and not self.shares_steps:
                 module.gather = group.gather
 
-        policy.load_state_dict(group.value_of_first(policy.state_dict()))
+        policy.load_state_dict(group.broadcast_value(policy.state_dict()))
         randomness.seed_all(settings.seed)  # An algorithm may make networks of its own, which must start alike.
         stored_envs = settings.env.num_envs if self.shares_steps else len(envs)
         algorithm = make_algorithm(settings, spaces, policy, stored_envs, AveragingOptimizer)
@@ -64,7 +66,7 @@ class Rank:
     def start(self) -> None:
         self.learner.start()
 
-    def advance(self, step: int) -> list[Report]:
+    def advance(self, step: int) -> list[UpdateReport]:
         learner = self.learner
         learner.source.fill(learner.rollout_steps, self.stop)
         if heard := int(group.gather(torch.tensor([self.stop.signal_number or 0])).max()):
@@ -73,10 +75,10 @@ class Rank:
         collected = learner.source.take()
         if self.shares_steps:
             collected = collected._replace(segment=side_by_side(group.gather_values(collected.segment)))
-        reports: list[Report] = group.gather_values(learner.learn(collected, step))
+        reports: list[UpdateReport] = group.gather_values(learner.learn(collected, step))
         metrics = {name: sum(each.metrics[name] for each in reports) / len(reports) for name in reports[0].metrics}
         episodes = [episode for each in reports for episode in each.episodes]
-        return [Report(self.steps_per_turn, episodes, metrics, reports[0].seconds)]
+        return [UpdateReport(self.steps_per_rollout, episodes, metrics, reports[0].seconds)]
 
     def state_dict(self) -> dict[str, Any]:
         own = {"buffers": dict(self.policy.named_buffers()), "random": randomness.get_state(self.policy.device)}
@@ -93,7 +95,7 @@ class Rank:
             self.learner.algorithm.load_state_dict(to_device(saved["algorithm"], device))
             self.learner.source.start(restarts)
             randomness.seed_worker(self.seed, self.first_env, restarts)
-            return DIVIDED_OTHERWISE
+            return WORKERS_CHANGED
         own = to_device(ranks[torchrun.rank()], device)
         self.policy.load_state_dict(own["buffers"], strict=False)
         obstacle = self.learner.load_state_dict(own)
@@ -105,6 +107,6 @@ class Rank:
 
     def _copy_rows(self) -> None:
         if (rows := self.learner.rows) is not None:
-            rows.oldest, rows.total = group.value_of_first((rows.oldest, rows.total))
+            rows.oldest, rows.total = group.broadcast_value((rows.oldest, rows.total))
             for column in rows.columns.values():
-                group.copy_from_first(torch.from_numpy(column[: rows.total]))
+                group.broadcast(torch.from_numpy(column[: rows.total]))

@@ -17,7 +17,7 @@ import torch
 
 from rlrun.errors import RunError, UsageError, import_extra
 from rlrun.runs import randomness
-from rlrun.signals import handling_signals, shielding_children
+from rlrun.system.signals import handling_signals, shielding_children
 
 LOOPBACK_ONLY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 _OWN_TOKEN = secrets.token_hex(32)  # one for the process, as Ray remembers the first that it sees

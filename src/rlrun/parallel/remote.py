@@ -1,7 +1,7 @@
 """Gathering segments in other processes, which may die.
 
-Each segment comes with a bookmark of the player that made it. So neither a save nor a stop waits for the players,
-and a dead one's successor plays the very segment that was lost.
+Each segment comes with the state of the worker that made it. So neither a save nor a stop waits for the workers,
+and a dead worker's replacement collects the very segment that was lost.
 """
 
 import logging
@@ -12,40 +12,40 @@ from typing import Any, Protocol
 from rlrun.config.schema import Settings
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import RunError
-from rlrun.experience.collector import DIVIDED_OTHERWISE, Collected
+from rlrun.experience.collector import WORKERS_CHANGED, Collected
 from rlrun.experience.segment import side_by_side
 from rlrun.nets.policy import Policy
 from rlrun.parallel import wire
-from rlrun.parallel.player import Bookmark, Played
-from rlrun.processes import SECONDS_BETWEEN_CHECKS, shares
+from rlrun.parallel.rollout_worker import CollectorState, WorkerResult
+from rlrun.system.processes import SECONDS_BETWEEN_CHECKS, shares
 
 log = logging.getLogger(__name__)
 
 MOST_DEATHS_IN_A_SEGMENT = 3
 
 
-class Players(Protocol):
-    """Where the players run. Each has a number."""
+class WorkerGroup(Protocol):
+    """Where the workers run. Each has a number."""
 
-    def start(self, number: int, brief: wire.Parcel) -> None: ...
+    def start(self, number: int, payload: wire.Payload) -> None: ...
 
     def ask(self, numbers: Iterable[int], weights: bytes) -> None: ...
 
     def answers(self, seconds: float) -> Iterator[tuple[int, bytes | None]]:
-        """Those that come within the time. None stands for a player that has died."""
+        """Those that come within the time. None stands for a worker that has died."""
 
     def close(self) -> None: ...
 
 
 class RemoteCollector:
-    """A `Source` whose envs are divided among `collector.workers` players."""
+    """A `Source` whose envs are divided among `collector.workers` workers."""
 
     unfinished_steps = 0
 
-    def __init__(self, settings: Settings, spaces: Spaces, policy: Policy, envs: range, players: Players) -> None:
-        self.settings, self.spaces, self.policy, self.players = settings, spaces, policy, players
+    def __init__(self, settings: Settings, spaces: Spaces, policy: Policy, envs: range, workers: WorkerGroup) -> None:
+        self.settings, self.spaces, self.policy, self.workers = settings, spaces, policy, workers
         self.shares = [envs[share.start : share.stop] for share in shares(len(envs), settings.collector.worker_count)]
-        self.weights: bytes | None = None  # that the segment under way is played with
+        self.weights: bytes | None = None  # that the segment under way is collected with
         self.lag = 0  # updates that they will have missed when that segment is learned from
 
     def start(self, restarts: int = 0) -> None:
@@ -56,7 +56,7 @@ class RemoteCollector:
             self._ask(wire.dumps(self.policy.state_dict()), lag=0)
         waiting_since = time.perf_counter()
         while len(self.answers) < len(self.shares):
-            answers = list(self.players.answers(SECONDS_BETWEEN_CHECKS))
+            answers = list(self.workers.answers(SECONDS_BETWEEN_CHECKS))
             if should_pause():  # before any is replaced: the same signal may have ended them
                 return False
             for number, answer in answers:
@@ -69,10 +69,10 @@ class RemoteCollector:
 
     def take(self) -> Collected:
         assert self.weights is not None
-        played: list[Played] = [wire.loads(self.answers[number]) for number in range(len(self.shares))]
-        if obstacle := next(filter(None, (each.obstacle for each in played)), None):
+        results: list[WorkerResult] = [wire.loads(self.answers[number]) for number in range(len(self.shares))]
+        if obstacle := next(filter(None, (each.obstacle for each in results)), None):
             log.warning("A worker started fresh episodes, so the run is not exactly as it would be: %s.", obstacle)
-        parts = [each.collected for each in played]
+        parts = [each.collected for each in results]
         segment = side_by_side([part.segment for part in parts])
         metrics = {
             "collector/lag": float(self.lag),
@@ -80,7 +80,7 @@ class RemoteCollector:
             "collector/bytes_per_step": sum(map(len, self.answers.values())) / segment.reward.numel(),
         }
         slowest = max((part.seconds for part in parts), key=lambda seconds: sum(seconds.values()))
-        self.bookmarks, self.weights = [each.bookmark for each in played], None
+        self.collector_states, self.weights = [each.collector_state for each in results], None
         if self.settings.collector.lag:
             self._ask(wire.dumps(self.policy.state_dict()), lag=1)
         episodes = [episode for part in parts for episode in part.episodes]
@@ -89,36 +89,36 @@ class RemoteCollector:
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "restarts": max(bookmark["restarts"] for bookmark in self.bookmarks),
-            "bookmarks": self.bookmarks,
+            "restarts": max(state["restarts"] for state in self.collector_states),
+            "bookmarks": self.collector_states,
             "lagging_weights": wire.loads(self.weights) if self.weights and self.lag else None,
         }
 
     def load_state_dict(self, saved: dict[str, Any]) -> str | None:
         if len(saved.get("bookmarks", ())) != len(self.shares):
             self.start(saved["restarts"] + 1)
-            return DIVIDED_OTHERWISE
+            return WORKERS_CHANGED
         self._resume(saved["bookmarks"])
         if saved["lagging_weights"] and self.settings.collector.lag:
             self._ask(wire.dumps(saved["lagging_weights"]), lag=1)
         return None
 
     def close(self) -> None:
-        self.players.close()
+        self.workers.close()
 
-    def _resume(self, bookmarks: list[Bookmark]) -> None:
-        self.bookmarks = bookmarks
-        for number in range(len(bookmarks)):
-            self._start_player(number)
+    def _resume(self, collector_states: list[CollectorState]) -> None:
+        self.collector_states = collector_states
+        for number in range(len(collector_states)):
+            self._start_worker(number)
 
-    def _start_player(self, number: int) -> None:
-        brief = wire.Parcel.of(self.settings, self.spaces, self.shares[number], self.bookmarks[number])
-        self.players.start(number, brief)
+    def _start_worker(self, number: int) -> None:
+        payload = wire.Payload.of(self.settings, self.spaces, self.shares[number], self.collector_states[number])
+        self.workers.start(number, payload)
 
     def _ask(self, weights: bytes, lag: int) -> None:
         self.weights, self.lag, self.deaths = weights, lag, [0] * len(self.shares)
         self.answers: dict[int, bytes] = {}
-        self.players.ask(range(len(self.shares)), weights)
+        self.workers.ask(range(len(self.shares)), weights)
 
     def _replace(self, number: int) -> None:
         assert self.weights is not None
@@ -129,6 +129,6 @@ class RemoteCollector:
             log.warning("Worker %d died. Another takes over where it was, once there is a CPU for it.", number)
         else:  # The episode itself may be what kills it.
             log.warning("Worker %d died again. Another starts fresh episodes.", number)
-            self.bookmarks[number] = {"restarts": self.bookmarks[number]["restarts"] + 1}
-        self._start_player(number)
-        self.players.ask([number], self.weights)
+            self.collector_states[number] = {"restarts": self.collector_states[number]["restarts"] + 1}
+        self._start_worker(number)
+        self.workers.ask([number], self.weights)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rlrun.algos.optimizer import Optimizer, lasting_views
+from rlrun.algos.optimizer import Optimizer, stable_views
 from rlrun.config.schema import AdamSettings
 from rlrun.errors import RunError
 from rlrun.nets.normalizer import Normalizer
@@ -16,7 +16,9 @@ from rlrun.nets.policy import Policy
 
 @dataclass(frozen=True)
 class Shared:
-    optimizers: list[tuple[list[Tensor], dict[str, list[Tensor]]]]  # the weights and memory of each, as made in order
+    """The tensors that the parent and all asynchronous workers hold in shared memory."""
+
+    optimizers: list[tuple[list[Tensor], dict[str, list[Tensor]]]]  # the weights and moments of each, as made in order
     parameters: list[Tensor]
     statistics: list[Tensor]
     pause: Tensor  # set by the parent to have rollouts stop where they are
@@ -24,12 +26,12 @@ class Shared:
     @staticmethod
     def of(policy: Policy, optimizers: list[Optimizer]) -> "Shared":
         shared = Shared(
-            [(each.weights, each.memory) for each in optimizers],
-            lasting_views(policy.parameters()),
+            [(each.weights, each.moments) for each in optimizers],
+            stable_views(policy.parameters()),
             statistics(policy),
             torch.tensor(False),
         )
-        groups = [group for weights, memory in shared.optimizers for group in (weights, *memory.values())]
+        groups = [group for weights, moments in shared.optimizers for group in (weights, *moments.values())]
         try:
             for group in (*groups, shared.parameters, shared.statistics, [shared.pause]):
                 for tensor in group:
@@ -47,10 +49,10 @@ class SharedOptimizer(Optimizer):
         parameters: Iterable[nn.Parameter],
         settings: AdamSettings,
         weights: list[Tensor],
-        memory: dict[str, list[Tensor]],
+        moments: dict[str, list[Tensor]],
     ) -> None:
         super().__init__(parameters, settings)
-        self.own_weights, self.weights, self.memory = self.weights, weights, memory
+        self.own_weights, self.weights, self.moments = self.weights, weights, moments
 
     def step(self, loss: Tensor, lr: float) -> Tensor:
         norm = super().step(loss, lr)

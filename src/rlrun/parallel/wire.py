@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 
-from rlrun.imports import search_in
+from rlrun.system.imports import search_in
 
 
 class _Pickler(pickle.Pickler):
@@ -33,15 +33,15 @@ loads = pickle.loads
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Payload:
     """Values whose classes may be the user's, with the folders that they are imported from."""
 
     folders: list[str]
     content: bytes
 
     @staticmethod
-    def of(*values: Any) -> "Parcel":
-        return Parcel(list(sys.path), dumps(values))
+    def of(*values: Any) -> "Payload":
+        return Payload(list(sys.path), dumps(values))
 
     def open(self) -> Any:
         search_in(self.folders)

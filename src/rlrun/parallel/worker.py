@@ -1,12 +1,15 @@
 """An asynchronous worker: a process with its own envs and its own copy of the policy."""
 
+from collections.abc import Iterable
+
 import torch
+from torch import nn
 
 from rlrun.algos.contract import algorithm_class
-from rlrun.algos.optimizer import lasting_views
-from rlrun.config.schema import Settings
+from rlrun.algos.learner import LocalLearner, UpdateReport, make_algorithm
+from rlrun.algos.optimizer import stable_views
+from rlrun.config.schema import AdamSettings, Settings
 from rlrun.envs.spaces import Spaces
-from rlrun.learner import LocalLearner, Report, make_algorithm
 from rlrun.parallel import wire
 from rlrun.parallel.shared import Shared, SharedOptimizer, copy, statistics
 from rlrun.parallel.sources import make_source
@@ -14,22 +17,28 @@ from rlrun.runs import randomness
 
 
 class Worker:
+    """Collects and updates on its own envs, applying its gradients to the shared weights."""
+
     def __init__(self, settings: Settings, spaces: Spaces, shared: Shared, envs: range) -> None:
         torch.set_num_threads(1)
         randomness.seed_worker(settings.seed, envs.start)
-        self.shared, self.is_first, unclaimed = shared, envs.start == 0, iter(shared.optimizers)
-        self.policy = policy = algorithm_class(settings.algo).make_policy(settings.algo, spaces).eval()
-        self.parameters, self.statistics = lasting_views(policy.parameters()), statistics(policy)
-        source = make_source(settings, spaces, policy, envs, threads=1)
-        algorithm = make_algorithm(
-            settings, spaces, policy, len(envs), lambda own, adam: SharedOptimizer(own, adam, *next(unclaimed))
-        )
-        self.learner = LocalLearner(settings, spaces, policy, algorithm, source, shared.pause.numpy().item)
+        self.shared, self.is_first = shared, envs.start == 0
+        self.policy = algorithm_class(settings.algo).make_policy(settings.algo, spaces).eval()
+        self.parameters, self.statistics = stable_views(self.policy.parameters()), statistics(self.policy)
+        shared_optimizers = iter(shared.optimizers)  # An algorithm makes its optimisers in the same order everywhere.
+
+        def make_optimizer(parameters: Iterable[nn.Parameter], adam: AdamSettings) -> SharedOptimizer:
+            weights, moments = next(shared_optimizers)
+            return SharedOptimizer(parameters, adam, weights, moments)
+
+        source = make_source(settings, spaces, self.policy, envs, threads=1)
+        algorithm = make_algorithm(settings, spaces, self.policy, len(envs), make_optimizer)
+        self.learner = LocalLearner(settings, spaces, self.policy, algorithm, source, lambda: bool(shared.pause))
 
     def start(self) -> None:
         self.learner.start()
 
-    def advance(self, step: int) -> list[Report]:
+    def advance(self, step: int) -> list[UpdateReport]:
         copy(self.shared.parameters + self.shared.statistics, to=self.parameters + self.statistics)
         reports = self.learner.advance(step)
         if self.is_first:  # One writer, since a mean and a count from different workers would not fit together.

@@ -1,1 +1,1 @@
-"""What is done with finished runs: evaluate, compare, export."""
+"""What is done with stored runs: compare, report, export."""

@@ -10,11 +10,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from rlrun.compose.migration import migrate
 from rlrun.config import keys
 from rlrun.errors import UsageError
 from rlrun.results import statistics
 from rlrun.runs.folder import SWEEP_FILE, RunFolder
-from rlrun.sweeps.folder import Sweep
+from rlrun.runs.sweep_folder import Sweep
 
 ENOUGH_SEEDS = 5
 SCORING_KEYS = ("eval.sample", "eval.max_steps")  # They don't change what is learned, but do change the score.
@@ -23,6 +24,8 @@ TASK_KEYS = ("env.kwargs", "env.wrappers", "env.time_limit", *SCORING_KEYS)
 
 @dataclass(frozen=True)
 class Run:
+    """A stored run that has a score."""
+
     folder: RunFolder
     seed: int
     settings: dict[str, Any]  # flat, without the seed
@@ -31,6 +34,8 @@ class Run:
 
 @dataclass
 class Group:
+    """The runs of one env that differ only in their seeds."""
+
     env: str
     settings: dict[str, Any]  # those that set it apart from the env's other groups
     runs: list[Run]
@@ -67,6 +72,8 @@ class Group:
 
 @dataclass
 class Comparison:
+    """Ranked groups, with the runs that were left out and the warnings."""
+
     by_env: dict[str, list[Group]] = field(default_factory=dict)  # best first
     unscored: list[dict[str, str]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -123,7 +130,7 @@ def _find_runs(folder: Path, comparison: Comparison) -> Iterator[Path]:
 def _read(path: Path, comparison: Comparison) -> Run | None:
     try:
         folder = RunFolder.open(path)
-        summary, config = folder.summary(), folder.config()
+        summary, config = folder.summary(), migrate(folder.config(), folder.config_file)
         flat = keys.flatten(config)
         if missing := {"env.id", "seed"} - flat.keys() | {"status", "step", "seconds"} - summary.keys():
             raise UsageError(f"its config.yaml or summary.json lacks {', '.join(sorted(missing))}.")

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.agent import SavedPolicy
+from rlrun.compose.validation import check
 from rlrun.config.schema import Natural, Section
-from rlrun.config.validation import check
 from rlrun.envs.local import LocalEnvs
 from rlrun.envs.spaces import LARGEST_RANGE, Actions
 from rlrun.errors import RunError, UsageError, import_extra
@@ -29,6 +29,8 @@ CHECKED_ENVS, CHECKED_STEPS = 3, 32
 
 
 class ExportOptions(Section):
+    """The keys of `rlrun export`."""
+
     out: str | None = None
     checkpoint: Literal["last", "best"] | Natural = "last"
 

@@ -10,8 +10,18 @@ from rlrun.runs.console import duration, number
 HEADER = ("settings", "seeds", "mean", "IQM", "95% interval", "steps", "time", "P(beats next)")
 UNSCORED_HEADER = ("run", "status", "reason")
 CSV_COLUMNS = (
-    *("env", "name", "seeds", "mean", "iqm", "ci_low", "ci_high", "steps", "seconds"),
-    *("p_beats_runner_up", "runner_up", "status"),
+    "env",
+    "name",
+    "seeds",
+    "mean",
+    "iqm",
+    "ci_low",
+    "ci_high",
+    "steps",
+    "seconds",
+    "p_beats_runner_up",
+    "runner_up",
+    "status",
 )
 
 

@@ -1,1 +1,1 @@
-"""A run's folder, logs and process."""
+"""The folders of runs and sweeps, checkpoints, and loggers."""

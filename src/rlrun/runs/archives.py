@@ -17,7 +17,7 @@ _ARRAY = "__ndarray__"
 
 
 class DamagedCheckpoint(UsageError):
-    pass
+    """A checkpoint file is missing or can't be read."""
 
 
 def write(path: Path, checkpoint: Checkpoint) -> None:

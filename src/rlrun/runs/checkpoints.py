@@ -1,6 +1,7 @@
 """A run's checkpoints: which are kept, and which is read."""
 
 import logging
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import torch
 from rlrun.errors import UsageError
 from rlrun.experience.ring import Ring
 from rlrun.runs.archives import Checkpoint, DamagedCheckpoint, read, write
-from rlrun.runs.pieces import Piece, Pieces, pieces_of
+from rlrun.runs.shards import Shard, ShardFiles, shards_of
 
 log = logging.getLogger(__name__)
 
@@ -20,17 +21,17 @@ class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.best = folder / "best.pt"
-        self.pieces = Pieces(folder / "replay")
-        self.kept: dict[Path, set[Piece]] = {}  # the whole checkpoints that are known, oldest first, and their pieces
+        self.shards = ShardFiles(folder / "replay")
+        self.kept: dict[Path, set[Shard]] = {}  # the whole checkpoints that are known, oldest first, and their shards
 
     def save(self, checkpoint: Checkpoint, rows: Ring | None = None, with_rows: bool = True) -> None:
-        """The pieces go first, so that a checkpoint on the disk never lacks one."""
-        path, wanted = self._path("step", checkpoint["step"]), pieces_of(rows) if rows and with_rows else []
+        """The shards go first, so that a checkpoint on the disk never lacks one."""
+        path, wanted = self._path("step", checkpoint["step"]), shards_of(rows) if rows and with_rows else []
         if rows and wanted:
             if sum(stop - start for start, stop in self._stored().union(wanted)) > 2 * rows.capacity:
                 self._keep(1)  # The buffer turns over so fast that the disk would hold it three times.
-            for piece in sorted(set(wanted) - self._stored()):
-                self.pieces.write(rows, piece)
+            for shard in sorted(set(wanted) - self._stored()):
+                self.shards.write(rows, shard)
         write(path, checkpoint | {"pieces": wanted, "rows_added": 0 if rows is None else rows.total})
         self.kept[path] = set(wanted)
         self._keep(2)
@@ -43,9 +44,9 @@ class Checkpoints:
             self.kept[earlier] = set(read(earlier)["pieces"])
         self.kept[path] = set(checkpoint["pieces"])
         if rows is not None:
-            pieces = checkpoint["pieces"] if with_rows else []
-            rows.restart(pieces[0][0] if pieces else checkpoint["rows_added"])
-            self.pieces.load(rows, pieces)
+            shards = checkpoint["pieces"] if with_rows else []
+            rows.restart(shards[0][0] if shards else checkpoint["rows_added"])
+            self.shards.load(rows, shards)
         return bool(rows) or not checkpoint["rows_added"]
 
     def keep_policy(self, checkpoint: Checkpoint) -> Path:
@@ -61,27 +62,21 @@ class Checkpoints:
         write(self.best, checkpoint | {"eval_return": eval_return})
 
     def latest(self, device: torch.device | str = "cpu", with_rows: bool = False) -> Checkpoint | None:
-        """The newest that is whole, or None if there are none at all."""
-        paths, lacks_rows = self._newest_first("step"), False
-        for path in paths:
-            try:
-                checkpoint = read(path, device)
-                if lacks_rows and not checkpoint["pieces"]:
-                    break  # To start again from before any learning would lose more than the buffer.
-                if with_rows:
-                    lacks_rows = True
-                    self.pieces.verify(checkpoint["pieces"])
-                return checkpoint
-            except DamagedCheckpoint as error:
-                log.warning("%s Trying the one before.", error)
-        if lacks_rows:
-            raise DamagedCheckpoint(
-                f"the replay buffer in {self.pieces.folder} is not whole.\n"
-                "To go on without it, resume with checkpoint.replay_buffer=false, which holds until you set it back."
-            )
-        if paths:
+        """The newest that is intact, with its replay buffer if `with_rows`. None if there are no checkpoints."""
+        intact = self._intact(device)
+        newest = next(intact, None)
+        if newest is None and self._newest_first("step"):
             raise DamagedCheckpoint(f"every checkpoint in {self.folder} is damaged.")
-        return None
+        if newest is None or not with_rows or self._has_rows(newest):
+            return newest
+        for older in intact:
+            # To go back to before any learning would lose more than the buffer.
+            if older["pieces"] and self._has_rows(older):
+                return older
+        raise DamagedCheckpoint(
+            f"the replay buffer in {self.shards.folder} is not whole.\n"
+            "To go on without it, resume with checkpoint.replay_buffer=false, which holds until you set it back."
+        )
 
     def choose(self, which: str | int) -> Checkpoint:
         """`last`, `best`, or the step of a kept policy."""
@@ -98,7 +93,22 @@ class Checkpoints:
             return read(kept[which])
         raise UsageError(f"checkpoint={which}: choose from {', '.join(['last', 'best', *map(str, sorted(kept))])}.")
 
-    def _stored(self) -> set[Piece]:
+    def _intact(self, device: torch.device | str) -> Iterator[Checkpoint]:
+        for path in self._newest_first("step"):
+            try:
+                yield read(path, device)
+            except DamagedCheckpoint as error:
+                log.warning("%s Trying the one before.", error)
+
+    def _has_rows(self, checkpoint: Checkpoint) -> bool:
+        try:
+            self.shards.verify(checkpoint["pieces"])
+        except DamagedCheckpoint as error:
+            log.warning("%s Trying the one before.", error)
+            return False
+        return True
+
+    def _stored(self) -> set[Shard]:
         return set().union(*self.kept.values())
 
     def _keep(self, count: int) -> None:
@@ -106,7 +116,7 @@ class Checkpoints:
         self.kept = dict(list(self.kept.items())[-count:])
         for path in set(self._newest_first("step")) - set(self.kept):
             path.unlink()
-        self.pieces.keep_only(self._stored())
+        self.shards.keep_only(self._stored())
 
     def _path(self, kind: str, step: int) -> Path:
         return self.folder / f"{kind}-{step:012d}.pt"

@@ -22,6 +22,8 @@ TREND_WIDTH = 40
 
 
 class Display:
+    """Shows a run's progress, speed and return."""
+
     def __init__(self, title: str, steps: int, may_be_live: bool) -> None:
         self.title, self.steps = title, steps
         is_live = may_be_live and console.is_terminal and not console.is_dumb_terminal

@@ -15,6 +15,8 @@ SWEEP_FILE = "sweep.json"
 
 
 class RunFolder:
+    """Reads and writes a run's config, summary and metrics."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.config_file = path / "config.yaml"

@@ -12,7 +12,7 @@ from rlrun.envs.batch import Episode
 from rlrun.runs.display import Display
 from rlrun.runs.folder import Row, RunFolder
 from rlrun.runs.tracking import Tracker
-from rlrun.stopwatch import Seconds, Stopwatch
+from rlrun.system.stopwatch import Seconds, Stopwatch
 
 RECENT_EPISODES = 20
 
@@ -23,6 +23,8 @@ def episode_means(episodes: list[Episode], prefix: str) -> Row:
 
 
 class Recorder:
+    """Averages metrics between rows, and writes each row to the run's folder and to W&B."""
+
     def __init__(self, folder: RunFolder, tracker: Tracker, display: Display) -> None:
         self.folder, self.tracker, self.display = folder, tracker, display
         self.recent: deque[Episode] = deque(maxlen=RECENT_EPISODES)

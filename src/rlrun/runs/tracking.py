@@ -26,6 +26,8 @@ def new_run_id() -> str:
 
 
 class Tracker:
+    """A run's connection to W&B."""
+
     def __init__(self) -> None:
         self.run: Any = None
         self.where: str | None = None  # the run's page, or the command that uploads it

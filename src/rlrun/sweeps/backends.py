@@ -9,7 +9,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from rlrun.errors import RunError
 from rlrun.parallel.ray_session import ray_session
-from rlrun.runs.machine import cores
+from rlrun.system.machine import cores
 
 EXTRAS = {"joblib": "joblib", "ray": "ray", "submitit_local": "slurm", "submitit_slurm": "slurm"}
 DEFAULTS = {

@@ -7,14 +7,14 @@ from typing import Any
 
 from hydra.core.override_parser.types import Override
 
+from rlrun.compose.plan import Plan, Sources, compose
 from rlrun.config import keys
-from rlrun.config.compose import Plan, Sources, compose
 from rlrun.envs.build import EnvFacts
 from rlrun.errors import UsageError
-from rlrun.launch import check_start, preflight
-from rlrun.suitability import ignored_settings
+from rlrun.runs.sweep_folder import Job
 from rlrun.sweeps.backends import launcher_name, runs_elsewhere
-from rlrun.sweeps.folder import Job
+from rlrun.training.launch import check_start, preflight
+from rlrun.training.suitability import ignored_settings
 
 log = logging.getLogger(__name__)
 

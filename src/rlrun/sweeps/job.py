@@ -15,14 +15,14 @@ from filelock import FileLock, Timeout
 
 from rlrun.config.secrets import redact
 from rlrun.errors import RunError, Stopped, UsageError
-from rlrun.imports import search_in
 from rlrun.runs.console import prefixed, show_messages
 from rlrun.runs.folder import SWEEP_FILE, RunFolder
-from rlrun.runs.machine import Seat
-from rlrun.signals import STOP_SIGNALS, StopRequest, handling_signals, lift_shield
+from rlrun.runs.sweep_folder import Job
 from rlrun.sweeps.backends import is_submitit
-from rlrun.sweeps.folder import Job
 from rlrun.sweeps.requeue import requeueing
+from rlrun.system.imports import search_in
+from rlrun.system.machine import JobSlot
+from rlrun.system.signals import STOP_SIGNALS, StopRequest, handling_signals, lift_shield
 
 log = logging.getLogger(__name__)
 
@@ -97,28 +97,28 @@ class Task:
         return None
 
     def _run(self, job: Job, stop: StopRequest) -> None:
-        from rlrun import launch
-        from rlrun.config.compose import Plan
-        from rlrun.config.stored import stored_layers
-        from rlrun.config.validation import validate
+        from rlrun.compose.plan import Plan
+        from rlrun.compose.stored import stored_layers
+        from rlrun.compose.validation import validate
+        from rlrun.training import launch
 
         search_in(self.code_folders)
         folder = RunFolder(self.sweep / job.folder)
         stop.raise_if_requested()
-        with self._seat() as index:
+        with self._slot() as index:
             # Ray shows every GPU to a job that asks for none.
-            seat = Seat(self.jobs.index(job) if self.launcher == "ray" else index, self.side_by_side)
+            slot = JobSlot(self.jobs.index(job) if self.launcher == "ray" else index, self.side_by_side)
             if folder.holds_run():
-                launch.resume(folder, job.pending, seat, stop)
+                launch.resume(folder, job.pending, slot, stop)
             else:
                 settings = validate(stored_layers(job.config | {"out": str(folder.path)}))
-                launch.train(Plan(settings, job.group, job.name, self.code_folders), seat, stop)
+                launch.train(Plan(settings, job.group, job.name, self.code_folders), slot, stop)
 
     @contextmanager
-    def _seat(self) -> Iterator[int]:
+    def _slot(self) -> Iterator[int]:
         """A number that no running job of this sweep has, by which they divide the GPUs."""
         for index in range(self.side_by_side - 1):
-            lock = FileLock(self.sweep / f".seat-{index}")
+            lock = FileLock(self.sweep / f".slot-{index}")
             try:
                 lock.acquire(blocking=False)
             except Timeout:

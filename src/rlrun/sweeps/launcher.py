@@ -17,12 +17,12 @@ from hydra.errors import HydraException
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
-from rlrun.config.overrides import quote
+from rlrun.compose.overrides import quote
 from rlrun.errors import Stopped, UsageError, did_you_mean, missing_extra
-from rlrun.signals import StopRequest, handling_signals
+from rlrun.runs.sweep_folder import Job, Sweep
 from rlrun.sweeps import backends
-from rlrun.sweeps.folder import Job, Sweep
 from rlrun.sweeps.job import StopFile, Task
+from rlrun.system.signals import StopRequest, handling_signals
 
 log = logging.getLogger(__name__)
 

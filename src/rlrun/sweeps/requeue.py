@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from rlrun.signals import StopRequest, handling_signals
+from rlrun.system.signals import StopRequest, handling_signals
 
 SECONDS_TO_HEAR_OF_A_REQUEUE = 90
 

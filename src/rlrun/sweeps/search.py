@@ -12,17 +12,17 @@ from urllib.parse import quote
 
 from hydra.core.override_parser.types import Override
 
+from rlrun.compose.library import BUILT_IN
+from rlrun.compose.overrides import as_argument
+from rlrun.compose.plan import Plan, Sources, compose, override_layer
+from rlrun.compose.stored import stored_layers
+from rlrun.compose.validation import check, validate
 from rlrun.config import keys
-from rlrun.config.compose import Plan, Sources, compose, override_layer
-from rlrun.config.library import BUILT_IN
-from rlrun.config.overrides import as_argument
 from rlrun.config.reading import read_yaml
 from rlrun.config.schema import Count, Natural, Section, Settings
-from rlrun.config.stored import stored_layers
-from rlrun.config.validation import check, validate
 from rlrun.errors import UsageError, import_extra
 from rlrun.runs.console import number, print_table
-from rlrun.sweeps.folder import Job, Sweep
+from rlrun.runs.sweep_folder import Job, Sweep
 from rlrun.sweeps.grid import check_all, values_of
 from rlrun.sweeps.launcher import run_jobs
 from rlrun.sweeps.space import dimension_of, distributions, extremes, trial_values
@@ -39,6 +39,8 @@ ADJUSTABLE = ("device", "threads", "compile", "checkpoint", "wandb")  # They lea
 
 
 class SearchOptions(Section):
+    """The `hydra.sweeper` keys of a search. See conf/sweeper/optuna.yaml."""
+
     n_trials: Count
     n_jobs: Count
     n_startup_trials: Natural

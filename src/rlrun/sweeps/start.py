@@ -5,21 +5,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from rlrun.compose.overrides import assignments, parse
+from rlrun.compose.plan import Sources, override_layer
+from rlrun.compose.stored import announce, changes, check_resumable, stored_layers
+from rlrun.compose.validation import resolve, validate
 from rlrun.config import keys
-from rlrun.config.compose import Sources, override_layer
-from rlrun.config.overrides import assignments, parse
-from rlrun.config.stored import announce, changes, check_resumable, stored_layers
-from rlrun.config.validation import resolve, validate
 from rlrun.errors import RunError, UsageError, did_you_mean
-from rlrun.imports import outside_code
-from rlrun.launch import RUNS, timestamped, without_effect
 from rlrun.runs.console import duration, number, print_table, quoted
 from rlrun.runs.files import locked, new_folder, require_unused
 from rlrun.runs.folder import SWEEP_FILE
+from rlrun.runs.sweep_folder import Job, Sweep
 from rlrun.sweeps import search
-from rlrun.sweeps.folder import Job, Sweep
 from rlrun.sweeps.grid import as_jobs, check_all, grid_plans
 from rlrun.sweeps.launcher import check_launcher, run_jobs
+from rlrun.system.imports import outside_code
+from rlrun.training.launch import RUNS, timestamped, without_effect
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from rlrun.algos.contract import Context, load_states, states
 from rlrun.algos.dreamer.settings import DreamerSettings
-from rlrun.algos.off_policy import Follower
+from rlrun.algos.off_policy import TargetNetwork
 from rlrun.config.schema import annealed
 from rlrun.experience.returns import lambda_returns, survival
 from rlrun.nets.dreaming import Behaviours
@@ -15,7 +15,7 @@ from rlrun.nets.policy import Tensors, to_device
 from rlrun.nets.world_model import WorldModel
 
 
-class Dream(NamedTuple):
+class ImaginedRollout(NamedTuple):
     """Each is [time, member, start, ...]. Time has H + 1 states, the real one first, and H actions."""
 
     features: Tensor
@@ -25,7 +25,7 @@ class Dream(NamedTuple):
     entropy: Tensor  # of the choice; zero where an action is only held
 
 
-def imagine(model: WorldModel, behaviours: Behaviours, start: Tensor, horizon: int) -> Dream:
+def imagine(model: WorldModel, behaviours: Behaviours, start: Tensor, horizon: int) -> ImaginedRollout:
     """Let each member act for `horizon` steps from each row of `start` [start, feature]."""
     members, head = len(behaviours.holds), behaviours.head
     features = [start.expand(members, -1, -1)]
@@ -48,15 +48,17 @@ def imagine(model: WorldModel, behaviours: Behaviours, start: Tensor, horizon: i
     reward, continuation = model.outcome(path)
     codes = torch.stack(actions)
     entropy = head.entropy(torch.stack(parameters), codes) * ~is_holding[..., 0]
-    return Dream(path, reward, continuation.sigmoid(), codes, entropy)
+    return ImaginedRollout(path, reward, continuation.sigmoid(), codes, entropy)
 
 
 class BehaviourLearner:
+    """Trains actors and their value networks on imagined rollouts."""
+
     def __init__(self, settings: DreamerSettings, model: WorldModel, behaviours: Behaviours, context: Context) -> None:
         self.settings, self.model, self.behaviours = settings, model, behaviours
         self.actor_optimizer = context.make_optimizer(behaviours.actor.parameters(), settings)
         self.value_optimizer = context.make_optimizer(behaviours.critic.parameters(), settings)
-        self.target = Follower(behaviours.critic)
+        self.target = TargetNetwork(behaviours.critic)
         self.imagine = context.compiled(imagine)
 
     def step(self, start: Tensor, progress: float) -> Tensors:
@@ -76,7 +78,7 @@ class BehaviourLearner:
         error = behaviours.critic(dream.features[:-1].detach()) - returns.detach()
         value_loss = 0.5 * (weight * error.square()).mean()
         self.value_optimizer.step(members * value_loss, share * settings.value_lr)
-        self.target.follow(settings.tau)
+        self.target.update(settings.tau)
         return {"policy": actor_loss.detach(), "value": value_loss.detach(), "entropy": dream.entropy.detach().mean()}
 
     def state_dict(self) -> dict[str, Any]:

@@ -19,6 +19,8 @@ from rlrun.nets.policy import Tensors
 
 
 class Dreamer:
+    """Alternates a gradient step of the world model with one of the actor and the value."""
+
     Settings: ClassVar[type[DreamerSettings]] = DreamerSettings
 
     @staticmethod
@@ -38,7 +40,7 @@ class Dreamer:
         lr, history = settings.learning_rate(progress), []
         check = imagined_and_real_return(policy, segment, reward, settings) if self.feed.updates else {}
         policy.model.adapt(reward.flatten(), select(segment.final_observation, segment.endings("terminated")[1]))
-        for _ in self.feed.turns(segment):
+        for _ in self.feed.due_updates(segment):
             batch = self.sequences.sample(settings.batch_size, settings.sequence_length, policy.device)
             loss, features, metrics = self.model_loss(policy, batch, settings)
             metrics["loss/grad_norm"] = self.optimizer.step(loss, lr)

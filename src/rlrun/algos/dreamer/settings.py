@@ -6,24 +6,30 @@ from typing import Annotated, ClassVar
 from pydantic import Field, field_validator
 
 from rlrun.algos.feed import ReplaySettings
-from rlrun.config.schema import Count, NonNegative, Positive, Section, Share, Unused
+from rlrun.config.schema import ActionObstacle, Count, NonNegative, Positive, Section, Share, Unused
 from rlrun.envs.spaces import Spaces
 from rlrun.nets.settings import WorldModelSettings
 
 
 class DreamerSettings(WorldModelSettings, ReplaySettings):
+    """See conf/algo/dreamer.yaml."""
+
     adjustable: ClassVar[frozenset[str]] = ReplaySettings.adjustable | {
-        *("sequence_length", "horizon", "imagined_share", "actor_lr", "value_lr", "gae_lambda", "exploration_noise"),
-        *(
-            "free_nats",
-            "kl_coef",
-            "prior_coef",
-            "image_weight",
-            "reward_coef",
-            "continuation_coef",
-            "entropy_coef",
-            "tau",
-        ),
+        "sequence_length",
+        "horizon",
+        "imagined_share",
+        "actor_lr",
+        "value_lr",
+        "gae_lambda",
+        "exploration_noise",
+        "free_nats",
+        "kl_coef",
+        "prior_coef",
+        "image_weight",
+        "reward_coef",
+        "continuation_coef",
+        "entropy_coef",
+        "tau",
     }
 
     sequence_length: Annotated[Count, Field(ge=2)]
@@ -58,7 +64,7 @@ class DreamerSettings(WorldModelSettings, ReplaySettings):
         return 1
 
     def obstacle(self, spaces: Spaces) -> str | None:
-        return super().obstacle(spaces) if spaces.actions.is_bounded else "needs actions with bounds"
+        return super().obstacle(spaces) if spaces.actions.is_bounded else ActionObstacle("needs actions with bounds")
 
     def unused(self, spaces: Spaces) -> Unused:
         yield from super().unused(spaces)
@@ -77,11 +83,15 @@ class DreamerSettings(WorldModelSettings, ReplaySettings):
 
 
 class Pool(Section):
+    """The size of the pool of actors, and how often it is updated."""
+
     members: Count
     updates: Count
 
 
 class PoolSettings(DreamerSettings):
+    """See conf/algo/dreamer_pool.yaml."""
+
     adjustable: ClassVar[frozenset[str]] = DreamerSettings.adjustable | {"pool.updates"}
 
     pool: Pool

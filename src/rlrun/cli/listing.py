@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from rlrun.compose.library import Library
+from rlrun.compose.presets import read_presets
 from rlrun.config import keys
-from rlrun.config.library import Library
-from rlrun.config.presets import read_presets
 from rlrun.config.reading import read_text
 from rlrun.envs.families import FAMILIES
 from rlrun.runs.console import print_table

@@ -17,6 +17,8 @@ AS_YAML = "_yaml_"
 
 @dataclass
 class Job:
+    """One run of a sweep."""
+
     folder: str
     name: str
     group: str
@@ -26,6 +28,8 @@ class Job:
 
 @dataclass
 class Sweep:
+    """The contents of `sweep.json`."""
+
     path: Path
     jobs: list[Job]
     launcher: list[str]  # the overrides that choose and set up Hydra's launcher

@@ -14,6 +14,8 @@ PARENTS_SIGNALS = (*STOP_SIGNALS, signal.SIGUSR2)  # The last is submitit's.
 
 
 class StopRequest:
+    """Remembers the first stop signal. Calling it tells whether there was one."""
+
     def __init__(self) -> None:
         self.signal_number: int | None = None
         self.requested_at = 0.0

@@ -1,4 +1,4 @@
-"""One turn of learning: collect a segment, and update on it."""
+"""One iteration of training: collect a segment, and update on it."""
 
 import math
 import time
@@ -11,17 +11,19 @@ from torch import Tensor
 from rlrun.algos.contract import Algorithm, Context, MakeOptimizer, Pictures, algorithm_class
 from rlrun.algos.optimizer import Optimizer
 from rlrun.config.schema import Settings
-from rlrun.cpu import keep_freed_memory, without_denormals
 from rlrun.envs.batch import Episode
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import RunError
 from rlrun.experience.collector import Collected, Source
 from rlrun.experience.ring import Ring
 from rlrun.nets.policy import Policy
-from rlrun.stopwatch import Seconds
+from rlrun.system.cpu import keep_freed_memory, without_denormals
+from rlrun.system.stopwatch import Seconds
 
 
-class Report(NamedTuple):
+class UpdateReport(NamedTuple):
+    """What one rollout and its update added to the run."""
+
     steps: int
     episodes: list[Episode]
     metrics: dict[str, float]
@@ -29,9 +31,11 @@ class Report(NamedTuple):
 
 
 class Learner(Protocol):
+    """What the trainer drives: an algorithm with its envs, in this process or in several."""
+
     policy: Policy
     spaces: Spaces
-    rows: Ring | None  # experience that checkpoints store piece by piece
+    rows: Ring | None  # experience that checkpoints store shard by shard
 
     @property
     def unreported_steps(self) -> int: ...
@@ -39,11 +43,11 @@ class Learner(Protocol):
     def start(self) -> None:
         """Begin a new run."""
 
-    def advance(self, step: int) -> list[Report]:
+    def advance(self, step: int) -> list[UpdateReport]:
         """Go on from the run's `step`. Gives no report if a stop was requested first."""
 
-    def settle(self) -> list[Report]:
-        """Wait for turns that are under way. Nothing changes after that until the next `advance`."""
+    def wait_for_workers(self) -> list[UpdateReport]:
+        """Wait for iterations that are under way. Nothing changes after that until the next `advance`."""
 
     def pictures(self) -> Pictures: ...
 
@@ -63,6 +67,8 @@ def make_algorithm(
 
 
 class LocalLearner:
+    """A `Learner` whose updates run in this process."""
+
     def __init__(
         self,
         settings: Settings,
@@ -86,10 +92,10 @@ class LocalLearner:
     def start(self) -> None:
         self.source.start()
 
-    def advance(self, step: int) -> list[Report]:
+    def advance(self, step: int) -> list[UpdateReport]:
         return [self.learn(self.source.take(), step)] if self.source.fill(self.rollout_steps, self.should_pause) else []
 
-    def learn(self, collected: Collected, step: int) -> Report:
+    def learn(self, collected: Collected, step: int) -> UpdateReport:
         started, steps = time.perf_counter(), collected.segment.reward.numel()
         self.steps_in_update = steps
         progress = min(1.0, step / self.schedule_steps)
@@ -97,9 +103,9 @@ class LocalLearner:
             metrics = _finite_numbers(self.algorithm.update(collected.segment.to(self.device), progress))
         self.steps_in_update = 0
         seconds = collected.seconds | {"update": time.perf_counter() - started}
-        return Report(steps, collected.episodes, metrics | collected.metrics, seconds)
+        return UpdateReport(steps, collected.episodes, metrics | collected.metrics, seconds)
 
-    def settle(self) -> list[Report]:
+    def wait_for_workers(self) -> list[UpdateReport]:
         return []
 
     def pictures(self) -> Pictures:

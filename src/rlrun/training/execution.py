@@ -6,33 +6,33 @@ from typing import Any
 
 import torch
 
-from rlrun import torchrun
 from rlrun.algos.contract import algorithm_class
+from rlrun.algos.learner import Learner, LocalLearner, make_algorithm
 from rlrun.config.schema import Settings
 from rlrun.config.secrets import redact
 from rlrun.envs import atari
 from rlrun.envs.build import EnvFacts
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import RunError, Stopped, UsageError
-from rlrun.learner import Learner, LocalLearner, make_algorithm
 from rlrun.nets.policy import Policy, load_weights
 from rlrun.parallel.data_parallel import FirstRank
 from rlrun.parallel.pool import WorkerPool
 from rlrun.parallel.sources import make_source
-from rlrun.results.evaluate import Evaluator
-from rlrun.results.video import record
 from rlrun.runs import randomness
 from rlrun.runs.archives import Checkpoint
 from rlrun.runs.checkpoints import Checkpoints
 from rlrun.runs.console import FILE_ONLY, counted, duration, logging_to, number, quoted
 from rlrun.runs.display import Display
 from rlrun.runs.folder import RunFolder
-from rlrun.runs.machine import Seat, choose_device
 from rlrun.runs.provenance import provenance
 from rlrun.runs.recorder import Recorder
 from rlrun.runs.tracking import Tracker
-from rlrun.signals import StopRequest, handling_signals
-from rlrun.trainer import Trainer
+from rlrun.system import torchrun
+from rlrun.system.machine import JobSlot, choose_device
+from rlrun.system.signals import StopRequest, handling_signals
+from rlrun.training.evaluation import Evaluator
+from rlrun.training.trainer import Trainer
+from rlrun.training.video import record
 
 log = logging.getLogger(__name__)
 
@@ -61,12 +61,12 @@ class Execution:
         folder: RunFolder,
         settings: Settings,
         facts: EnvFacts,
-        seat: Seat | None,
+        slot: JobSlot | None,
         stop: StopRequest | None,
     ) -> None:
         self.folder, self.settings, self.facts = folder, settings, facts
-        self.seat, self.stop = seat, stop or StopRequest()
-        self.device = choose_device(settings.learner_device, seat or Seat.of_rank())
+        self.slot, self.stop = slot, stop or StopRequest()
+        self.device = choose_device(settings.learner_device, slot or JobSlot.of_rank())
         self.threads = settings.threads or folder.summary()["threads"]
         self.tracker = Tracker()
         self.trainer: Trainer | None = None
@@ -109,10 +109,10 @@ class Execution:
         folder.write_config(settings.to_dict())
         verb = f"Resuming at step {checkpoint['step']:,}:" if checkpoint else "Training"
         threads = counted(self.threads, "thread") + (f" in each of {torchrun.ranks()} ranks" * (torchrun.ranks() > 1))
-        place = "" if self.seat else f" -> {folder.path}"  # A sweep has named its own folder.
+        place = "" if self.slot else f" -> {folder.path}"  # A sweep has named its own folder.
         log.info("%s %s on %s, %s, %s%s", verb, settings.algo.name, settings.env.id, self.device, threads, place)
-        if remark := settings.algo.remark(self.facts.spaces, settings.steps):
-            log.info("%s", remark)
+        if startup_note := settings.algo.startup_note(self.facts.spaces, settings.steps):
+            log.info("%s", startup_note)
         summary = folder.summary()
         self.tracker.start(settings, folder.path, summary["wandb_id"], summary["name"], summary["group"])
 
@@ -128,7 +128,7 @@ class Execution:
         policy.to(self.device).eval()
         learner = parts.enter_context(closing(self._learner(policy)))
         evaluator = parts.enter_context(closing(Evaluator(settings, self.facts, self.stop)))
-        alone = self.seat is None or self.seat.jobs == 1
+        alone = self.slot is None or self.slot.jobs == 1
         display = parts.enter_context(closing(Display(self.folder.summary()["name"], settings.steps, alone)))
         recorder = Recorder(self.folder, self.tracker, display)
         self.trainer = trainer = Trainer(settings, learner, evaluator, recorder, self.stop)
@@ -195,7 +195,7 @@ class Execution:
         if summary["eval_episodes"]:
             mean, deviation = number(summary["eval_return"]), number(summary["eval_return_std"])
             headline += f" Evaluation return {mean} ± {deviation} over {counted(summary['eval_episodes'], 'episode')}."
-        if self.seat:
+        if self.slot:
             return headline  # The sweep closes with a table of its own.
         spent = sorted(summary.get("seconds_in", {}).items(), key=lambda item: -item[1])
         spent.append(("other", summary["seconds"] - sum(seconds for _, seconds in spent)))

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rlrun import torchrun
-from rlrun.config.overrides import assignments
+from rlrun.compose.overrides import assignments
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.runs.console import stdout_to_stderr
+from rlrun.system import torchrun
 
 if TYPE_CHECKING:
-    from rlrun.config.compose import Sources
+    from rlrun.compose.plan import Sources
 
 SHORT_FLAGS = {
     "-m": "--multirun",
@@ -25,6 +25,8 @@ SHORT_FLAGS = {
 
 @dataclass(frozen=True)
 class TrainingRequest:
+    """The arguments of a training command."""
+
     overrides: list[str]
     sources: "Sources"
     multirun: bool
@@ -32,8 +34,8 @@ class TrainingRequest:
 
 
 def parse_training(arguments: list[str]) -> TrainingRequest:
-    from rlrun.config.compose import Sources
-    from rlrun.config.stored import announce_config_file
+    from rlrun.compose.plan import Sources
+    from rlrun.compose.stored import announce_config_file
 
     with_value = ["--cfg", "--config-dir", "--config-path", "--config-name"]
     flags, overrides = _split_flags(arguments, ["--multirun", "--resolve"], with_value)  # --cfg always resolves.
@@ -55,7 +57,7 @@ def train(request: TrainingRequest) -> Path:
 
 
 def _train(request: TrainingRequest) -> Path:
-    from rlrun.config.compose import compose
+    from rlrun.compose.plan import compose
 
     if request.multirun:
         _refuse_torchrun()
@@ -66,13 +68,13 @@ def _train(request: TrainingRequest) -> Path:
         raise UsageError(f"{for_sweeps[0]}: Hydra's launcher and sweeper need -m. For a run's folder, use out=.")
     plan = compose(assignments(request.overrides), request.sources)
 
-    from rlrun import launch
+    from rlrun.training import launch
 
     return launch.train(plan)
 
 
 def show_config(request: TrainingRequest) -> None:
-    from rlrun.config.compose import compose
+    from rlrun.compose.plan import compose
     from rlrun.config.reading import to_yaml
 
     given = assignments(request.overrides)
@@ -100,7 +102,7 @@ def _resume(arguments: list[str]) -> Path:
         return path
     folder = RunFolder.open(path)
 
-    from rlrun import launch
+    from rlrun.training import launch
 
     return launch.resume(folder, assignments(rest))
 
@@ -108,7 +110,7 @@ def _resume(arguments: list[str]) -> Path:
 def evaluate(arguments: list[str]) -> None:
     flags, (run,), rest = _split(arguments, "eval RUN", ["--json"])
 
-    from rlrun.results.eval_command import evaluate_run
+    from rlrun.cli.evaluate import evaluate_run
 
     with stdout_to_stderr():
         result = evaluate_run(run, assignments(rest))
@@ -119,7 +121,7 @@ def evaluate(arguments: list[str]) -> None:
 def compare(arguments: list[str]) -> None:
     flags, folders, rest = _split(arguments, "compare DIR...", ["--json"])
 
-    from rlrun.results.compare_command import compare_runs
+    from rlrun.cli.compare import compare_runs
 
     compare_runs(folders, assignments(rest), as_json="--json" in flags)
 
@@ -134,7 +136,7 @@ def export(arguments: list[str]) -> None:
 
 
 def list_contents(arguments: list[str]) -> None:
-    from rlrun.config.listing import print_listing
+    from rlrun.cli.listing import print_listing
 
     flags, rest = _split_flags(arguments, [], ["--config-dir"])
     if rest:
@@ -164,7 +166,7 @@ def _split(
     """Flags, folders and assignments. A sweep's folders have `=` in their names, so existence decides."""
     flags, rest = _split_flags(arguments, switches or [], ["--config-dir"])
     if "--config-dir" in flags:
-        from rlrun.imports import search_in
+        from rlrun.system.imports import search_in
 
         search_in([str(Path(flags["--config-dir"]).resolve())])
     folders = [each for each in rest if "=" not in each or Path(each).is_dir() or _looks_like_path(each)]

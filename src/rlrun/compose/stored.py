@@ -6,14 +6,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from rlrun.compose.library import Layer
+from rlrun.compose.migration import migrate
+from rlrun.compose.plan import Sources, base_layer, override_layer
+from rlrun.compose.validation import resolve, validate
 from rlrun.config import keys
-from rlrun.config.compose import Sources, base_layer, override_layer
-from rlrun.config.library import Layer, Library
 from rlrun.config.reading import read_yaml
 from rlrun.config.schema import Settings
-from rlrun.config.validation import resolve, validate
 from rlrun.errors import UsageError
-from rlrun.imports import outside_code, search_in
+from rlrun.system.imports import outside_code, search_in
 
 log = logging.getLogger(__name__)
 
@@ -35,12 +36,7 @@ def load_settings(
 
 
 def stored_layers(config: keys.Tree, file: Path | None = None) -> list[Layer]:
-    """Stored settings over today's defaults, which supply any key that is newer than the run."""
-    if not all(isinstance(config.get(section), dict) for section in ("algo", "env")):
-        raise UsageError(f"{file} does not hold a run's settings: it lacks algo or env.")
-    library, algo = Library(), config["algo"].get("name")
-    defaults = library.expand(f"algo/{algo}") if algo in library.options("algo") else []
-    return [base_layer(), *defaults, Layer(config, file)]
+    return [Layer(migrate(config, file or "a stored config"), file)]
 
 
 def announce(code: list[str], code_folders: Iterable[str]) -> None:
@@ -55,7 +51,7 @@ def announce_config_file(sources: Sources) -> None:
     if layers := sources.file_layers():
         tree = keys.merge(*(layer.values for layer in layers))
         with suppress(UsageError):  # `${...}` may refer to what only the command line sets.
-            tree = resolve(stored_layers(tree))
+            tree = resolve([base_layer(), Layer(tree)]) if isinstance(tree.get("env"), dict) else tree
         if code := outside_code(tree):
             announce(code, sources.code_folders())
 

@@ -1,4 +1,4 @@
-"""Players in Ray actors."""
+"""Rollout workers in Ray actors."""
 
 import logging
 import os
@@ -9,19 +9,21 @@ from typing import Any
 
 from rlrun.config.schema import CollectorSettings
 from rlrun.errors import RunError
-from rlrun.parallel.player import Player
 from rlrun.parallel.ray_session import ray_session
-from rlrun.parallel.wire import Parcel
-from rlrun.processes import SECONDS_TO_CLOSE, attempt
-from rlrun.runs.machine import cores
-from rlrun.signals import lift_shield
+from rlrun.parallel.rollout_worker import RolloutWorker
+from rlrun.parallel.wire import Payload
+from rlrun.system.machine import cores
+from rlrun.system.processes import SECONDS_TO_CLOSE, attempt
+from rlrun.system.signals import lift_shield
 
 log = logging.getLogger(__name__)
 
 SECONDS_BEFORE_A_WARNING = 5
 
 
-class RayPlayers:
+class RayWorkers:
+    """A `WorkerGroup` with a Ray actor for each worker."""
+
     def __init__(self, settings: CollectorSettings) -> None:
         self.cleanup, self.count = ExitStack(), settings.worker_count
         # On our own Ray there is room for all: workers whose envs mostly wait needn't have a core each.
@@ -37,8 +39,8 @@ class RayPlayers:
         if not cpus.wait(SECONDS_BEFORE_A_WARNING):
             log.warning("Waiting for Ray to have %d free CPUs, one for each of collector.workers.", self.count)
 
-    def start(self, number: int, brief: Parcel) -> None:
-        self.actors[number] = self.actor_class.remote(brief, str(Path.cwd()))
+    def start(self, number: int, payload: Payload) -> None:
+        self.actors[number] = self.actor_class.remote(payload, str(Path.cwd()))
 
     def ask(self, numbers: Iterable[int], weights: bytes) -> None:
         shared = self.ray.put(weights)  # A machine fetches it once, however many workers it has.
@@ -68,20 +70,20 @@ class RayPlayers:
 
 
 class _Actor:
-    def __init__(self, brief: Parcel, folder: str) -> None:
+    def __init__(self, payload: Payload, folder: str) -> None:
         lift_shield()
-        self.brief = brief
-        self.player: Player | None = None
+        self.payload = payload
+        self.worker: RolloutWorker | None = None
         with suppress(OSError):  # Where the machines share it, relative paths mean what they do to the learner.
             os.chdir(folder)
 
     def play(self, weights: bytes) -> tuple[str | None, bytes | None]:
         def work() -> bytes:
-            self.player = self.player or Player(self.brief)
-            return self.player.play(weights)
+            self.worker = self.worker or RolloutWorker(self.payload)
+            return self.worker.play(weights)
 
         return attempt("a Ray worker", work)
 
     def close(self) -> None:
-        if self.player:
-            self.player.close()
+        if self.worker:
+            self.worker.close()

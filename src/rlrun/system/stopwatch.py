@@ -9,6 +9,8 @@ Seconds = dict[str, float]  # by activity
 
 
 class Stopwatch:
+    """Adds up seconds by activity."""
+
     def __init__(self) -> None:
         self.seconds: Seconds = defaultdict(float)
 

@@ -65,7 +65,7 @@ def main(arguments: list[str] | None = None) -> int:
         return 0
 
     from rlrun.runs.console import show_messages
-    from rlrun.signals import handling_signals
+    from rlrun.system.signals import handling_signals
 
     show_messages()
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -90,7 +90,7 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 def _dispatch(arguments: list[str]) -> None:
-    from rlrun import commands
+    from rlrun.cli import commands
 
     first, *rest = arguments
     if first in commands.NAMED:

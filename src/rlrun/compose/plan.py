@@ -4,15 +4,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from rlrun.compose.library import BUILT_IN, Layer, Library
+from rlrun.compose.presets import preset_layers
+from rlrun.compose.validation import resolve, validate
 from rlrun.config import keys
-from rlrun.config.library import BUILT_IN, Layer, Library
-from rlrun.config.presets import preset_layers
 from rlrun.config.reading import read_yaml
 from rlrun.config.schema import Settings
-from rlrun.config.validation import resolve, validate
 from rlrun.envs.catalog import EnvName, identify
 from rlrun.errors import UsageError, did_you_mean
-from rlrun.imports import search_in
+from rlrun.system.imports import search_in
 
 
 @dataclass(frozen=True)

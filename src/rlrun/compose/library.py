@@ -35,6 +35,8 @@ class Layer:
 
 
 class Library:
+    """Finds YAML files by name."""
+
     def __init__(self, *user_folders: Path) -> None:
         self.folders = [*user_folders, BUILT_IN]
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import torch
 
-from rlrun import torchrun
 from rlrun.errors import UsageError
+from rlrun.system import torchrun
 
 CGROUPS = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
@@ -19,19 +19,19 @@ PRODUCTS_FOR_A_THREAD = 20_000_000
 
 
 @dataclass(frozen=True)
-class Seat:
+class JobSlot:
     """A job's place among those that share the machine."""
 
     index: int = 0
     jobs: int = 1
 
     @staticmethod
-    def of_rank() -> "Seat":
+    def of_rank() -> "JobSlot":
         """Without torchrun, the only one."""
-        return Seat(torchrun.local_rank(), torchrun.local_ranks())
+        return JobSlot(torchrun.local_rank(), torchrun.local_ranks())
 
 
-def choose_device(name: str, seat: Seat) -> torch.device:
+def choose_device(name: str, slot: JobSlot) -> torch.device:
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if name == "cpu" or (name == "auto" and not gpus):
         return torch.device("cpu")
@@ -41,7 +41,7 @@ def choose_device(name: str, seat: Seat) -> torch.device:
         return torch.device("mps")
     if not gpus:
         raise UsageError(f"device={name}: torch {torch.__version__} finds no CUDA GPU here. Use device=cpu.")
-    index = int(name.partition(":")[2] or seat.index % gpus)
+    index = int(name.partition(":")[2] or slot.index % gpus)
     if index >= gpus:
         raise UsageError(f"device={name}: the CUDA GPUs here are numbered 0 to {gpus - 1}.")
     return torch.device("cuda", index)
@@ -53,11 +53,11 @@ def check_can_compile(device: torch.device) -> None:
         raise UsageError(f"compile=true needs a C++ compiler, and {compiler} was not found. Install it, or set CXX.")
 
 
-def choose_threads(has_images: bool, products: int, seat: Seat) -> int:
+def choose_threads(has_images: bool, products: int, slot: JobSlot) -> int:
     """`products` are a minibatch's samples times the weights. Few of them gain nothing from threads."""
     useful = cores() if has_images else products // PRODUCTS_FOR_A_THREAD
     limit = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, min(useful, cores() // seat.jobs, int(limit) if limit.isdigit() else MOST_AUTOMATIC_THREADS))
+    return max(1, min(useful, cores() // slot.jobs, int(limit) if limit.isdigit() else MOST_AUTOMATIC_THREADS))
 
 
 def cores() -> int:

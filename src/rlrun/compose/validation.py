@@ -10,12 +10,12 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from rlrun.compose.library import Layer
 from rlrun.config import keys, secrets
-from rlrun.config.library import Layer
 from rlrun.config.reading import line_of
 from rlrun.config.schema import AlgoSettings, Settings
 from rlrun.errors import UsageError, did_you_mean, nearest
-from rlrun.imports import import_target
+from rlrun.system.imports import import_target
 
 Model = TypeVar("Model", bound=BaseModel)
 

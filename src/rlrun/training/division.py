@@ -4,9 +4,9 @@ from importlib.util import find_spec
 
 import torch
 
-from rlrun import torchrun
 from rlrun.config.schema import Settings
 from rlrun.errors import UsageError, missing_extra
+from rlrun.system import torchrun
 
 
 def check_division(settings: Settings) -> None:

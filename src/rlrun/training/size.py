@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from rlrun import torchrun
 from rlrun.algos.contract import algorithm_class
 from rlrun.config.schema import Settings
 from rlrun.envs.atari import uses_vector_env
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import UsageError
-from rlrun.runs.machine import memory_limit
+from rlrun.system import torchrun
+from rlrun.system.machine import memory_limit
 
 PROCESS_BYTES = 400_000_000  # Python with torch imported
 WORKER_BYTES = 60_000_000

@@ -13,7 +13,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from rlrun.errors import RunError, UsageError
-from rlrun.signals import lift_shield, shielding_children
+from rlrun.system.signals import lift_shield, shielding_children
 
 SECONDS_TO_CLOSE = 2
 SECONDS_BETWEEN_CHECKS = 0.2  # for a stop or a death, while waiting for other processes

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
+from rlrun.compose.plan import Sources, compose
 from rlrun.config import keys
-from rlrun.config.compose import Sources, compose
-from rlrun.config.schema import Settings
+from rlrun.config.schema import ActionObstacle, Settings
 from rlrun.envs.build import EnvFacts
 from rlrun.envs.catalog import identify
 from rlrun.errors import UsageError
@@ -15,7 +15,7 @@ MAIN_ALGORITHMS = ("ppo", "a2c", "dqn", "td3", "sac", "ppo_gnn")
 def check_suitable(settings: Settings, facts: EnvFacts) -> None:
     if not (obstacle := settings.algo.obstacle(facts.spaces)):
         return
-    found = facts.action_space if "actions" in obstacle else facts.observation_space
+    found = facts.action_space if isinstance(obstacle, ActionObstacle) else facts.observation_space
     others = [compose({"algo": name, "env": settings.env.id}, Sources()).settings.algo for name in MAIN_ALGORITHMS]
     suited = ", ".join(each.name for each in others if not each.obstacle(facts.spaces))
     raise UsageError(f"{settings.algo.name} {obstacle}, but {settings.env.id} has {found}.\nFor this env: {suited}.")

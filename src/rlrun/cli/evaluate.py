@@ -8,16 +8,16 @@ from typing import Any, Literal
 import torch
 
 from rlrun.agent import SavedPolicy
+from rlrun.compose.stored import changes
+from rlrun.compose.validation import check
 from rlrun.config import keys
 from rlrun.config.schema import Count, Natural, Section
-from rlrun.config.stored import changes
-from rlrun.config.validation import check
 from rlrun.envs.build import inspect_env
-from rlrun.results import video
-from rlrun.results.evaluate import Evaluator
 from rlrun.runs.console import counted, number
-from rlrun.runs.machine import Seat, choose_device, choose_threads
 from rlrun.runs.recorder import episode_means
+from rlrun.system.machine import JobSlot, choose_device, choose_threads
+from rlrun.training import video
+from rlrun.training.evaluation import Evaluator
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +25,8 @@ RUN_KEYS = ("env", "eval.sample", "eval.max_steps", "seed", "device", "threads")
 
 
 class EvalOptions(Section):
+    """The keys of `rlrun eval` that are not settings of the run."""
+
     episodes: Count = 20
     checkpoint: Literal["last", "best"] | Natural = "last"
     video: bool = False
@@ -45,8 +47,8 @@ def evaluate_run(run: Path, assignments: dict[str, Any]) -> dict[str, Any]:
     saved.spaces.require_same(facts.spaces, "the policy can't act in this env")
     if options.video:
         video.check_can_record(settings.env)
-    policy = saved.policy.to(choose_device(settings.device, Seat()))
-    torch.set_num_threads(settings.threads or choose_threads(facts.spaces.has_images, 0, Seat()))
+    policy = saved.policy.to(choose_device(settings.device, JobSlot()))
+    torch.set_num_threads(settings.threads or choose_threads(facts.spaces.has_images, 0, JobSlot()))
 
     with closing(Evaluator(settings, facts)) as evaluator:
         if options.render:

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
+from rlrun.compose.library import Layer
 from rlrun.config.keys import Tree
-from rlrun.config.library import Layer
 from rlrun.config.reading import line_of, read_yaml
 from rlrun.envs.families import FAMILIES
 from rlrun.errors import UsageError, did_you_mean

@@ -15,8 +15,8 @@ from rlrun.envs.local import LocalEnvs
 from rlrun.envs.screen import has_screen
 from rlrun.errors import UsageError, import_extra
 from rlrun.nets.policy import Policy
-from rlrun.results.evaluate import Evaluation, Evaluator
 from rlrun.runs import randomness
+from rlrun.training.evaluation import Evaluation, Evaluator
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ def record(evaluator: Evaluator, policy: Policy, path: Path) -> None:
     with ExitStack() as cleanup:
         cleanup.enter_context(randomness.isolated(settings.seed, policy.device))
         envs = cleanup.enter_context(closing(LocalEnvs(settings.env, evaluator.spaces, 1, render_mode="rgb_array")))
-        frame_rate = envs.players[0].env.metadata.get("render_fps") or DEFAULT_FRAMES_PER_SECOND
+        frame_rate = envs.envs[0].env.metadata.get("render_fps") or DEFAULT_FRAMES_PER_SECOND
         writer: Any = None
 
         def film() -> None:

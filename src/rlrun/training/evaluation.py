@@ -25,7 +25,7 @@ from rlrun.envs.factory import make_envs
 from rlrun.envs.spaces import Arrays, concatenate
 from rlrun.nets.policy import Policy, to_tensors
 from rlrun.runs import randomness
-from rlrun.signals import StopRequest
+from rlrun.system.signals import StopRequest
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +35,8 @@ MOST_ENVS = 10
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The episodes of one evaluation."""
+
     episodes: list[Episode]
     cut: int  # episodes that reached `eval.max_steps`
 
@@ -49,7 +51,7 @@ class Evaluation:
 
 
 @dataclass
-class _Game:
+class _EvalEnv:
     """One env working through its share of the episodes."""
 
     envs: Envs
@@ -60,6 +62,8 @@ class _Game:
 
 
 class Evaluator:
+    """Runs evaluation episodes on envs and seeds that training never uses."""
+
     def __init__(self, settings: Settings, facts: EnvFacts, stop: StopRequest | None = None) -> None:
         self.settings, self.spaces, self.stop = settings, facts.spaces, stop or StopRequest()
         self.max_steps = settings.eval.max_steps or facts.time_limit or DEFAULT_MAX_STEPS
@@ -87,18 +91,18 @@ class Evaluator:
             check_observation(observation, self.spaces)
             return observation
 
-        games = [
-            _Game(one_env, list(range(index, episodes, len(envs))), first_observation(one_env, index))
+        running = [
+            _EvalEnv(one_env, list(range(index, episodes, len(envs))), first_observation(one_env, index))
             for index, one_env in enumerate(envs)
         ]
         finished: dict[int, Episode] = {}
         cut, device = 0, policy.device
-        state, episode_start = policy.initial_state(len(games)), np.ones(len(games), bool)
-        while games:
+        state, episode_start = policy.initial_state(len(running)), np.ones(len(running), bool)
+        while running:
             self.stop.raise_if_requested()
             if before_step:
                 before_step()
-            observation = to_tensors(concatenate([game.observation for game in games]), device)
+            observation = to_tensors(concatenate([env.observation for env in running]), device)
             with torch.no_grad():
                 action, _, state = policy(
                     observation,
@@ -107,27 +111,27 @@ class Evaluator:
                     explore=self.settings.eval.sample,
                 )
             actions = action.cpu().numpy()
-            for index, game in enumerate(games):
-                game.envs.send(actions[index : index + 1])
-            results = [game.envs.receive() for game in games]
+            for index, env in enumerate(running):
+                env.envs.send(actions[index : index + 1])
+            results = [env.envs.receive() for env in running]
             joined = join(results)
             check_transition(joined, self.spaces)
 
             episode_start = joined.terminated | joined.truncated
-            for index, (game, result) in enumerate(zip(games, results, strict=True)):
-                game.observation = result.observation
-                game.total_reward += float(result.reward[0])
-                game.length += 1
-                if result.episodes or game.length >= self.max_steps:
+            for index, (env, result) in enumerate(zip(running, results, strict=True)):
+                env.observation = result.observation
+                env.total_reward += float(result.reward[0])
+                env.length += 1
+                if result.episodes or env.length >= self.max_steps:
                     cut += not result.episodes
-                    episode = result.episodes[0] if result.episodes else summarise(game.total_reward, game.length, {})
-                    finished[game.remaining.pop(0)] = episode
-                    game.total_reward, game.length, episode_start[index] = 0.0, 0, True
-                    if game.remaining:
-                        game.observation = first_observation(game.envs, game.remaining[0])
-            playing = [index for index, game in enumerate(games) if game.remaining]
-            if len(playing) < len(games):
-                games, episode_start = [games[index] for index in playing], episode_start[playing]
+                    episode = result.episodes[0] if result.episodes else summarise(env.total_reward, env.length, {})
+                    finished[env.remaining.pop(0)] = episode
+                    env.total_reward, env.length, episode_start[index] = 0.0, 0, True
+                    if env.remaining:
+                        env.observation = first_observation(env.envs, env.remaining[0])
+            playing = [index for index, env in enumerate(running) if env.remaining]
+            if len(playing) < len(running):
+                running, episode_start = [running[index] for index in playing], episode_start[playing]
                 state = tuple(each[playing] for each in state)
         if cut:
             log.warning(

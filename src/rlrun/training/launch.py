@@ -7,28 +7,28 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from rlrun.compose.overrides import as_argument
+from rlrun.compose.plan import Plan
+from rlrun.compose.stored import changes, check_resumable, check_schedule, load_settings, stored_layers
+from rlrun.compose.validation import resolve
 from rlrun.config import keys
-from rlrun.config.compose import Plan
-from rlrun.config.overrides import as_argument
 from rlrun.config.schema import Settings
-from rlrun.config.stored import changes, check_resumable, check_schedule, load_settings, stored_layers
-from rlrun.config.validation import resolve
 from rlrun.envs.build import EnvFacts, inspect_env
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import UsageError
-from rlrun.execution import Execution, initial_policy
-from rlrun.imports import outside_code
-from rlrun.parallel.checks import check_division
-from rlrun.results.video import check_can_record
 from rlrun.runs.console import quoted
 from rlrun.runs.files import locked, new_folder, require_unused
 from rlrun.runs.folder import RunFolder
-from rlrun.runs.machine import Seat, check_can_compile, choose_device, choose_threads
 from rlrun.runs.recorder import RECENT_EPISODES
 from rlrun.runs.tracking import new_run_id
-from rlrun.signals import StopRequest
-from rlrun.size import check_memory, minibatch_products
-from rlrun.suitability import check_suitable, ignored_settings
+from rlrun.system.imports import outside_code
+from rlrun.system.machine import JobSlot, check_can_compile, choose_device, choose_threads
+from rlrun.system.signals import StopRequest
+from rlrun.training.division import check_division
+from rlrun.training.execution import Execution, initial_policy
+from rlrun.training.size import check_memory, minibatch_products
+from rlrun.training.suitability import check_suitable, ignored_settings
+from rlrun.training.video import check_can_record
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ def preflight(settings: Settings, facts: EnvFacts | None = None, runs_here: bool
     check_suitable(settings, facts)
     if not runs_here:
         return facts
-    device = choose_device(settings.learner_device, Seat())
+    device = choose_device(settings.learner_device, JobSlot())
     check_memory(settings, facts.spaces, device)
     if settings.compile:
         check_can_compile(device)
@@ -60,12 +60,12 @@ def check_start(settings: Settings, facts: EnvFacts) -> None:
         initial_policy(settings, facts.spaces)
 
 
-def train(plan: Plan, seat: Seat | None = None, stop: StopRequest | None = None) -> Path:
-    """Start a run, or continue it if `out` already holds it. A job of a sweep has a seat and a stop request."""
+def train(plan: Plan, slot: JobSlot | None = None, stop: StopRequest | None = None) -> Path:
+    """Start a run, or continue it if `out` already holds it. A job of a sweep has a slot and a stop request."""
     settings = plan.settings
     out = Path(settings.out).expanduser() if settings.out else None
     if out and RunFolder(out).holds_run():
-        return _continue(RunFolder.open(out), settings, seat, stop)
+        return _continue(RunFolder.open(out), settings, slot, stop)
     if out:
         require_unused(out)
     facts = preflight(settings)
@@ -85,16 +85,16 @@ def train(plan: Plan, seat: Seat | None = None, stop: StopRequest | None = None)
                 "name": plan.name,
                 "group": plan.group,
                 "wandb_id": new_run_id(),
-                "threads": settings.threads or _automatic_threads(settings, facts.spaces, seat or Seat.of_rank()),
+                "threads": settings.threads or _automatic_threads(settings, facts.spaces, slot or JobSlot.of_rank()),
                 "code_folders": plan.code_folders if outside_code(settings.to_dict()) else [],
             },
         )
-        Execution(folder, settings, facts, seat, stop).run()
+        Execution(folder, settings, facts, slot, stop).run()
     return folder.path
 
 
 def resume(
-    folder: RunFolder, assignments: dict[str, Any], seat: Seat | None = None, stop: StopRequest | None = None
+    folder: RunFolder, assignments: dict[str, Any], slot: JobSlot | None = None, stop: StopRequest | None = None
 ) -> Path:
     with locked(folder.path):
         summary = folder.summary()
@@ -112,7 +112,7 @@ def resume(
             return folder.path
         facts = preflight(settings)
         _warn_of_ignored(settings, facts, changed)
-        Execution(folder, settings, facts, seat, stop).run()
+        Execution(folder, settings, facts, slot, stop).run()
     return folder.path
 
 
@@ -139,11 +139,11 @@ def _warn_of_ignored(settings: Settings, facts: EnvFacts, changed: Iterable[str]
         log.warning("%s", warning)
 
 
-def _automatic_threads(settings: Settings, spaces: Spaces, seat: Seat) -> int:
-    return choose_threads(spaces.has_images, minibatch_products(settings, spaces), seat)
+def _automatic_threads(settings: Settings, spaces: Spaces, slot: JobSlot) -> int:
+    return choose_threads(spaces.has_images, minibatch_products(settings, spaces), slot)
 
 
-def _continue(folder: RunFolder, settings: Settings, seat: Seat | None, stop: StopRequest | None) -> Path:
+def _continue(folder: RunFolder, settings: Settings, slot: JobSlot | None, stop: StopRequest | None) -> Path:
     """The same command again, as from a requeued job."""
     stored = keys.learning_settings(_stored_tree(folder))
     if different := keys.differing_keys([stored, keys.learning_settings(settings.to_dict())]):
@@ -153,7 +153,7 @@ def _continue(folder: RunFolder, settings: Settings, seat: Seat | None, stop: St
             f"Choose another out=, or continue that run with: rlrun resume {quoted(folder.path)}"
         )
     is_finished = folder.summary()["status"] == "finished"
-    return resume(folder, {} if is_finished else keys.operational_settings(settings.to_dict()), seat, stop)
+    return resume(folder, {} if is_finished else keys.operational_settings(settings.to_dict()), slot, stop)
 
 
 def _stored_tree(folder: RunFolder) -> keys.Tree:

@@ -1,0 +1,1 @@
+"""From YAML files and the command line to typed settings, through Hydra."""

@@ -1,0 +1,54 @@
+"""Stored configs keep their meaning: a key that is newer than a config takes the value of the old behaviour."""
+
+from typing import Any, NamedTuple
+
+from rlrun.config import keys
+from rlrun.errors import UsageError
+
+
+class Added(NamedTuple):
+    """A key that older configs lack."""
+
+    key: str
+    old_value: Any  # what runs did before the key existed, which need not be today's default
+    beside: str | None = None  # for an algorithm's key: an older key that the same algorithms have
+
+
+# Oldest first. The keys of one list arrived together, so a config that has one of them should have them all.
+# Once users may have runs with a list's keys, further keys start a new list.
+GENERATIONS = [
+    [
+        Added("compile", False),
+        Added("collector.name", "local"),
+        Added("collector.workers", None),
+        Added("collector.address", None),
+        Added("collector.lag", 0),
+    ],
+    [
+        # New keys go here.
+    ],
+]
+
+
+def migrate(config: keys.Tree, source: object) -> keys.Tree:
+    """A stored config with the keys that were added since. `source` names it in errors."""
+    if not all(isinstance(config.get(section), dict) for section in ("algo", "env")):
+        raise UsageError(f"{source} is damaged: it lacks the section algo or env.")
+    additions: list[keys.Tree] = []
+    is_older = True
+    for generation in reversed(GENERATIONS):
+        applicable = [each for each in generation if each.beside is None or _has(config, each.beside)]
+        missing = [each for each in applicable if not _has(config, each.key)]
+        is_older = is_older and missing == applicable
+        if missing and not is_older:
+            raise UsageError(f"{source} is damaged: it lacks {missing[0].key}.")
+        additions += [keys.nest(each.key, each.old_value) for each in missing]
+    return keys.merge(config, *additions)
+
+
+def _has(tree: Any, key: str) -> bool:
+    for part in key.split("."):
+        if not isinstance(tree, dict) or part not in tree:
+            return False
+        tree = tree[part]
+    return True

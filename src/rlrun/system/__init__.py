@@ -1,0 +1,1 @@
+"""Signals, processes, threads and imports."""

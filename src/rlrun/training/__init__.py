@@ -1,0 +1,1 @@
+"""Checking a run's settings, building its parts, and the training loop."""

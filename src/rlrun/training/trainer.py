@@ -1,0 +1,155 @@
+"""The training loop: collect a segment, update on it, then evaluate, log and save when due."""
+
+import logging
+
+import torch
+
+from rlrun.algos.learner import Learner, UpdateReport
+from rlrun.config.schema import Settings
+from rlrun.envs.batch import FINAL_EVALUATION, PERIODIC_EVALUATION
+from rlrun.errors import RunError, Stopped
+from rlrun.runs import randomness
+from rlrun.runs.archives import Checkpoint
+from rlrun.runs.checkpoints import Checkpoints
+from rlrun.runs.folder import Row
+from rlrun.runs.recorder import Recorder, episode_means
+from rlrun.system.signals import StopRequest
+from rlrun.training.evaluation import Evaluation, Evaluator
+from rlrun.training.schedule import Schedule
+
+log = logging.getLogger(__name__)
+
+
+class Trainer:
+    """The one training loop, for every algorithm and every way of collecting."""
+
+    def __init__(
+        self, settings: Settings, learner: Learner, evaluator: Evaluator, recorder: Recorder, stop: StopRequest
+    ) -> None:
+        self.settings, self.learner = settings, learner
+        self.evaluator, self.recorder, self.stop = evaluator, recorder, stop
+        self.policy, self.timing = learner.policy, recorder.stopwatch.timing
+        self.checkpoints, self.schedule = Checkpoints(recorder.folder.checkpoints), Schedule(settings)
+        self.step = 0
+        self.scheduled_to = 0  # the step up to which evaluations and rows have been considered
+        self.kept_to = 0  # the same for kept policies
+
+    def run(self) -> Evaluation | None:
+        """Train to the end and evaluate the final policy. Raises `Stopped`, after saving, on a signal."""
+        while not self.is_done():
+            steps = self._collect_and_update()
+            if not steps:  # A stop was requested.
+                break
+            evaluation = self._evaluate_if_due(steps)
+            self._log_if_due(steps, evaluation)
+            self._save_if_due(steps)
+        return self._finish()
+
+    def is_done(self) -> bool:
+        return self.step >= self.settings.steps or self.recorder.has_reached(self.settings.stop_at_return)
+
+    def _collect_and_update(self) -> range:
+        """Returns the steps that have been taken since the last iteration."""
+        reports = self.learner.advance(self.step)
+        self._record(reports)
+        steps, self.scheduled_to = range(self.scheduled_to, self.step), self.step
+        return steps if reports else range(0)
+
+    def _evaluate_if_due(self, steps: range) -> Row:
+        episode_length = self.recorder.recent_mean("length") or self.evaluator.max_steps
+        if episodes := self.schedule.evaluation_episodes(steps, episode_length):
+            self._pause_updates()
+        if not episodes or self.is_done():  # Then the final evaluation follows.
+            return {}
+        try:
+            evaluation = self._evaluate(episodes, PERIODIC_EVALUATION)
+        except Stopped:  # The next iteration sees the request too.
+            return {}
+        self.schedule.note_evaluation(self.step, int(sum(episode["length"] for episode in evaluation.episodes)))
+        self._write_pictures()
+        return _as_row(evaluation)
+
+    def _log_if_due(self, steps: range, evaluation: Row) -> None:
+        if (evaluation or self.schedule.should_log(steps)) and not self.is_done():
+            self.recorder.write_row(self.step, evaluation)
+
+    def _save_if_due(self, steps: range) -> None:
+        should_save = self.schedule.should_save()
+        if should_save or self.schedule.should_keep_policy(steps):
+            self._pause_updates()
+        if should_save and not self.is_done():
+            self.save()
+
+    def _finish(self) -> Evaluation | None:
+        self._pause_updates()
+        self.save()
+        self.stop.raise_if_requested()
+        episodes = self.settings.eval.episodes
+        final = self._evaluate(episodes, FINAL_EVALUATION) if episodes else None
+        self._write_pictures()
+        self.recorder.write_row(self.step, _as_row(final) if final else {})
+        self.save()  # again, so that an extension knows of that row
+        return final
+
+    def _record(self, reports: list[UpdateReport]) -> None:
+        for report in reports:
+            self.step += report.steps
+            self.recorder.add(self.step, report.episodes, report.metrics, report.seconds)
+
+    def _pause_updates(self) -> None:
+        """Wait for any asynchronous workers, so that the weights hold still. Keep the policy if that is due."""
+        self._record(self.learner.wait_for_workers())
+        if self.schedule.should_keep_policy(range(self.kept_to, self.step)):
+            self.checkpoints.keep_policy(self.policy_checkpoint())
+        self.kept_to = self.step
+
+    def _evaluate(self, episodes: int, purpose: int) -> Evaluation:
+        with self.timing("evaluation"):
+            evaluation = self.evaluator.run(self.policy, episodes, purpose)
+        with self.timing("saving"):
+            self.checkpoints.offer_best(self.policy_checkpoint(), evaluation.summary()["eval_return"])
+        return evaluation
+
+    def _write_pictures(self) -> None:
+        with self.timing("logging"), randomness.isolated(self.step, self.policy.device):
+            self.recorder.write_pictures(self.step, self.learner.pictures())
+
+    def policy_checkpoint(self) -> Checkpoint:
+        for name, parameter in self.policy.named_parameters():
+            if not torch.isfinite(parameter).all():
+                raise RunError(f"the policy's {name} is not finite")
+        return {
+            "step": self.step,
+            "spaces": self.learner.spaces.to_dict(),
+            "policy": self.policy.state_dict(),
+        }
+
+    def save(self) -> None:
+        own = {
+            "recorder": self.recorder.state_dict(),
+            "evaluations": (self.schedule.evaluated_at, self.schedule.evaluation_steps),
+            "random": randomness.get_state(self.policy.device),
+        }
+        with self.timing("saving"):
+            checkpoint = self.policy_checkpoint() | self.learner.state_dict() | own
+            self.checkpoints.save(checkpoint, self.learner.rows, self.settings.checkpoint.replay_buffer)
+            self.recorder.folder.update_summary(step=self.step, seconds=self.recorder.seconds)
+        self.schedule.note_save()
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        self.step = self.scheduled_to = self.kept_to = checkpoint["step"]
+        self.policy.load_state_dict(checkpoint["policy"])
+        if not self.checkpoints.resume_from(checkpoint, self.learner.rows, self.settings.checkpoint.replay_buffer):
+            log.warning(
+                "Refilling the replay buffer (checkpoint.replay_buffer=false), so this resume is not exact. "
+                "Updates go on after algo.learning_starts steps."
+            )
+        self.recorder.load_state_dict(checkpoint["recorder"])
+        self.schedule.evaluated_at, self.schedule.evaluation_steps = checkpoint["evaluations"]
+        if obstacle := self.learner.load_state_dict(checkpoint):
+            log.warning("Starting fresh episodes, so this resume is not exact: %s. All else is restored.", obstacle)
+        randomness.set_state(checkpoint["random"], self.policy.device)  # last: replaying may draw from them
+
+
+def _as_row(evaluation: Evaluation) -> Row:
+    return episode_means(evaluation.episodes, "eval") | {"eval/return_std": evaluation.summary()["eval_return_std"]}

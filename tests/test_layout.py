@@ -1,0 +1,48 @@
+"""The tree shows the design: a package imports only from the rows below its own."""
+
+import ast
+import subprocess
+import sys
+
+from helpers import ROOT
+
+SOURCE = ROOT / "src/rlrun"
+ROWS = ["cli", "sweeps", "training", "results", "parallel", "agent", "runs", "compose"]
+ROWS += ["algos", "experience", "nets", "envs", "config", "system", "errors"]
+MODULES = {path: ast.parse(path.read_text()) for path in SOURCE.rglob("*.py")}
+
+
+def imported_packages(node):
+    """Imports inside functions count. Those for the type checker alone don't."""
+    if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
+        return
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        assert not getattr(node, "level", 0), "a relative import"
+        for alias in node.names:
+            first, *rest = f"{getattr(node, 'module', '')}.{alias.name}".strip(".").split(".")
+            if first == "rlrun":
+                yield rest[0] if rest else "cli"  # rlrun.train is the command line
+    for child in ast.iter_child_nodes(node):
+        yield from imported_packages(child)
+
+
+def test_no_package_imports_upward():
+    upward = []
+    for path, tree in MODULES.items():
+        package = path.relative_to(SOURCE).with_suffix("").parts[0]
+        if package not in ("__init__", "__main__"):
+            upward += [(path, each) for each in imported_packages(tree) if ROWS.index(each) < ROWS.index(package)]
+    assert not upward
+
+
+def test_learning_code_loads_neither_hydra_nor_wandb_nor_rich():
+    files = [path for part in ("algos", "nets", "experience") for path in (SOURCE / part).rglob("[!_]*.py")]
+    modules = [".".join(path.relative_to(SOURCE.parent).with_suffix("").parts) for path in files]
+    code = f"import sys, {', '.join(modules)}; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert not set(loaded) & {"hydra", "wandb", "rich"}
+
+
+def test_public_classes_have_docstrings():
+    classes = [node for tree in MODULES.values() for node in tree.body if isinstance(node, ast.ClassDef)]
+    assert not [each.name for each in classes if not each.name.startswith("_") and not ast.get_docstring(each)]
