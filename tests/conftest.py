@@ -1,9 +1,11 @@
 import gc
+import hashlib
 import os
 import sys
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -86,5 +88,21 @@ def cli(capfd):
         capfd.readouterr()
         status = main([str(argument) for argument in arguments])
         return Outcome(status, *capfd.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def shared_run(tmp_path_factory, worker_id):
+    """Like helpers.train, but trains once for all the tests that give the same arguments. Only read the result."""
+    from helpers import train
+
+    base = tmp_path_factory.getbasetemp()
+    folder = (base if worker_id == "master" else base.parent) / "shared-runs"
+
+    def run(*arguments):
+        out = folder / hashlib.sha256(repr(arguments).encode()).hexdigest()[:16]
+        with FileLock(out.with_suffix(".lock")):
+            return out if out.exists() else train(*arguments).rename(out)
 
     return run

@@ -28,8 +28,23 @@ from rlrun.runs.checkpoints import Checkpoints
 ROOT = Path(__file__).parent.parent
 TESTS = ROOT / "tests"
 
-# Each file in conf/algo joins every test that is marked with this.
-every_algorithm = pytest.mark.parametrize("algo", Library().options("algo"))
+ALGORITHMS = Library().options("algo")
+UPDATE_RULES = ["ppo", "a2c", "dqn", "td3", "sac", "dreamer"]
+
+
+def full(*values, **options):
+    """A case of a parametrized test that only `scripts/test --full` runs."""
+    return pytest.param(*values, marks=pytest.mark.full, **options)
+
+
+def quick_on(*quick):
+    """Runs a test on these algorithms, and under `--full` on every file in conf/algo."""
+    assert set(quick) <= set(ALGORITHMS)
+    return pytest.mark.parametrize("algo", [algo if algo in quick else full(algo) for algo in ALGORITHMS])
+
+
+every_algorithm = quick_on(*ALGORITHMS)
+each_update_rule = quick_on(*UPDATE_RULES)
 
 TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
 SMALL = ["env.num_envs=4", "algo.rollout_steps=16", "steps=256", "eval.episodes=2"]
