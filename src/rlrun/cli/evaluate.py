@@ -14,7 +14,7 @@ from rlrun.config import keys
 from rlrun.config.schema import Count, Natural, Section
 from rlrun.envs.build import inspect_env
 from rlrun.runs.console import counted, number
-from rlrun.runs.recorder import episode_means
+from rlrun.runs.scores import episode_means
 from rlrun.system.machine import JobSlot, choose_device, choose_threads
 from rlrun.training import video
 from rlrun.training.evaluation import Evaluator
@@ -57,7 +57,7 @@ def evaluate_run(run: Path, assignments: dict[str, Any]) -> dict[str, Any]:
             evaluation = evaluator.run(policy, options.episodes)
         result = evaluation.summary()
         result["returns"] = [episode["return"] for episode in evaluation.episodes]
-        means = episode_means(evaluation.episodes, "eval")
+        means = episode_means(evaluation.episodes, "eval/")
         log.info(
             "Return %s ± %s over %s (%s), with the policy of step %s.",
             *(number(result["eval_return"]), number(result["eval_return_std"]), counted(options.episodes, "episode")),

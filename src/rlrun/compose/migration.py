@@ -26,6 +26,8 @@ GENERATIONS = [
     ],
     [
         # New keys go here.
+        Added("eval.metric", "return"),
+        Added("eval.goal", "max"),
     ],
 ]
 

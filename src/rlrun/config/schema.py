@@ -153,6 +153,8 @@ class EvalSettings(Section):
 
     every: Natural | None
     episodes: Natural
+    metric: Annotated[str, Field(min_length=1)]
+    goal: Literal["max", "min"]
     sample: bool
     max_steps: Count | None
     video: bool

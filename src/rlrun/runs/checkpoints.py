@@ -4,12 +4,14 @@ import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from rlrun.errors import UsageError
 from rlrun.experience.ring import Ring
 from rlrun.runs.archives import Checkpoint, DamagedCheckpoint, read, write
+from rlrun.runs.scores import Criterion
 from rlrun.runs.shards import Shard, ShardFiles, shards_of
 
 log = logging.getLogger(__name__)
@@ -54,12 +56,12 @@ class Checkpoints:
         write(path, checkpoint)
         return path
 
-    def offer_best(self, checkpoint: Checkpoint, eval_return: float) -> None:
-        """The score to beat is in the file, so it holds across resumes."""
+    def offer_best(self, checkpoint: Checkpoint, result: dict[str, Any], criterion: Criterion) -> None:
+        """The result to beat is in the file, so it holds across resumes, even if they change the criterion."""
         with suppress(DamagedCheckpoint):
-            if read(self.best)["eval_return"] > eval_return:
+            if criterion.rank(criterion.score(read(self.best))) < criterion.rank(criterion.score(result)):
                 return
-        write(self.best, checkpoint | {"eval_return": eval_return})
+        write(self.best, checkpoint | result)
 
     def latest(self, device: torch.device | str = "cpu", with_rows: bool = False) -> Checkpoint | None:
         """The newest that is intact, with its replay buffer if `with_rows`. None if there are no checkpoints."""

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from rich.console import Group
 from rich.live import Live
@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rlrun.runs.console import FILE_ONLY, console, duration, number
+from rlrun.runs.scores import SUCCESS_NAMES, Episodes, episode_means
 
 log = logging.getLogger(__name__)
 
@@ -22,19 +23,20 @@ TREND_WIDTH = 40
 
 
 class Display:
-    """Shows a run's progress, speed and return."""
+    """Shows a run's progress, speed, return, success rate and `eval.metric`."""
 
-    def __init__(self, title: str, steps: int, may_be_live: bool) -> None:
+    def __init__(self, title: str, steps: int, metric: str, may_be_live: bool) -> None:
         self.title, self.steps = title, steps
         is_live = may_be_live and console.is_terminal and not console.is_dumb_terminal
         self.live = (
             Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) if is_live else None
         )
         self.recent: deque[tuple[float, int]] = deque(maxlen=80)  # times and steps, for the speed
-        self.trend: dict[int, float] = {}  # the return in each slice of the run
+        # For each number that is shown, its value in each slice of the run.
+        self.trends: dict[str, dict[int, float]] = {name: {} for name in ("return", *SUCCESS_NAMES, metric)}
         self.line_due = time.monotonic() + SECONDS_BETWEEN_LINES
 
-    def show(self, step: int, seconds: float, train_return: float | None, eval_return: float | None) -> None:
+    def show(self, step: int, seconds: float, episodes: Episodes, evaluation: Mapping[str, float]) -> None:
         now = time.monotonic()
         if self.recent and now - self.recent[-1][0] < SECONDS_BETWEEN_FRAMES:
             return
@@ -45,28 +47,35 @@ class Display:
         left = duration(max(0, self.steps - step) / speed) if speed else "-"
         progress = f"{step:,}/{self.steps:,} steps"
         timing = f"{speed:,.0f} steps/s  {duration(seconds)} elapsed  {left} left"
+        means = episode_means(episodes)
+        shown = [name for name in self.trends if name == "return" or name in means or f"eval/{name}" in evaluation]
         if now >= self.line_due:
             self.line_due = now + SECONDS_BETWEEN_LINES
-            log.info(
-                "%s  return %s  %s",
-                progress,
-                number(train_return),
-                timing,
-                extra=FILE_ONLY if self.live else None,
-            )
+            scores = "  ".join(f"{_label(name)} {_figure(name, means.get(name))}" for name in shown)
+            log.info("%s  %s  %s", progress, scores, timing, extra=FILE_ONLY if self.live else None)
         if self.live:
-            if train_return is not None:
-                self.trend[TREND_WIDTH * step // self.steps] = train_return
             grid = Table.grid(padding=(0, 2))
             grid.add_row("progress", ProgressBar(self.steps, step, width=TREND_WIDTH), progress)
-            trend = Text(sparkline(list(self.trend.values())[-TREND_WIDTH:]), "cyan")
-            grid.add_row("return", trend, f"{number(train_return)}  (eval {number(eval_return)})")
+            for name in shown:
+                if name in means:
+                    self.trends[name][TREND_WIDTH * step // self.steps] = means[name]
+                trend = Text(sparkline(list(self.trends[name].values())[-TREND_WIDTH:]), "cyan")
+                figures = f"{_figure(name, means.get(name))}  (eval {_figure(name, evaluation.get(f'eval/{name}'))})"
+                grid.add_row(Text(_label(name)), trend, figures)
             self.live.start()
             self.live.update(Group(Text(self.title, "bold"), grid, Text(timing, "dim")), refresh=True)
 
     def close(self) -> None:
         if self.live:
             self.live.stop()
+
+
+def _label(name: str) -> str:
+    return "success" if name in SUCCESS_NAMES else name
+
+
+def _figure(name: str, value: float | None) -> str:
+    return f"{value:.0%}" if name in SUCCESS_NAMES and value is not None else number(value)
 
 
 def sparkline(values: Sequence[float]) -> str:

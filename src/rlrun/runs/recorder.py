@@ -11,15 +11,11 @@ from numpy.typing import NDArray
 from rlrun.envs.batch import Episode
 from rlrun.runs.display import Display
 from rlrun.runs.folder import Row, RunFolder
+from rlrun.runs.scores import episode_means
 from rlrun.runs.tracking import Tracker
 from rlrun.system.stopwatch import Seconds, Stopwatch
 
 RECENT_EPISODES = 20
-
-
-def episode_means(episodes: list[Episode], prefix: str) -> Row:
-    names = dict.fromkeys(name for episode in episodes for name in episode)
-    return {f"{prefix}/{name}": fmean(each[name] for each in episodes if name in each) for name in names}
 
 
 class Recorder:
@@ -31,7 +27,7 @@ class Recorder:
         self.episodes = 0
         self.totals: dict[str, tuple[float, int]] = {}  # the sum and count of each metric since the last row
         self.logged_step, self.logged_seconds = 0, 0.0
-        self.eval_return: float | None = None
+        self.evaluation: Row = {}  # the latest
         self.started, self.stopwatch = time.monotonic(), Stopwatch()
 
     @property
@@ -53,7 +49,7 @@ class Recorder:
         for name, value in metrics.items():
             total, count = self.totals.get(name, (0.0, 0))
             self.totals[name] = total + value, count + 1
-        self.display.show(step, self.seconds, self.recent_mean("return"), self.eval_return)
+        self.display.show(step, self.seconds, self.recent, self.evaluation)
 
     def write_row(self, step: int, evaluation: Row) -> None:
         if step == self.logged_step:
@@ -62,7 +58,7 @@ class Recorder:
         row = {
             "step": step,
             "seconds": seconds,
-            **episode_means(list(self.recent), "train"),
+            **episode_means(self.recent, "train/"),
             "train/episodes": self.episodes,
             **{name: total / count for name, (total, count) in self.totals.items()},
             **evaluation,
@@ -73,7 +69,7 @@ class Recorder:
             self.folder.append_metrics(row)
             self.tracker.log(row)
         self.totals, self.logged_step, self.logged_seconds = {}, step, seconds
-        self.eval_return = evaluation.get("eval/return", self.eval_return)
+        self.evaluation = evaluation or self.evaluation
 
     def write_pictures(self, step: int, pictures: dict[str, NDArray[np.uint8]]) -> None:
         for name, pixels in pictures.items():

@@ -25,6 +25,7 @@ from rlrun.envs.factory import make_envs
 from rlrun.envs.spaces import Arrays, concatenate
 from rlrun.nets.policy import Policy, to_tensors
 from rlrun.runs import randomness
+from rlrun.runs.scores import episode_means, success_rate
 from rlrun.system.signals import StopRequest
 
 log = logging.getLogger(__name__)
@@ -42,11 +43,14 @@ class Evaluation:
 
     def summary(self) -> dict[str, Any]:
         returns = [episode["return"] for episode in self.episodes]
+        means = episode_means(self.episodes)
         return {
             "eval_return": fmean(returns),
             "eval_return_std": pstdev(returns),
             "eval_episodes": len(returns),
             "eval_episodes_cut": self.cut,
+            "eval_success_rate": success_rate(means),
+            "eval_metrics": means,
         }
 
 

@@ -21,22 +21,32 @@ from rlrun.parallel.sources import make_source
 from rlrun.runs import randomness
 from rlrun.runs.archives import Checkpoint
 from rlrun.runs.checkpoints import Checkpoints
-from rlrun.runs.console import FILE_ONLY, counted, duration, logging_to, number, quoted
+from rlrun.runs.console import FILE_ONLY, counted, logging_to
 from rlrun.runs.display import Display
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.provenance import provenance
 from rlrun.runs.recorder import Recorder
+from rlrun.runs.scores import Criterion
 from rlrun.runs.tracking import Tracker
 from rlrun.system import torchrun
 from rlrun.system.machine import JobSlot, choose_device
 from rlrun.system.signals import StopRequest, handling_signals
+from rlrun.training.closing import closing_summary, headline
 from rlrun.training.evaluation import Evaluator
 from rlrun.training.trainer import Trainer
 from rlrun.training.video import record
 
 log = logging.getLogger(__name__)
 
-NOT_EVALUATED = {"eval_return": None, "eval_return_std": None, "eval_episodes": 0, "eval_episodes_cut": 0}
+NOT_EVALUATED: dict[str, Any] = {
+    "eval_return": None,
+    "eval_return_std": None,
+    "eval_episodes": 0,
+    "eval_episodes_cut": 0,
+    "eval_success_rate": None,
+    "eval_metrics": {},
+    "eval_score": None,
+}
 
 
 def initial_policy(settings: Settings, spaces: Spaces) -> Policy:
@@ -105,6 +115,7 @@ class Execution:
         folder.rewind_metrics(checkpoint["recorder"]["logged"][0] if checkpoint else 0)
         machine = {"device": str(self.device), "threads": self.threads, "ranks": torchrun.ranks()}
         about = machine | {"atari_protocol": atari.protocol(settings.env)} | provenance()
+        about |= {"eval_metric": settings.eval.metric, "eval_goal": settings.eval.goal}
         folder.update_summary(status="running", error=None, **NOT_EVALUATED, **about)
         folder.write_config(settings.to_dict())
         verb = f"Resuming at step {checkpoint['step']:,}:" if checkpoint else "Training"
@@ -129,8 +140,8 @@ class Execution:
         learner = parts.enter_context(closing(self._learner(policy)))
         evaluator = parts.enter_context(closing(Evaluator(settings, self.facts, self.stop)))
         alone = self.slot is None or self.slot.jobs == 1
-        display = parts.enter_context(closing(Display(self.folder.summary()["name"], settings.steps, alone)))
-        recorder = Recorder(self.folder, self.tracker, display)
+        display = Display(self.folder.summary()["name"], settings.steps, settings.eval.metric, alone)
+        recorder = Recorder(self.folder, self.tracker, parts.enter_context(closing(display)))
         self.trainer = trainer = Trainer(settings, learner, evaluator, recorder, self.stop)
         if checkpoint:
             trainer.restore(checkpoint)
@@ -179,6 +190,7 @@ class Execution:
                 "seconds_in": recorder.stopwatch.seconds,
             }
         summary = self.folder.summary() | outcome
+        summary["eval_score"] = Criterion(self.settings.eval.metric).score(summary)
         try:
             self.folder.write_summary(summary)
         except RunError:
@@ -187,28 +199,7 @@ class Execution:
         finally:
             shown = ("status", "step", "seconds", *NOT_EVALUATED)
             self.tracker.finish({key: summary[key] for key in shown}, exit_code)
-        log.info("%s", self._closing_summary(summary))
-
-    def _closing_summary(self, summary: dict[str, Any]) -> str:
-        run = quoted(self.folder.path)
-        headline = f"{summary['status'].capitalize()} at step {summary['step']:,} after {duration(summary['seconds'])}."
-        if summary["eval_episodes"]:
-            mean, deviation = number(summary["eval_return"]), number(summary["eval_return_std"])
-            headline += f" Evaluation return {mean} ± {deviation} over {counted(summary['eval_episodes'], 'episode')}."
-        if self.slot:
-            return headline  # The sweep closes with a table of its own.
-        spent = sorted(summary.get("seconds_in", {}).items(), key=lambda item: -item[1])
-        spent.append(("other", summary["seconds"] - sum(seconds for _, seconds in spent)))
-        least = 0.01 * summary["seconds"]
-        shares = ", ".join(
-            f"{activity} {seconds / summary['seconds']:.0%}" for activity, seconds in spent if seconds > least
-        )
-        hints = {"Time": shares, "Run": str(self.folder.path), "W&B": self.tracker.where}
-        if summary["status"] == "finished":
-            hints |= (
-                {"Watch": f"rlrun eval {run} video=true"} if self.facts.can_draw else {"Evaluate": f"rlrun eval {run}"}
-            )
-            hints |= {} if self.facts.spaces.has_graphs else {"Export": f"rlrun export {run}"}
+        if self.slot:  # The sweep closes with a table of its own.
+            log.info("%s", headline(summary))
         else:
-            hints |= {"Continue": f"{torchrun.command()} resume {run}"}
-        return "\n".join([headline, *(f"  {label:<9} {text}" for label, text in hints.items() if text)])
+            log.info("%s", closing_summary(summary, self.folder.path, self.facts, {"W&B": self.tracker.where}))

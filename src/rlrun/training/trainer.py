@@ -12,7 +12,8 @@ from rlrun.runs import randomness
 from rlrun.runs.archives import Checkpoint
 from rlrun.runs.checkpoints import Checkpoints
 from rlrun.runs.folder import Row
-from rlrun.runs.recorder import Recorder, episode_means
+from rlrun.runs.recorder import Recorder
+from rlrun.runs.scores import Criterion, episode_means
 from rlrun.system.signals import StopRequest
 from rlrun.training.evaluation import Evaluation, Evaluator
 from rlrun.training.schedule import Schedule
@@ -106,8 +107,10 @@ class Trainer:
     def _evaluate(self, episodes: int, purpose: int) -> Evaluation:
         with self.timing("evaluation"):
             evaluation = self.evaluator.run(self.policy, episodes, purpose)
+        criterion = Criterion(self.settings.eval.metric, self.settings.eval.goal)
+        criterion.check_reported(evaluation.episodes, self.recorder.recent)
         with self.timing("saving"):
-            self.checkpoints.offer_best(self.policy_checkpoint(), evaluation.summary()["eval_return"])
+            self.checkpoints.offer_best(self.policy_checkpoint(), evaluation.summary(), criterion)
         return evaluation
 
     def _write_pictures(self) -> None:
@@ -152,4 +155,4 @@ class Trainer:
 
 
 def _as_row(evaluation: Evaluation) -> Row:
-    return episode_means(evaluation.episodes, "eval") | {"eval/return_std": evaluation.summary()["eval_return_std"]}
+    return episode_means(evaluation.episodes, "eval/") | {"eval/return_std": evaluation.summary()["eval_return_std"]}

@@ -1,0 +1,63 @@
+import io
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, metrics, small, summary, train
+from rich.console import Console
+
+from rlrun.runs import display
+from rlrun.runs.archives import read
+
+FOUR_EVALUATIONS = ["eval.every=64", "eval.episodes=1"]
+
+
+@pytest.mark.parametrize(
+    ("criterion", "best_step", "final_score"),
+    [([], 128, 3), (["eval.goal=min"], 64, 3), (["eval.metric=cost", "eval.goal=min"], 192, 7)],
+)
+def test_the_best_checkpoint_and_the_score_go_by_the_criterion(criterion, best_step, final_score):
+    run = train("judged_envs:Costly-v0", *FOUR_EVALUATIONS, *criterion)
+    assert read(run / "checkpoints/best.pt")["step"] == best_step
+    assert summary(run)["eval_score"] == final_score
+    assert summary(run)["eval_metrics"] == {"return": 3, "length": 1, "cost": 7, "is_success": 1}
+
+
+def test_a_resume_that_changes_the_metric_judges_the_stored_best_by_the_new_one(cli):
+    run = train("judged_envs:Costly-v0", *FOUR_EVALUATIONS)
+    assert cli("resume", run, "steps=320", "eval.metric=cost").status == 0
+    assert read(run / "checkpoints/best.pt")["step"] == 320  # a cost of 5 against 4, though a return of 1 against 9
+
+
+def test_a_released_best_checkpoint_is_still_the_one_to_beat(cli):
+    shutil.copytree(ROOT / "tests/fixtures/format-1/ppo", "run")
+    assert cli("resume", "run", "steps=320", "eval.max_steps=2").status == 0
+    assert summary("run")["eval_score"] == 2
+    assert read(Path("run/checkpoints/best.pt"))["step"] == 256
+
+
+def test_an_episode_that_reports_no_success_has_failed(cli):
+    settings = ["env.num_envs=1", "eval.episodes=8", "eval.every=0", "eval.metric=seconds_to_goal", "out=run"]
+    outcome = cli(*small("judged_envs:Boasting-v0", *settings))
+    assert summary("run")["eval_success_rate"] == metrics("run")[-1]["train/is_success"] == 0.25
+    assert "success rate 25%, seconds_to_goal 2." in outcome.err
+    assert "leaves out 6 of 8 episodes, which lack seconds_to_goal" in outcome.err
+
+
+def test_a_metric_that_the_env_never_reports_is_an_error_that_a_resume_mends(cli):
+    outcome = cli(*small("Tens", "eval.metric=is_sucess", "eval.every=0", "out=run"))
+    assert outcome.status == 2 and "Did you mean is_success?" in outcome.err
+    assert cli("resume", "run", "eval.metric=is_success").status == 0
+    assert (summary("run")["step"], summary("run")["eval_score"]) == (256, 1)
+
+
+def test_the_live_display_shows_the_success_rate_and_the_metric(monkeypatch):
+    screen = io.StringIO()
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(display, "console", Console(file=screen, force_terminal=True, width=120))
+    monkeypatch.setattr(display, "SECONDS_BETWEEN_FRAMES", 0)
+    live = display.Display("run", 100, "cost", may_be_live=True)
+    for step in (1, 2):
+        live.show(step, 1.0, [{"return": 1, "cost": 3, "is_success": 1}, {"return": 2}], {"eval/is_success": 0.75})
+    live.close()
+    assert "50%  (eval 75%)" in screen.getvalue() and "3  (eval -)" in screen.getvalue()
