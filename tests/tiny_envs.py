@@ -212,8 +212,9 @@ class Marked(Cue):
 
 
 class Nested(Cue):
-    """Every kind of part, with the keys in a changing order."""
+    """Every kind of part, with the keys in a changing order. `backwards` reverses each of those orders."""
 
+    backwards = False
     observation_space = Dict(
         cue=Discrete(2),
         body=Tuple([Box(-1, 1, (2, 2), np.float64), MultiBinary(2), Dict(dials=MultiDiscrete([2, 3]))]),
@@ -223,7 +224,7 @@ class Nested(Cue):
     def observe(self):
         body = (np.full((2, 2), 0.5), np.int8([0, 1]), {"dials": np.array([1, 2])})
         items = [("cue", self.cue), ("body", body), ("camera", np.zeros((16, 20, 3), np.uint8))]
-        return dict(items[index] for index in self.np_random.permutation(3))
+        return dict(items[index] for index in self.np_random.permutation(3)[:: -1 if self.backwards else 1])
 
 
 class Mission(Tiny):

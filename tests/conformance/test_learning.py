@@ -1,4 +1,4 @@
-"""Ways in which learning silently goes wrong. Every algorithm in conf/algo runs these."""
+"""Ways in which learning silently goes wrong. Under --full, every algorithm in conf/algo runs these."""
 
 import math
 
@@ -6,14 +6,23 @@ import numpy as np
 import pytest
 import torch
 from adapters import if_it_has, imagines, is_off_policy
-from helpers import checkpoint, every_algorithm, identical, learn, metrics, play, skip_if_refused, summary, train
+from helpers import (
+    checkpoint,
+    each_update_rule,
+    identical,
+    learn,
+    metrics,
+    play,
+    quick_on,
+    skip_if_refused,
+    summary,
+    train,
+)
 
 import rlrun
 from rlrun.agent import SavedPolicy
 from rlrun.envs.spaces import stack
 from rlrun.nets.policy import to_tensors
-
-pytestmark = every_algorithm
 
 OFF_POLICY = ["steps=1536", "algo.gamma=0", "algo.lr=5e-3"]
 ON_POLICY = ["steps=2560", "algo.init_log_std=-1.5", "algo.normalize_advantages=true"]
@@ -35,6 +44,7 @@ def mean_value(run):
     return np.mean(values)
 
 
+@each_update_rule
 @pytest.mark.parametrize(("truncate", "low", "high"), [(True, 9.5, 10.5), (False, 2.0, 4.1)])
 def test_a_time_limit_bootstraps_and_termination_does_not(algo, truncate, low, high):
     raw = if_it_has(algo, normalize_rewards=False, normalize_observations=False, temperature_start=1e-6)
@@ -46,6 +56,7 @@ def test_a_time_limit_bootstraps_and_termination_does_not(algo, truncate, low, h
     assert low < mean_value(run) < high
 
 
+@quick_on("ppo", "td3", "sac")
 def test_actions_stay_within_uneven_bounds_and_find_both_optima(algo):
     pace = ON_POLICY
     if imagines(algo):
@@ -56,6 +67,7 @@ def test_actions_stay_within_uneven_bounds_and_find_both_optima(algo):
     assert action == pytest.approx([4, -98], abs=0.4)
 
 
+@quick_on("ppo", "dqn")
 @pytest.mark.parametrize(("env", "best"), [("Cue", 1), ("Shifted", 1), ("Dials", 2), ("Switches", 3), ("Nested", 1)])
 def test_the_optimum_is_learned_in_every_kind_of_space(algo, env, best):
     run = learn(algo, env)
@@ -63,6 +75,7 @@ def test_the_optimum_is_learned_in_every_kind_of_space(algo, env, best):
     assert [play(rlrun.load(run), seed)[0] for seed in range(4)] == [best] * 4
 
 
+@quick_on("ppo")
 def test_an_image_is_learned_from(algo):
     longer = ["steps=2048", "algo.entropy_coef=0.1", "algo.normalize_rewards=false"]
     if imagines(algo):
@@ -73,6 +86,7 @@ def test_an_image_is_learned_from(algo):
     assert summary(learn(algo, "Marked", "algo.net.convs=[[16,8,8]]", *longer))["eval_return"] == 1
 
 
+@quick_on("ppo", "dqn")
 def test_masked_actions_are_never_taken(algo):
     short_sighted = ["algo.sequence_length=3", "algo.lr=5e-3"] if imagines(algo) else ["algo.gamma=0"]
     overrides = "eval.sample=true", "algo.normalize_observations=false", *short_sighted
@@ -82,15 +96,20 @@ def test_masked_actions_are_never_taken(algo):
     assert agent.act(observation, {"action_mask": np.int8([1, 0, 0, 0])}) == 0
 
 
+@quick_on("ppo")
 def test_the_order_of_a_dicts_keys_does_not_matter(algo):
     skip_if_refused(algo, "Nested")
-    first, second = (train("Nested", f"algo={algo}", "steps=64", "algo.net.image_features=8") for _ in range(2))
+    arguments = "Nested", f"algo={algo}", "steps=64", "algo.net.image_features=8"
+    first, second = (train(*arguments, f"env.kwargs.backwards={each}") for each in (False, True))
+    orders = [list(rlrun.load(run).make_env().unwrapped.reset(seed=0)[0]) for run in (first, second)]
+    assert orders[0] == orders[1][::-1] != orders[1]
     assert identical(checkpoint(first)["policy"], checkpoint(second)["policy"])
     saved = SavedPolicy(first)
     observation, _ = rlrun.load(first).make_env().reset(seed=0)
     assert identical(saved.spaces.encode(observation, {}), saved.spaces.encode(dict(reversed(observation.items())), {}))
 
 
+@quick_on("ppo", "ppo_lstm", "a2c", "dqn")
 @pytest.mark.parametrize("rollout", [65, 1])
 def test_a_rollout_that_does_not_divide_into_minibatches_gives_finite_losses(algo, rollout):
     shape = ["env.num_envs=1", f"algo.rollout_steps={rollout}", f"steps={3 * rollout}"]

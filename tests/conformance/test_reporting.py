@@ -1,4 +1,4 @@
-"""Ways in which reported numbers go wrong. Every algorithm in conf/algo runs these."""
+"""Ways in which reported numbers go wrong. Under --full, every algorithm in conf/algo runs these."""
 
 import json
 from pathlib import Path
@@ -11,10 +11,11 @@ from adapters import if_it_has, reads_graphs
 from helpers import (
     assert_same_training,
     checkpoint,
-    every_algorithm,
+    each_update_rule,
     identical,
     learn,
     metrics,
+    quick_on,
     summary,
     train,
     untimed,
@@ -23,9 +24,11 @@ from helpers import (
 import rlrun
 from rlrun.runs.archives import write
 
-pytestmark = every_algorithm
+# One algorithm for each kind of network.
+each_network = quick_on("ppo", "ppo_lstm", "ppo_gnn", "hpa3c", "a3c_noisy", "dqn", "td3", "td3_smp", "sac", "dreamer")
 
 
+@quick_on("ppo", "a3c", "dqn")
 def test_logged_returns_are_raw(algo):
     switches = if_it_has(algo, clip_rewards=True, normalize_rewards=True)
     rows = metrics(train("Tens", f"algo={algo}", "eval.every=64", *switches))
@@ -35,6 +38,7 @@ def test_logged_returns_are_raw(algo):
         }
 
 
+@each_update_rule
 def test_offset_observations_are_understood_after_a_reload_and_evaluation_changes_no_file(algo, cli):
     run = learn(algo, "Cue", "env.kwargs.offset=1000")
     before = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
@@ -42,6 +46,7 @@ def test_offset_observations_are_understood_after_a_reload_and_evaluation_change
     assert {path: path.read_bytes() for path in run.rglob("*") if path.is_file()} == before
 
 
+@quick_on("ppo_lstm", "dqn")
 @pytest.mark.parametrize(("env", "extra"), [("Drawn", "eval.video=true"), ("GlobalNoise", "eval.sample=true")])
 def test_evaluation_and_video_leave_training_untouched(algo, env, extra):
     watched = train(env, f"algo={algo}", "eval.every=64", extra)
@@ -49,13 +54,16 @@ def test_evaluation_and_video_leave_training_untouched(algo, env, extra):
     assert all("eval/return" in row for row in metrics(watched))
 
 
-def test_one_seed_gives_one_run_and_another_seed_another(algo):
-    first, again, other = (train("Drift", f"algo={algo}", f"seed={seed}") for seed in (1, 1, 2))
+@quick_on("ppo", "a3c_noisy", "sac", "dreamer")
+def test_one_seed_gives_one_run_and_another_seed_another(algo, shared_run):
+    first = shared_run("Drift", f"algo={algo}")
+    again, other = (train("Drift", f"algo={algo}", f"seed={seed}") for seed in (0, 1))
     assert_same_training(first, again)
     assert untimed(metrics(first)) == untimed(metrics(again))
     assert not identical(checkpoint(first)["policy"], checkpoint(other)["policy"])
 
 
+@each_network
 def test_the_export_acts_like_the_loaded_agent_even_when_saturated(algo, cli):
     run = train("CartPole-v1" if algo == "dqn" else "Pendulum-v1", f"algo={algo}", "steps=128")
     saturate(run)

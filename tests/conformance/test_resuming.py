@@ -1,4 +1,4 @@
-"""Ways in which work is lost. Every algorithm in conf/algo runs these."""
+"""Ways in which work is lost. Under --full, every algorithm in conf/algo runs these."""
 
 import errno
 import os
@@ -11,9 +11,11 @@ from helpers import (
     assert_same_training,
     checkpoint,
     every_algorithm,
+    full,
     has_reached,
     live_members,
     metrics,
+    quick_on,
     skip_if_refused,
     small,
     started,
@@ -25,38 +27,54 @@ from helpers import (
 
 
 @every_algorithm
+def test_a_run_in_two_halves_equals_one_left_alone(algo, cli, shared_run):
+    assert_halves_equal_the_whole(algo, "Drift", cli, shared_run)
+
+
+@quick_on("ppo", "dqn")
 @pytest.mark.parametrize("env", ["Masked", "Pendulum-v1"])
-def test_a_run_in_two_halves_equals_one_left_alone(algo, env, cli):
+def test_a_resume_is_exact_with_masks_and_with_continuous_actions(algo, env, cli, shared_run):
+    assert_halves_equal_the_whole(algo, env, cli, shared_run)
+
+
+def assert_halves_equal_the_whole(algo, env, cli, shared_run):
     skip_if_refused(algo, env)
     halves = train(env, f"algo={algo}", "steps=128", "schedule_steps=256")
     assert "fresh episodes" not in cli("resume", halves, "steps=256").err
-    assert_same_training(halves, train(env, f"algo={algo}"))
+    assert_same_training(halves, shared_run(env, f"algo={algo}"))
 
 
-def test_a_box2d_env_is_put_back_where_it_was(cli):
-    test_a_run_in_two_halves_equals_one_left_alone("ppo", "LunarLander-v3", cli)
+def test_a_box2d_env_is_put_back_where_it_was(cli, shared_run):
+    assert_halves_equal_the_whole("ppo", "LunarLander-v3", cli, shared_run)
 
 
+@quick_on("ppo_lstm", "a3c_noisy", "dqn", "dreamer")
 @pytest.mark.parametrize("stop_at", [16, 21])
-@every_algorithm
-def test_a_stop_within_a_rollout_loses_no_step(algo, stop_at, cli):
+def test_a_stop_within_a_rollout_loses_no_step(algo, stop_at, cli, shared_run):
     arguments = small("Drift", f"algo={algo}", "env.kwargs.marker=marker", f"env.kwargs.fault_at={stop_at}")
     Path("marker").touch()
     assert cli(*arguments, "out=stopped").status == 128 + signal.SIGTERM
     assert summary("stopped")["status"] == "interrupted"
     if isinstance(collector := checkpoint("stopped")["collector"], dict):  # A worker hears of the stop later.
         assert len(collector["unfinished"]) == stop_at % 16
-    assert cli(*arguments, "out=stopped").status == cli(*arguments, "out=whole").status == 0
-    assert_same_training("stopped", "whole")
-    assert untimed(metrics("stopped")) == untimed(metrics("whole"))
+    assert cli(*arguments, "out=stopped").status == 0
+    whole = shared_run("Drift", f"algo={algo}")
+    assert_same_training("stopped", whole)
+    assert untimed(metrics("stopped")) == untimed(metrics(whole))
 
 
-@pytest.mark.parametrize("algo", ["ppo_lstm", "dqn"])  # Each takes six processes; these have the most to restore.
-def test_kills_and_signals_then_the_same_command_end_as_a_run_left_alone(algo, cli):
+KILL, PREEMPTION, CTRL_C = (signal.SIGKILL, -9), (signal.SIGUSR1, 138), (signal.SIGINT, 130)
+
+
+@pytest.mark.parametrize(  # Each ending takes three processes; these algorithms have the most to restore.
+    ("algo", "endings"),
+    [("dqn", [KILL, CTRL_C]), *(full(algo, [KILL, PREEMPTION, CTRL_C]) for algo in ("ppo_lstm", "dqn"))],
+)
+def test_kills_and_signals_then_the_same_command_end_as_a_run_left_alone(algo, endings, cli):
     arguments = small("Drift", f"algo={algo}", "steps=2560", "env.kwargs.delay=0.002", "checkpoint.every_seconds=0.3")
     assert cli(*arguments, "env.kwargs.delay=0", "out=whole").status == 0
     step = 0
-    for number, status in [(signal.SIGKILL, -9), (signal.SIGUSR1, 138), (signal.SIGINT, 130)]:
+    for number, status in endings:
         with started(*arguments, "env.workers=2", "out=run") as process:
             wait_until(lambda step=step: has_reached("run", step + 128))
             (os.kill if number == signal.SIGKILL else os.killpg)(process.pid, number)  # Ctrl-C reaches the group.
@@ -68,8 +86,8 @@ def test_kills_and_signals_then_the_same_command_end_as_a_run_left_alone(algo, c
     assert untimed(metrics("run")) == untimed(metrics("whole"))
 
 
-@every_algorithm
-def test_a_full_disk_loses_no_earlier_checkpoint(algo, cli, monkeypatch):
+@quick_on("ppo", "dqn")
+def test_a_full_disk_loses_no_earlier_checkpoint(algo, cli, monkeypatch, shared_run):
     arguments, fsync = small("Drift", f"algo={algo}", "checkpoint.every_seconds=0"), os.fsync
 
     def fill_up(descriptor):
@@ -82,12 +100,12 @@ def test_a_full_disk_loses_no_earlier_checkpoint(algo, cli, monkeypatch):
         outcome = cli(*arguments, "out=run")
     assert outcome.status == 1 and "No space left on device" in outcome.err and "Traceback" not in outcome.err
     assert checkpoint("run")["step"] == 128
-    assert cli("resume", "run").status == cli(*arguments, "out=whole").status == 0
-    assert_same_training("run", "whole")
+    assert cli("resume", "run").status == 0
+    assert_same_training("run", shared_run("Drift", f"algo={algo}"))
 
 
-@every_algorithm
-def test_a_damaged_checkpoint_falls_back_and_each_step_is_logged_once(algo, cli):
+@quick_on("ppo", "dqn")
+def test_a_damaged_checkpoint_falls_back_and_each_step_is_logged_once(algo, cli, shared_run):
     arguments = small("Drift", f"algo={algo}", "checkpoint.every_seconds=0", "steps=256")
     Path("marker").touch()
     cli(*arguments, "env.kwargs.marker=marker", "env.kwargs.fault_at=48", "out=run")
@@ -100,11 +118,10 @@ def test_a_damaged_checkpoint_falls_back_and_each_step_is_logged_once(algo, cli)
     outcome = cli("resume", "run")
     assert f"warning: {newest} is damaged" in outcome.err and "Resuming at step 128" in outcome.err
     assert [row["step"] for row in metrics("run")] == [64, 128, 192, 256]
-    cli(*arguments, "out=whole")
-    assert_same_training("run", "whole")
+    assert_same_training("run", shared_run("Drift", f"algo={algo}"))
 
 
-@every_algorithm
+@quick_on("ppo", "a3c", "sac")
 def test_a_resumes_overrides_are_applied_or_refused(algo, cli):
     run = train("Drift", f"algo={algo}", "algo.anneal_lr_to=1")
     assert cli("resume", run, "steps=320", "algo.lr=0.125").status == 0

@@ -53,6 +53,7 @@ def two_nodes():
         yield cluster.stdout.readline().strip()
 
 
+@pytest.mark.full
 def test_a_cluster_gets_the_users_code_replaces_a_killed_actor_and_runs_a_sweep(two_nodes, rollout_workers, cli):
     notes = Path("notes").absolute()
     notes.mkdir()

@@ -7,11 +7,11 @@ from helpers import (
     assert_same_training,
     checkpoint,
     collect,
-    every_algorithm,
     identical,
     learn,
     learner_and_collector,
     metrics,
+    quick_on,
     settings_for,
     small,
     spaces_for,
@@ -45,7 +45,7 @@ def test_joined_segments_equal_one_of_all_the_envs(algo):
     torch.testing.assert_close(vars(joined), vars(whole))
 
 
-@every_algorithm
+@quick_on("ppo_lstm", "dqn")
 def test_a_run_with_a_lag_resumes_exactly(algo, cli):
     arguments = f"algo={algo}", *RAY, "collector.lag=1", *["algo.workers=0"] * bool(defaults_of(algo)["workers"])
     halves = train("Drift", *arguments, "steps=128", "schedule_steps=256")

@@ -8,6 +8,7 @@ import pytest
 import torch
 from helpers import (
     checkpoint,
+    full,
     has_reached,
     learn,
     live_members,
@@ -62,13 +63,16 @@ def test_workers_train_one_graph_network_on_one_step_count(cli):
     assert len(set(streams)) == 8
 
 
-@pytest.mark.parametrize(("fault", "message"), [("raise", "the simulator broke"), ("die", "died with exit code 3")])
+@pytest.mark.parametrize(
+    ("fault", "message"), [full("raise", "the simulator broke"), full("die", "died with exit code 3")]
+)
 def test_a_workers_crash_ends_the_run_with_its_cause(fault, message, cli):
     outcome = cli(*small("Drift", *TWO, f"env.kwargs.fault={fault}", "env.kwargs.fault_at=20"), "out=run")
     assert outcome.status == 1 and message in outcome.err
     assert summary("run")["status"] == "failed" and checkpoint("run")["step"] == 0
 
 
+@pytest.mark.full
 def test_no_worker_outlives_its_parent_and_the_run_goes_on_after_a_kill_and_a_stop():
     arguments = small("Drift", *TWO, "steps=1e6", "env.kwargs.delay=0.002", "checkpoint.every_seconds=0.3", "out=run")
     step = 0

@@ -5,7 +5,7 @@ import imageio_ffmpeg
 import numpy as np
 import onnxruntime
 import pytest
-from helpers import metrics, summary, train
+from helpers import full, metrics, summary, train
 
 import rlrun
 from rlrun.results import export
@@ -58,7 +58,7 @@ def test_a_window_shows_the_episodes_that_are_scored(cli, monkeypatch):
     )
 
 
-@pytest.mark.parametrize("env", ["Nested", "Masked", "Dials"])
+@pytest.mark.parametrize("env", ["Nested", "Masked", full("Dials")])
 def test_an_export_takes_raw_observations_in_batches_of_any_size(env, cli):
     run = train(env)
     assert cli("export", run).status == 0

@@ -43,7 +43,7 @@ def test_the_disk_never_holds_the_buffer_more_than_twice(size, writes):
 
 
 @pytest.mark.parametrize("failing", range(12, 30, 3))
-def test_a_save_that_is_cut_short_loses_nothing(failing, cli, monkeypatch):
+def test_a_save_that_is_cut_short_loses_nothing(failing, cli, monkeypatch, shared_run):
     arguments, write, written = small("Drift", *EVERY_SEGMENT, "env.frame_stack=2"), checkpoints.write, []
 
     def die(path, content):
@@ -57,8 +57,7 @@ def test_a_save_that_is_cut_short_loses_nothing(failing, cli, monkeypatch):
             patch.setattr(f"rlrun.runs.{module}.write", die)
         assert cli(*arguments, "out=run").status == 1
     assert "warning" not in cli("resume", "run").err
-    assert cli(*arguments, "out=whole").status == 0
-    assert_same_training("run", "whole")
+    assert_same_training("run", shared_run("Drift", *EVERY_SEGMENT, "env.frame_stack=2"))
 
 
 def test_a_damaged_piece_falls_back_to_the_checkpoint_that_does_not_need_it(cli):
