@@ -123,7 +123,8 @@ def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]
 
 
 def quoted(path: Path | str) -> str:
-    return shlex.quote(str(path))
+    """A path as an argument of a command, where a leading dash would make it a flag."""
+    return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))
 
 
 def counted(count: int, noun: str) -> str:

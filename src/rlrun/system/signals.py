@@ -9,7 +9,7 @@ from types import FrameType
 
 from rlrun.errors import Stopped
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
 PARENTS_SIGNALS = (*STOP_SIGNALS, signal.SIGUSR2)  # The last is submitit's.
 
 
@@ -33,7 +33,7 @@ class StopRequest:
 
     def handle(self, signal_number: int, frame: FrameType | None) -> None:
         # A second Ctrl-C or SIGTERM is for an env that hangs. One within a second is the first, relayed.
-        if signal_number != signal.SIGUSR1 and self() and time.monotonic() - self.requested_at > 1:
+        if signal_number in (signal.SIGINT, signal.SIGTERM) and self() and time.monotonic() - self.requested_at > 1:
             raise Stopped(signal_number)
         self.request(signal_number)
 
@@ -43,7 +43,7 @@ def handling_signals(
     handler: Callable[[int, FrameType | None], None], numbers: Iterable[int] = STOP_SIGNALS
 ) -> Iterator[None]:
     can_catch = threading.current_thread() is threading.main_thread()
-    previous = {number: signal.signal(number, handler) for number in numbers if can_catch}
+    previous = {number: signal.signal(number, handler) for number in numbers if can_catch and not _is_nohup(number)}
     try:
         yield
     finally:
@@ -65,5 +65,10 @@ def lift_shield() -> None:
     """In such a process, trade the mask for handlers that do nothing, which its own children don't inherit."""
     blocked = signal.pthread_sigmask(signal.SIG_BLOCK, []) & set(PARENTS_SIGNALS)
     for number in blocked:
-        signal.signal(number, lambda *_: None)
+        if not _is_nohup(number):
+            signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, blocked)
+
+
+def _is_nohup(number: int) -> bool:
+    return number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN

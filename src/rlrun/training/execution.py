@@ -31,6 +31,7 @@ from rlrun.runs.tracking import Tracker
 from rlrun.system import torchrun
 from rlrun.system.machine import JobSlot, choose_device
 from rlrun.system.signals import StopRequest, handling_signals
+from rlrun.system.streams import surviving_closed_output
 from rlrun.training.closing import closing_summary, headline
 from rlrun.training.evaluation import Evaluator
 from rlrun.training.trainer import Trainer
@@ -84,6 +85,7 @@ class Execution:
     def run(self) -> None:
         with ExitStack() as cleanup:
             cleanup.enter_context(handling_signals(self.stop.handle))
+            cleanup.enter_context(surviving_closed_output())
             cleanup.enter_context(logging_to(self.folder.log_file))
             checkpoint = self._checkpoint()
             self._begin(checkpoint)
