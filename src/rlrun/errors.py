@@ -16,6 +16,10 @@ class RunError(RuntimeError):
     """The work failed for a reason that the message explains in full. Exit status 1."""
 
 
+class EnvFailure(RunError):
+    """An env failed between two updates, so the run can still be saved. Any `__cause__` is what the env raised."""
+
+
 class Stopped(KeyboardInterrupt):
     """A signal ended the work, after saving. Exit status 128 + the signal's number."""
 

@@ -11,7 +11,8 @@ from rlrun.config.schema import EnvSettings
 from rlrun.envs.batch import History, Stream, Transition, episode_seed, join
 from rlrun.envs.local import LocalEnvs
 from rlrun.envs.spaces import Arrays, Spaces, concatenate
-from rlrun.system.processes import Child, close_all, shares
+from rlrun.envs.steering import Command, EnvState
+from rlrun.system.processes import Child, answers, close_all, shares
 
 
 class WorkerEnvs:
@@ -29,32 +30,40 @@ class WorkerEnvs:
 
     def reset(self, streams: Sequence[Stream]) -> Arrays:
         self._scatter("reset", streams)
-        return concatenate(self._gather())
+        return concatenate(answers(self.workers))
 
     def send(self, actions: NDArray[Any]) -> None:
         self._scatter("step", actions)
 
     def receive(self) -> Transition:
-        return join(self._gather())
+        return join(answers(self.workers))
 
     def histories(self) -> list[History]:
-        for worker in self.workers:
-            worker.ask(("histories",))
-        return [history for answer in self._gather() for history in answer]
+        return self._for_each_env("histories")
 
     def restore(self, histories: Sequence[History]) -> list[Arrays | None]:
-        self._scatter("restore", histories)
-        return [observation for answer in self._gather() for observation in answer]
+        return self._for_each_env("restore", histories)
+
+    def command(self, commands: Sequence[Command]) -> list[Any]:
+        return self._for_each_env("command", commands)
+
+    def states(self) -> list[EnvState]:
+        return self._for_each_env("states")
+
+    def load_states(self, states: Sequence[EnvState]) -> None:
+        self._scatter("load_states", states)
+        answers(self.workers)
 
     def close(self) -> None:
         close_all(self.workers)
 
-    def _scatter(self, method: str, per_env: Any) -> None:
+    def _scatter(self, method: str, *per_env: Any) -> None:
         for worker, share in zip(self.workers, self.shares, strict=True):
-            worker.ask((method, per_env[share.start : share.stop]))
+            worker.ask((method, *(each[share.start : share.stop] for each in per_env)))
 
-    def _gather(self) -> list[Any]:
-        return [worker.answer() for worker in self.workers]
+    def _for_each_env(self, method: str, *per_env: Any) -> list[Any]:
+        self._scatter(method, *per_env)
+        return [result for answer in answers(self.workers) for result in answer]
 
 
 class _ServedEnvs(LocalEnvs):

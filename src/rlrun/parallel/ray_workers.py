@@ -60,7 +60,7 @@ class RayWorkers:
             except errors.RayError as error:
                 raise RunError(f"Ray could not run worker {number}: {error}") from error
             if failure:
-                raise RunError(failure)
+                raise failure
             yield number, answer
 
     def close(self) -> None:
@@ -77,7 +77,7 @@ class _Actor:
         with suppress(OSError):  # Where the machines share it, relative paths mean what they do to the learner.
             os.chdir(folder)
 
-    def play(self, weights: bytes) -> tuple[str | None, bytes | None]:
+    def play(self, weights: bytes) -> tuple[RunError | None, bytes | None]:
         def work() -> bytes:
             self.worker = self.worker or RolloutWorker(self.payload)
             return self.worker.play(weights)

@@ -2,18 +2,21 @@
 
 import contextlib
 import functools
+import math
 import multiprocessing
 import multiprocessing.connection
 import multiprocessing.resource_tracker
 import os
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from rlrun.errors import RunError, UsageError
+from rlrun.errors import EnvFailure, RunError, UsageError
 from rlrun.system.signals import lift_shield, shielding_children
+from rlrun.system.streams import surviving_closed_output
 
 SECONDS_TO_CLOSE = 2
 SECONDS_BETWEEN_CHECKS = 0.2  # for a stop or a death, while waiting for other processes
@@ -50,19 +53,25 @@ class Child:
     def ask(self, message: Any) -> None:
         with contextlib.suppress(OSError):  # A dead child is reported when its answer is due.
             self.pipe.send(message)
+        self.asked_at = time.monotonic()
 
-    def answer(self) -> Any:
+    def answer(self, timeout: float | None = None) -> Any:
+        """A child that takes longer than `timeout` seconds from the question is killed."""
+        deadline = self.asked_at + (timeout or math.inf)
         try:
             # A process that the child started can hold the pipe open after the child's death.
-            while not self.pipe.poll(1):
+            while not self.pipe.poll(SECONDS_BETWEEN_CHECKS):
                 if not self.process.is_alive() and not self.pipe.poll():
                     raise EOFError
+                if time.monotonic() > deadline:
+                    self.process.kill()
+                    raise RunError(f"{self.what} did not answer within env.timeout={timeout:g} seconds")
             failure, result = self.pipe.recv()
         except (EOFError, OSError):
             self.process.join(SECONDS_TO_CLOSE)
             raise RunError(f"{self.what} died with exit code {self.process.exitcode}") from None
         if failure:
-            raise RunError(failure)
+            raise failure
         return result
 
     def close(self) -> None:
@@ -70,6 +79,19 @@ class Child:
         self.process.join(SECONDS_TO_CLOSE)
         self.process.kill()
         self.process.join()
+
+
+def answers(children: list[Child], timeout: float | None = None) -> list[Any]:
+    """A failure is raised only once all have answered, so that the others can be asked again."""
+    results, failures = [], []
+    for child in children:
+        try:
+            results.append(child.answer(timeout))
+        except RunError as failure:
+            failures.append(failure)
+    if failures:
+        raise failures[0]
+    return results
 
 
 def close_all(children: list[Child]) -> None:
@@ -83,16 +105,22 @@ def shares(count: int, children: int) -> list[range]:
     return [range(index * count // children, (index + 1) * count // children) for index in range(children)]
 
 
-def attempt(what: str, work: Callable[[], Any]) -> tuple[str | None, Any]:
+def attempt(what: str, work: Callable[[], Any]) -> tuple[RunError | None, Any]:
     """A failure in words, or a result: an exception may not survive the way to another process."""
     try:
         return None, work()
-    except RunError as error:
-        return str(error), None
-    except UsageError as error:
-        return f"in {what}: {error}", None
-    except Exception:
-        return f"{what} raised an exception:\n{traceback.format_exc()}", None
+    except EnvFailure as failure:
+        return EnvFailure(in_words(what, failure.__cause__ or failure)), None
+    except Exception as error:
+        return RunError(in_words(what, error)), None
+
+
+def in_words(what: str, error: BaseException) -> str:
+    if isinstance(error, RunError):
+        return str(error)
+    if isinstance(error, UsageError):
+        return f"in {what}: {error}"
+    return f"{what} raised an exception:\n{''.join(traceback.format_exception(error))}"
 
 
 def _serve(
@@ -111,7 +139,8 @@ def _serve(
 def _run_as_child(target: Callable[..., object], arguments: tuple[Any, ...]) -> None:
     lift_shield()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    target(*arguments)
+    with surviving_closed_output():
+        target(*arguments)
 
 
 def _exit_with_parent() -> None:

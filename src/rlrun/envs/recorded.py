@@ -1,0 +1,134 @@
+"""One env, with the record from which a resume brings a new one to the same state."""
+
+import zlib
+from contextlib import nullcontext, suppress
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlrun.config.schema import EnvSettings
+from rlrun.envs import box2d
+from rlrun.envs.batch import History, Stream, episode_seed
+from rlrun.envs.build import make_env
+from rlrun.envs.spaces import Arrays, Spaces
+from rlrun.envs.steering import Command, EnvState, Steering
+from rlrun.system.watchdog import watchdog
+
+
+@dataclass
+class _Record:
+    """All that went into one episode."""
+
+    state: EnvState  # before its reset
+    actions: list[NDArray[Any]] = field(default_factory=list)
+    commands: list[tuple[int, int, Command]] = field(default_factory=list)  # steps before each, and its number
+
+
+class RecordedEnv:
+    """Each episode has its own seed, so it can be replayed.
+
+    The episode before the current one is replayed too. That shows whether a new env behaves as a used one does
+    through a whole episode, and not just as far as the current one has come.
+    """
+
+    def __init__(self, settings: EnvSettings, spaces: Spaces, max_replay_steps: int, render_mode: str | None):
+        with watchdog:
+            self.env = make_env(settings, render_mode)
+        self.spaces, self.max_replay_steps = spaces, max_replay_steps
+        self.steering, self.keeps_its_world = Steering(self.env), box2d.keeps_its_world(self.env)
+        self.record, self.is_new = _Record(None), True
+        self.previous: tuple[_Record, float, int] | None = None  # with its return and its last observation's checksum
+        self.total_reward, self.length = 0.0, 0
+
+    def start(self, stream: Stream, episode: int) -> Arrays:
+        self.stream, self.episode = stream, episode
+        self.total_reward, self.length, self.record = 0.0, 0, _Record(None)
+        if episode == 0:
+            self.previous = None
+        if self.max_replay_steps:
+            # A `state_dict` may need what only a reset sets.
+            with suppress(Exception) if self.is_new else nullcontext():
+                self.record.state = self.steering.state()
+        if self.keeps_its_world:
+            box2d.renew_world(self.env)
+        self.is_new = False
+        with watchdog:
+            return self.spaces.encode(*self.env.reset(seed=episode_seed(stream, episode)))
+
+    def step(self, action: NDArray[Any]) -> tuple[Arrays, float, bool, bool, dict[str, Any]]:
+        with watchdog:
+            observation, reward, terminated, truncated, info = self.env.step(self.spaces.decode(action))
+        reward = reward.item() if isinstance(reward, np.ndarray) else float(reward)
+        observation = self.spaces.encode(observation, info)
+        self.total_reward += reward
+        self.length += 1
+        is_recorded = self.length <= self.max_replay_steps
+        if is_recorded:
+            self.record.actions.append(action)
+        if terminated or truncated:
+            self.previous = (self.record, self.total_reward, _checksum(observation)) if is_recorded else None
+        return observation, reward, terminated, truncated, info
+
+    def command(self, command: Command, number: int | None = None) -> Any:
+        count, kept = self.steering.count, command.is_storable and deepcopy(command)
+        with watchdog:
+            result = self.steering.carry_out(command, number)
+        if kept and self.steering.count > count and self.length <= self.max_replay_steps:
+            self.record.commands.append((self.length, self.steering.count, kept))
+        return result
+
+    def load_state(self, state: EnvState) -> None:
+        if state is None:
+            return
+        if self.is_new and not all(Command(*command).sets for _, command in state["commands"]):
+            self.env.reset(seed=0)  # The methods may count on it.
+        self.steering.load(state)
+
+    def history(self) -> History:
+        if self.length > len(self.record.actions):
+            return f"an episode was longer than checkpoint.max_replay_steps={self.max_replay_steps}"
+        if names := self.steering.unstorable:
+            return f"a callback gave the env's {min(names)} a value that a checkpoint can't hold"
+        history = _stored(self.record, self.total_reward) | {"stream": self.stream, "episode": self.episode}
+        if self.previous:
+            record, total_reward, checksum = self.previous
+            history["previous"] = _stored(record, total_reward) | {"checksum": checksum}
+        return history
+
+    def replay(self, history: History) -> Arrays | None:
+        """The observation that it reaches, or None if anything goes differently."""
+        if isinstance(history, str):
+            return None
+        stream, episode = history["stream"], history["episode"]
+        if previous := history.get("previous"):
+            observation = self._replay_episode(stream, episode - 1, previous, ends=True)
+            if observation is None or _checksum(observation) != previous["checksum"]:
+                return None
+        return self._replay_episode(stream, episode, history, ends=False)
+
+    def _replay_episode(self, stream: Stream, episode: int, stored: dict[str, Any], ends: bool) -> Arrays | None:
+        self.load_state(stored.get("state"))
+        observation, has_ended = self.start(stream, episode), False
+        commands = list(reversed(stored.get("commands", [])))
+        for action in [*stored["actions"], None]:
+            while commands and commands[-1][0] == self.length:
+                _, number, command = commands.pop()
+                self.command(Command(*command), number)
+            if action is None:
+                break
+            if has_ended:
+                return None
+            observation, _, terminated, truncated, _ = self.step(action)
+            has_ended = terminated or truncated
+        return observation if has_ended == ends and self.total_reward == stored["return"] else None
+
+
+def _stored(record: _Record, total_reward: float) -> dict[str, Any]:
+    return vars(record) | {"actions": np.array(record.actions), "return": total_reward}
+
+
+def _checksum(observation: Arrays) -> int:
+    return zlib.crc32(b"".join(array.tobytes() for array in observation.values()))
