@@ -5,13 +5,13 @@ import shlex
 import shutil
 
 import pytest
+import yaml
 from helpers import ROOT, train
 
-from rlrun.config.keys import flatten
-from rlrun.config.reading import read_yaml
 from rlrun.training.evaluation import Evaluator
 from rlrun.training.trainer import Trainer
 
+CONF = ROOT / "conf"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Placeholders, a screen, and what other tests run in processes of its own.
 LEFT_OUT = re.compile(r"\.\.\.|HEAD:|/shared|my_module|Other-v0|render=true|Pong")
@@ -55,8 +55,30 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
 
 
+def commented_keys(file):
+    """Whether each of a file's dotted keys has a comment on its line."""
+    text = file.read_text()
+
+    def walk(node, prefix):
+        for key, value in node.value:
+            if isinstance(value, yaml.MappingNode) and value.value:
+                yield from walk(value, f"{prefix}{key.value}.")
+            elif key.value != "defaults":
+                yield prefix + key.value, bool(re.search(r" # \S", text.splitlines()[key.start_mark.line]))
+
+    return dict(walk(yaml.compose(text), ""))
+
+
+def explained_keys(file):
+    """In the file itself, or in the algorithm files that it builds on."""
+    keys = {key for key, has_comment in commented_keys(file).items() if has_comment}
+    for entry in yaml.safe_load(file.read_text()).get("defaults", []):
+        if file.is_relative_to(CONF / "algo") and entry != "_self_":
+            keys |= explained_keys(CONF / "algo" / f"{entry.partition('@')[0].removeprefix('/algo/')}.yaml")
+    return keys
+
+
 def test_every_setting_has_a_line_of_explanation():
-    files = [ROOT / "conf/config.yaml", *(ROOT / "conf").glob("[as]*/**/*.yaml")]
-    settings = {key.rpartition(".")[2] for file in files for key in flatten(read_yaml(file))} - {"defaults"}
-    explained = {key for file in files for key in re.findall(r"^ *(\w+):.* # \S", file.read_text(), re.MULTILINE)}
-    assert settings <= explained
+    files = [CONF / "config.yaml", *CONF.glob("algo/**/*.yaml"), *CONF.glob("**/sweeper/*.yaml")]
+    unexplained = {file.name: commented_keys(file).keys() - explained_keys(file) for file in files}
+    assert not {name: keys for name, keys in unexplained.items() if keys - {"_target_"}}

@@ -75,7 +75,7 @@ def test_a_horizon_of_h_imagines_h_steps(horizon):
 def test_the_actors_gradient_comes_through_the_dynamics_and_changes_only_the_actor(env, monkeypatch):
     learner, start = dreamer_and_start(env, "algo.entropy_coef=0", "algo.betas=[0,0.9]")  # The mean is then the last.
     monkeypatch.setattr(learner.behaviour.value_optimizer, "step", lambda *_: None)
-    policy, mean_gradients = learner.policy, learner.behaviour.actor_optimizer.memory["mean"]
+    policy, mean_gradients = learner.policy, learner.behaviour.actor_optimizer.moments["mean"]
     assert changed_by(lambda: learner.behaviour.step(start, 0), policy) == {"actor"}
     assert all(each.grad is None for each in [*policy.model.parameters(), *policy.behaviour.critic.parameters()])
     assert all(each.any() for each in mean_gradients)

@@ -24,8 +24,8 @@ def fix_scores(network, scores):
 
 @pytest.mark.parametrize("algo", ["dqn", "td3", "sac"])
 def test_one_env_and_eight_give_equal_numbers_of_updates_and_target_moves(algo, monkeypatch):
-    moves, follow = [], TargetNetwork.follow
-    monkeypatch.setattr(TargetNetwork, "follow", lambda self, tau: moves.append(tau) or follow(self, tau))
+    moves, update = [], TargetNetwork.update
+    monkeypatch.setattr(TargetNetwork, "update", lambda self, tau: moves.append(tau) or update(self, tau))
     for envs in (1, 8):
         moves.clear()
         pace = ["algo.updates_per_step=0.3", "algo.learning_starts=56", "algo.target_every=7", "algo.rollout_steps=4"]

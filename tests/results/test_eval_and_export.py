@@ -79,17 +79,25 @@ def test_an_export_takes_raw_observations_in_batches_of_any_size(env, cli):
     assert np.array_equal(actions, [agent.act(*sample) for sample in samples])
 
 
-def test_an_export_that_differs_from_the_policy_is_not_written(cli, monkeypatch):
+@pytest.mark.parametrize(
+    ("algo", "env", "bias", "message"),
+    [
+        ("ppo", "Pendulum-v1", "policy_output", "where the policy gives"),
+        full("ppo_lstm", "Constant", "memory", "next state is not the policy's"),
+    ],
+)
+def test_an_export_that_differs_from_the_policy_is_not_written(algo, env, bias, message, cli, monkeypatch):
     convert = export._convert
 
     def convert_then_change_the_policy(graph, observation):
         model = convert(graph, observation)
-        graph.policy.head.mean.bias.add_(1e-3)
+        next(each for name, each in graph.policy.named_parameters() if bias in name and "bias" in name).data += 1e-3
         return model
 
     monkeypatch.setattr(export, "_convert", convert_then_change_the_policy)
-    run = train("Pendulum-v1", "eval.episodes=0")
-    assert cli("export", run).status == 1 and not (run / "policy.onnx").exists()
+    run = train(env, f"algo={algo}", "eval.episodes=0")
+    outcome = cli("export", run)
+    assert outcome.status == 1 and message in outcome.err and not (run / "policy.onnx").exists()
 
 
 def test_a_missing_extra_gives_the_install_command(cli, monkeypatch):
