@@ -15,11 +15,14 @@ compile: false          # compile the losses with torch.compile, which takes a m
 out: null               # the run's folder; null: a new one under runs/
 init_from: null         # a run whose last policy is the starting point
 log_every: null         # steps between rows of metrics; null: a 200th of the run, at most 10,000
+callbacks: []           # import paths, or {_target_: path, argument: value}; see docs/extending.md
 
 env:
   id: null              # set by env=ID
   num_envs: 8           # envs stepped side by side
   workers: 0            # subprocesses that share the envs, for slow simulators; 0: in this process
+  timeout: null         # with workers: seconds that a step or a reset may take before it counts as a failure
+  max_restarts: 0       # times that the envs are rebuilt after a failure, before the run saves and fails
   kwargs: {}            # arguments for gym.make
   wrappers: []          # import paths, or {_target_: path, argument: value}; innermost first
   ignore: []            # parts of a Dict or Tuple observation to leave out, such as [mission]
@@ -46,6 +49,9 @@ eval:
   sample: false         # sample actions instead of taking the most likely one
   max_steps: null       # an episode is cut here; null: the env's time limit, or 10,000 without one
   video: false          # record an episode of the final policy
+  env:                  # evaluation's env, where it differs from training's
+    kwargs: {}          # added to env.kwargs, or in place of those of the same name
+    wrappers: null      # in place of env.wrappers; null: the same as those
 
 checkpoint:
   every_seconds: 60     # time between saves

@@ -25,10 +25,10 @@ def train(arguments: Sequence[str]) -> Path:
     return commands.train(commands.parse_training(list(map(str, arguments)))).absolute()
 
 
-def load(run: str | os.PathLike[str]) -> "Agent":
-    """The last policy of a run, on the CPU."""
+def load(run: str | os.PathLike[str], checkpoint: str | int = "last") -> "Agent":
+    """A run's policy, on the CPU. `checkpoint` is "last", "best", or the step of a kept policy."""
     from rlrun.agent import Agent, SavedPolicy
     from rlrun.runs.console import show_messages
 
     show_messages()
-    return Agent(SavedPolicy(Path(run)))
+    return Agent(SavedPolicy(Path(run), checkpoint))

@@ -51,11 +51,14 @@ class Agent:
         self._state = self._policy.initial_state(1)
         self._episode_start = torch.ones(1, dtype=torch.bool)
 
-    def act(self, observation: Any, info: dict[str, Any] | None = None) -> Any:
-        """The most likely action. `info` may hold an action mask, or tell of a life lost on Atari."""
+    def act(self, observation: Any, info: dict[str, Any] | None = None, sample: bool = False) -> Any:
+        """The most likely action; with `sample`, one drawn as in training, from torch's global generator.
+
+        `info` may hold an action mask, or tell of a life lost on Atari.
+        """
         if info and info.get(LIFE_LOST):
             self.reset()
         batch = to_tensors(stack([self._spaces.encode(observation, info or {})]), self._policy.device)
-        action, _, self._state = self._policy(batch, self._state, self._episode_start, explore=False)
+        action, _, self._state = self._policy(batch, self._state, self._episode_start, explore=sample)
         self._episode_start = torch.zeros(1, dtype=torch.bool)
         return self._spaces.decode(action.numpy()[0])

@@ -3,9 +3,10 @@
 import logging
 from contextlib import closing
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
+from pydantic import Field
 
 from rlrun.agent import SavedPolicy
 from rlrun.compose.stored import changes
@@ -17,17 +18,18 @@ from rlrun.runs.console import counted, number
 from rlrun.runs.scores import episode_means
 from rlrun.system.machine import JobSlot, choose_device, choose_threads
 from rlrun.training import video
-from rlrun.training.evaluation import Evaluator
+from rlrun.training.evaluation import MOST_EPISODES, Evaluator
 
 log = logging.getLogger(__name__)
 
-RUN_KEYS = ("env", "eval.sample", "eval.max_steps", "seed", "device", "threads")
+RUN_KEYS = ("env", "eval.env", "eval.sample", "eval.max_steps", "seed", "device", "threads")
+EVAL_ENV_KEYS = ("env.kwargs", "env.wrappers")
 
 
 class EvalOptions(Section):
     """The keys of `rlrun eval` that are not settings of the run."""
 
-    episodes: Count = 20
+    episodes: Annotated[Count, Field(le=MOST_EPISODES)] = 20
     checkpoint: Literal["last", "best"] | Natural = "last"
     video: bool = False
     render: bool = False
@@ -40,13 +42,15 @@ def evaluate_run(run: Path, assignments: dict[str, Any]) -> dict[str, Any]:
     own = {key: value for key, value in assignments.items() if key not in overrides}
     options = check(EvalOptions, own, [], known=[*EvalOptions.model_fields, *RUN_KEYS])
 
+    # What the command says of the env holds against the run's own `eval.env`.
+    overrides = {f"eval.{key}" if keys.is_under(key, EVAL_ENV_KEYS) else key: each for key, each in overrides.items()}
     # The run may come from another machine, so its own device is no guide.
     saved = SavedPolicy(run, options.checkpoint, {"device": "auto"} | overrides)
     settings = saved.settings
-    facts = inspect_env(settings.env)
+    facts = inspect_env(settings.eval_env)
     saved.spaces.require_same(facts.spaces, "the policy can't act in this env")
     if options.video:
-        video.check_can_record(settings.env)
+        video.check_can_record(settings.eval_env)
     policy = saved.policy.to(choose_device(settings.device, JobSlot()))
     torch.set_num_threads(settings.threads or choose_threads(facts.spaces.has_images, 0, JobSlot()))
 
@@ -65,7 +69,8 @@ def evaluate_run(run: Path, assignments: dict[str, Any]) -> dict[str, Any]:
             f"{saved.step:,}",
         )
         if options.video:
-            changed = {key: value for key, value in changes(saved.stored, settings).items() if key != "device"}
+            changed = changes(saved.stored, settings)
+            changed = {key.replace("eval.env.", "env."): value for key, value in changed.items() if key != "device"}
             path = (
                 saved.folder.videos / f"{keys.folder_name(f'step-{saved.step} {keys.describe(changed)}'.strip())}.mp4"
             )

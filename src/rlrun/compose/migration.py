@@ -28,6 +28,11 @@ GENERATIONS = [
         # New keys go here.
         Added("eval.metric", "return"),
         Added("eval.goal", "max"),
+        Added("eval.env.kwargs", {}),
+        Added("eval.env.wrappers", None),
+        Added("callbacks", []),
+        Added("env.timeout", None),
+        Added("env.max_restarts", 0),
     ],
 ]
 

@@ -16,6 +16,8 @@ OPERATIONAL = (
     "compile",
     "log_every",
     "env.workers",
+    "env.timeout",
+    "env.max_restarts",
     "eval",
     "checkpoint",
     "wandb",

@@ -13,10 +13,11 @@ from pydantic import (
     SerializeAsAny,
     TypeAdapter,
     ValidationError,
-    field_validator,
     model_validator,
 )
 from pydantic_core import to_jsonable_python
+
+from rlrun.config.keys import merge
 
 if TYPE_CHECKING:
     from rlrun.envs.spaces import Spaces
@@ -103,14 +104,32 @@ class Target(Section):
         return dict(self.model_extra or {})
 
 
+def _check_env_kwargs(kwargs: dict[str, Any]) -> dict[str, Any]:
+    Section._require_storable(kwargs)
+    if "render_mode" in kwargs:
+        raise ValueError("should not set render_mode: use env.pixels=true, or rlrun eval RUN render=true")
+    if (limit := kwargs.get("max_episode_steps")) not in (None, -1):  # -1: Gymnasium's "no limit"
+        try:
+            return kwargs | {"max_episode_steps": TypeAdapter(Count).validate_python(limit)}
+        except ValidationError:
+            raise ValueError("max_episode_steps should be a whole number of 1 or more") from None
+    return kwargs
+
+
+EnvKwargs = Annotated[dict[str, Any], AfterValidator(_check_env_kwargs)]
+Targets = Annotated[list[Target], BeforeValidator(_as_list)]
+
+
 class EnvSettings(Section):
     """The `env` section: which env, and how it is wrapped."""
 
     id: str
     num_envs: Count
     workers: Natural
-    kwargs: dict[str, Any]
-    wrappers: Annotated[list[Target], BeforeValidator(_as_list)]
+    timeout: Positive | None
+    max_restarts: Natural
+    kwargs: EnvKwargs
+    wrappers: Targets
     ignore: Names
     time_limit: Count | None
     action_repeat: Count
@@ -120,19 +139,6 @@ class EnvSettings(Section):
     grayscale: bool
     noop_max: Natural
     life_loss_is_terminal: bool
-
-    @field_validator("kwargs")
-    @classmethod
-    def _check_kwargs(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
-        cls._require_storable(kwargs)
-        if "render_mode" in kwargs:
-            raise ValueError("should not set render_mode: use env.pixels=true, or rlrun eval RUN render=true")
-        if (limit := kwargs.get("max_episode_steps")) not in (None, -1):  # -1: Gymnasium's "no limit"
-            try:
-                return kwargs | {"max_episode_steps": TypeAdapter(Count).validate_python(limit)}
-            except ValidationError:
-                raise ValueError("max_episode_steps should be a whole number of 1 or more") from None
-        return kwargs
 
 
 class CollectorSettings(Section):
@@ -148,6 +154,13 @@ class CollectorSettings(Section):
         return 0 if self.name == "local" else self.workers or 2
 
 
+class EvalEnvSettings(Section):
+    """The `eval.env` section: where evaluation's env differs from training's."""
+
+    kwargs: EnvKwargs
+    wrappers: Targets | None
+
+
 class EvalSettings(Section):
     """The `eval` section."""
 
@@ -158,6 +171,7 @@ class EvalSettings(Section):
     sample: bool
     max_steps: Count | None
     video: bool
+    env: EvalEnvSettings
 
 
 class CheckpointSettings(Section):
@@ -240,12 +254,19 @@ class Settings(Section):
     out: Annotated[str, Field(min_length=1)] | None
     init_from: str | None
     log_every: Count | None
+    callbacks: Targets
     env: EnvSettings
     algo: SerializeAsAny[AlgoSettings]
     collector: CollectorSettings
     eval: EvalSettings
     checkpoint: CheckpointSettings
     wandb: WandbSettings
+
+    @property
+    def eval_env(self) -> EnvSettings:
+        own = self.eval.env
+        wrappers = self.env.wrappers if own.wrappers is None else own.wrappers
+        return self.env.model_copy(update={"kwargs": merge(self.env.kwargs, own.kwargs), "wrappers": wrappers})
 
     @property
     def learner_device(self) -> str:

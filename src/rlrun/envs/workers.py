@@ -13,6 +13,7 @@ from rlrun.envs.local import LocalEnvs
 from rlrun.envs.spaces import Arrays, Spaces, concatenate
 from rlrun.envs.steering import Command, EnvState
 from rlrun.system.processes import Child, answers, close_all, shares
+from rlrun.system.watchdog import watchdog
 
 
 class WorkerEnvs:
@@ -21,7 +22,7 @@ class WorkerEnvs:
     def __init__(
         self, settings: EnvSettings, spaces: Spaces, num_envs: int, workers: int, max_replay_steps: int = 0
     ) -> None:
-        self.num_envs = num_envs
+        self.num_envs, self.timeout = num_envs, settings.timeout
         self.shares = shares(num_envs, workers)
         self.workers = [
             Child("an env subprocess", _ServedEnvs, settings, spaces, len(share), max_replay_steps)
@@ -29,14 +30,16 @@ class WorkerEnvs:
         ]
 
     def reset(self, streams: Sequence[Stream]) -> Arrays:
+        if self.timeout:
+            self._for_each_env("states")  # The time that the processes take to start doesn't count.
         self._scatter("reset", streams)
-        return concatenate(answers(self.workers))
+        return concatenate(answers(self.workers, self.timeout))
 
     def send(self, actions: NDArray[Any]) -> None:
         self._scatter("step", actions)
 
     def receive(self) -> Transition:
-        return join(answers(self.workers))
+        return join(answers(self.workers, self.timeout))
 
     def histories(self) -> list[History]:
         return self._for_each_env("histories")
@@ -67,6 +70,11 @@ class WorkerEnvs:
 
 
 class _ServedEnvs(LocalEnvs):
+    def __init__(self, settings: EnvSettings, spaces: Spaces, num_envs: int, max_replay_steps: int) -> None:
+        if settings.timeout:  # so as to show where it is stuck before it is killed
+            watchdog.seconds = min(watchdog.seconds, settings.timeout / 2)
+        super().__init__(settings, spaces, num_envs, max_replay_steps)
+
     def reset(self, streams: Sequence[Stream]) -> Arrays:
         seed = episode_seed(streams[0], 0)  # for envs that draw from the global generators
         random.seed(seed)

@@ -12,6 +12,7 @@ from typing import Any
 from rlrun.errors import UsageError, did_you_mean
 
 TRUSTED_PACKAGES = ("rlrun.", "gymnasium.wrappers.")
+TARGET_LISTS = ("env.wrappers", "eval.env.wrappers", "callbacks")
 
 
 def search_in(folders: Iterable[str]) -> None:
@@ -80,9 +81,13 @@ def is_trusted(path: str) -> bool:
 def outside_code(settings: dict[str, Any]) -> list[str]:
     """The modules and classes outside rlrun and Gymnasium that unvalidated settings would import."""
     env, algo = (each if isinstance(each := settings.get(key), dict) else {"id": each} for key in ("env", "algo"))
-    wrappers = env.get("wrappers")
-    named = [algo, algo.get("encoder"), *(wrappers if isinstance(wrappers, list) else [wrappers])]
+    named = [algo, algo.get("encoder")]
+    for key in TARGET_LISTS:
+        listed: Any = settings
+        for part in key.split("."):
+            listed = listed.get(part) if isinstance(listed, dict) else None
+        named += listed if isinstance(listed, list) else [listed]
     targets = [each.get("_target_") if isinstance(each, dict) else each for each in named]
     if ":" in str(env.get("id")):
         targets.append(str(env["id"]).rpartition(":")[0])
-    return [str(target) for target in targets if target and not is_trusted(str(target))]
+    return list(dict.fromkeys(str(target) for target in targets if target and not is_trusted(str(target))))

@@ -12,6 +12,7 @@ import torch
 from rlrun.config.schema import Settings
 from rlrun.envs.batch import (
     FINAL_EVALUATION,
+    PERIODIC_EVALUATION,
     Envs,
     Episode,
     check_observation,
@@ -20,9 +21,12 @@ from rlrun.envs.batch import (
     join,
     summarise,
 )
-from rlrun.envs.build import EnvFacts
+from rlrun.envs.build import EnvFacts, inspect_env
 from rlrun.envs.factory import make_envs
+from rlrun.envs.restarts import Restarts
 from rlrun.envs.spaces import Arrays, concatenate
+from rlrun.envs.steering import close_env
+from rlrun.errors import UsageError
 from rlrun.nets.policy import Policy, to_tensors
 from rlrun.runs import randomness
 from rlrun.runs.scores import episode_means, success_rate
@@ -32,6 +36,7 @@ log = logging.getLogger(__name__)
 
 DEFAULT_MAX_STEPS = 10_000
 MOST_ENVS = 10
+MOST_EPISODES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,20 @@ class _EvalEnv:
     length: int = 0
 
 
+def inspect_eval_env(settings: Settings, training: EnvFacts) -> EnvFacts:
+    """Refuse an evaluation that would fail, while there is no training to lose."""
+    if settings.eval.episodes > MOST_EPISODES:
+        raise UsageError(f"eval.episodes={settings.eval.episodes}: should be at most {MOST_EPISODES:,}.")
+    if settings.eval_env == settings.env:
+        return training
+    try:
+        facts = inspect_env(settings.eval_env)
+    except UsageError as error:
+        raise UsageError(f"eval.env: {error}") from error
+    training.spaces.require_same(facts.spaces, "the policy can't act in the env that eval.env describes")
+    return facts
+
+
 class Evaluator:
     """Runs evaluation episodes on envs and seeds that training never uses."""
 
@@ -72,13 +91,35 @@ class Evaluator:
         self.settings, self.spaces, self.stop = settings, facts.spaces, stop or StopRequest()
         self.max_steps = settings.eval.max_steps or facts.time_limit or DEFAULT_MAX_STEPS
         self.envs: list[Envs] = []  # of one env each, so that those that are done needn't step
+        self.restarts = Restarts(settings.env.max_restarts)
 
     def run(self, policy: Policy, episodes: int, purpose: int = FINAL_EVALUATION) -> Evaluation:
-        env = self.settings.env
+        env = self.settings.eval_env
         count = min(episodes, env.workers or env.num_envs, MOST_ENVS)
+        finished: dict[int, Evaluation] = {}
         with randomness.isolated(episode_seed((self.settings.seed, purpose), 0), policy.device):
-            self.envs += [make_envs(env, self.spaces, 1) for _ in range(count - len(self.envs))]
-            return self.play(policy, self.envs[:count], episodes, purpose)
+            while True:
+                try:
+                    while len(self.envs) < count:
+                        self.envs.append(make_envs(env, self.spaces, 1))
+                    return self.play(policy, self.envs[:count], episodes, purpose, finished=finished)
+                except Exception as error:
+                    if not self.restarts.take(error):
+                        raise
+                    self.close()
+
+    def obstacle(self, policy: Policy) -> str | None:
+        """Why no env can be opened beside the only one that trains, as with a robot."""
+        if self.envs or self.settings.env.num_envs > 1:
+            return None
+        with randomness.isolated(episode_seed((self.settings.seed, PERIODIC_EVALUATION), 0), policy.device):
+            try:
+                self.envs.append(make_envs(self.settings.eval_env, self.spaces, 1))
+                self.envs[0].reset([(self.settings.seed, PERIODIC_EVALUATION, 0)])
+            except Exception as error:
+                self.close()
+                return f"{type(error).__name__}: {error}".strip().splitlines()[-1]
+        return None
 
     def play(
         self,
@@ -87,20 +128,24 @@ class Evaluator:
         episodes: int,
         purpose: int,
         before_step: Callable[[], Any] | None = None,
+        finished: dict[int, Evaluation] | None = None,
     ) -> Evaluation:
-        """Episode N has its own seed and env. Taking the first to finish would favour short episodes."""
+        """Episode N has its own seed and env. Taking the first to finish would favour short episodes.
+
+        Episodes are added to `finished` one by one, and those that it has are not played again.
+        """
 
         def first_observation(one_env: Envs, episode: int) -> Arrays:
             observation = one_env.reset([(self.settings.seed, purpose, episode)])
             check_observation(observation, self.spaces)
             return observation
 
+        finished, device = {} if finished is None else finished, policy.device
+        wanted = [episode for episode in range(episodes) if episode not in finished]
         running = [
-            _EvalEnv(one_env, list(range(index, episodes, len(envs))), first_observation(one_env, index))
-            for index, one_env in enumerate(envs)
+            _EvalEnv(one_env, wanted[index :: len(envs)], first_observation(one_env, wanted[index]))
+            for index, one_env in enumerate(envs[: len(wanted)])
         ]
-        finished: dict[int, Episode] = {}
-        cut, device = 0, policy.device
         state, episode_start = policy.initial_state(len(running)), np.ones(len(running), bool)
         while running:
             self.stop.raise_if_requested()
@@ -127,9 +172,8 @@ class Evaluator:
                 env.total_reward += float(result.reward[0])
                 env.length += 1
                 if result.episodes or env.length >= self.max_steps:
-                    cut += not result.episodes
                     episode = result.episodes[0] if result.episodes else summarise(env.total_reward, env.length, {})
-                    finished[env.remaining.pop(0)] = episode
+                    finished[env.remaining.pop(0)] = Evaluation([episode], cut=not result.episodes)
                     env.total_reward, env.length, episode_start[index] = 0.0, 0, True
                     if env.remaining:
                         env.observation = first_observation(env.envs, env.remaining[0])
@@ -137,15 +181,15 @@ class Evaluator:
             if len(playing) < len(running):
                 running, episode_start = [running[index] for index in playing], episode_start[playing]
                 state = tuple(each[playing] for each in state)
-        if cut:
+        if cut := sum(each.cut for each in finished.values()):
             log.warning(
                 "%d of %d evaluation episodes were cut at %d steps (eval.max_steps).",
                 cut,
                 episodes,
                 self.max_steps,
             )
-        return Evaluation([finished[index] for index in range(episodes)], cut)
+        return Evaluation([finished[index].episodes[0] for index in range(episodes)], cut)
 
     def close(self) -> None:
-        for envs in self.envs:
-            envs.close()
+        while self.envs:
+            close_env(self.envs.pop())

@@ -33,7 +33,7 @@ from rlrun.system.machine import JobSlot, choose_device
 from rlrun.system.signals import StopRequest, handling_signals
 from rlrun.system.streams import surviving_closed_output
 from rlrun.training.closing import closing_summary, headline
-from rlrun.training.evaluation import Evaluator
+from rlrun.training.evaluation import Evaluator, inspect_eval_env
 from rlrun.training.trainer import Trainer
 from rlrun.training.video import record
 
@@ -76,6 +76,7 @@ class Execution:
         stop: StopRequest | None,
     ) -> None:
         self.folder, self.settings, self.facts = folder, settings, facts
+        self.eval_facts = inspect_eval_env(settings, facts)
         self.slot, self.stop = slot, stop or StopRequest()
         self.device = choose_device(settings.learner_device, slot or JobSlot.of_rank())
         self.threads = settings.threads or folder.summary()["threads"]
@@ -140,7 +141,7 @@ class Execution:
         # Dropout and batch statistics stay off: a policy must be the same function in acting and in learning.
         policy.to(self.device).eval()
         learner = parts.enter_context(closing(self._learner(policy)))
-        evaluator = parts.enter_context(closing(Evaluator(settings, self.facts, self.stop)))
+        evaluator = parts.enter_context(closing(Evaluator(settings, self.eval_facts, self.stop)))
         alone = self.slot is None or self.slot.jobs == 1
         display = Display(self.folder.summary()["name"], settings.steps, settings.eval.metric, alone)
         recorder = Recorder(self.folder, self.tracker, parts.enter_context(closing(display)))

@@ -8,11 +8,13 @@ from rlrun.config.schema import ActionObstacle, Settings
 from rlrun.envs.build import EnvFacts
 from rlrun.envs.catalog import identify
 from rlrun.errors import UsageError
+from rlrun.training.evaluation import inspect_eval_env
 
 MAIN_ALGORITHMS = ("ppo", "a2c", "dqn", "td3", "sac", "ppo_gnn")
 
 
 def check_suitable(settings: Settings, facts: EnvFacts) -> None:
+    inspect_eval_env(settings, facts)
     if not (obstacle := settings.algo.obstacle(facts.spaces)):
         return
     found = facts.action_space if isinstance(obstacle, ActionObstacle) else facts.observation_space
@@ -30,6 +32,8 @@ def ignored_settings(settings: Settings, facts: EnvFacts, changed: Iterable[str]
 def _unused(settings: Settings, facts: EnvFacts) -> Iterator[tuple[str, list[str]]]:
     for when, names in settings.algo.unused(facts.spaces):
         yield when, [f"algo.{name}" for name in names]
+    if not settings.env.workers:
+        yield "without env.workers", ["env.timeout"]
     if settings.collector.name == "local":
         yield "without collector=ray", ["collector.workers", "collector.address"]
     if identify(settings.env.id).family != "atari":

@@ -13,6 +13,7 @@ from rlrun.envs.batch import FINAL_EVALUATION
 from rlrun.envs.build import make_env
 from rlrun.envs.local import LocalEnvs
 from rlrun.envs.screen import has_screen
+from rlrun.envs.steering import close_env
 from rlrun.errors import UsageError, import_extra
 from rlrun.nets.policy import Policy
 from rlrun.runs import randomness
@@ -26,7 +27,7 @@ DEFAULT_FRAMES_PER_SECOND = 30
 def check_can_record(settings: EnvSettings) -> None:
     for module in ("imageio_ffmpeg", "pygame"):
         import_extra(module, "video", "recording a video")
-    make_env(settings, "rgb_array").close()
+    close_env(make_env(settings, "rgb_array"))
 
 
 def record(evaluator: Evaluator, policy: Policy, path: Path) -> None:
@@ -36,9 +37,12 @@ def record(evaluator: Evaluator, policy: Policy, path: Path) -> None:
     path.parent.mkdir(exist_ok=True)
     unfinished = path.with_name(f".{path.name}")
     log.info("Filming an episode...")
+    evaluator.close()  # Of some envs, only one can be open.
     with ExitStack() as cleanup:
         cleanup.enter_context(randomness.isolated(settings.seed, policy.device))
-        envs = cleanup.enter_context(closing(LocalEnvs(settings.env, evaluator.spaces, 1, render_mode="rgb_array")))
+        envs = cleanup.enter_context(
+            closing(LocalEnvs(settings.eval_env, evaluator.spaces, 1, render_mode="rgb_array"))
+        )
         frame_rate = envs.envs[0].env.metadata.get("render_fps") or DEFAULT_FRAMES_PER_SECOND
         writer: Any = None
 
@@ -65,6 +69,6 @@ def watch(evaluator: Evaluator, policy: Policy, episodes: int) -> Evaluation:
     settings = evaluator.settings
     with (
         randomness.isolated(settings.seed, policy.device),
-        closing(LocalEnvs(settings.env, evaluator.spaces, 1, render_mode="human")) as envs,
+        closing(LocalEnvs(settings.eval_env, evaluator.spaces, 1, render_mode="human")) as envs,
     ):
         return evaluator.play(policy, [envs], episodes, FINAL_EVALUATION)
