@@ -11,7 +11,7 @@ stop_at_return: null    # end once the last 20 training episodes average this
 seed: 0                 # decides the first weights, the sampling and every episode
 device: auto            # auto (CUDA if present, else the CPU), cpu, cuda, cuda:N, mps
 threads: null           # for torch and for Atari's emulator; null: 1, or up to 8 for images and large networks
-compile: false          # compile the losses with torch.compile, which takes a minute or so at the start
+compile: auto           # compile gradient steps and acting: true, false, or auto (where a run is long enough to repay it)
 out: null               # the run's folder; null: a new one under runs/
 init_from: null         # a run whose last policy is the starting point
 log_every: null         # steps between rows of metrics; null: a 200th of the run, at most 10,000

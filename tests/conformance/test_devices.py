@@ -1,4 +1,4 @@
-"""Every update on a device that is not the CPU, and compiled."""
+"""Every update on a device that is not the CPU."""
 
 import pytest
 import torch
@@ -9,7 +9,6 @@ from helpers import (
     learner_and_collector,
     settings_for,
     skip_if_refused,
-    small,
     spaces_for,
     train,
 )
@@ -71,32 +70,3 @@ def test_fixed_shapes_give_the_same_training(algo, module, monkeypatch):
     torch.testing.assert_close(
         checkpoint(train("Drift", f"algo={algo}", "steps=128"))["policy"], usual, rtol=1e-3, atol=1e-4
     )
-
-
-@pytest.mark.parametrize("algo", ["ppo", "dqn", "td3", "sac", "dreamer"])
-def test_each_family_traces_into_whole_graphs_once(algo, monkeypatch):
-    graphs, compile = [], torch.compile
-
-    def keep(graph, inputs):
-        graphs.append(graph)
-        return graph
-
-    torch.compiler.reset()
-    monkeypatch.setattr(torch, "compile", lambda function: compile(function, backend=keep, fullgraph=True))
-    arguments = "Drift", f"algo={algo}", *if_it_has(algo, anneal_clip_to=0.1)
-    traced = train(*arguments, "compile=true")
-    assert 1 <= len(graphs) <= 3
-    torch.testing.assert_close(checkpoint(traced)["policy"], checkpoint(train(*arguments))["policy"])
-
-
-def test_compiled_code_trains_as_eager_code_does():
-    torch.compiler.reset()
-    arguments = "Drift", "algo=dqn", "algo.dueling=false", "algo.double=false", "algo.net.hidden=[8]"
-    compiled, eager = (checkpoint(train(*arguments, f"compile={each}"))["policy"] for each in (True, False))
-    torch.testing.assert_close(compiled, eager, rtol=1e-3, atol=1e-4)
-
-
-def test_compiling_without_a_compiler_is_refused(cli, monkeypatch):
-    monkeypatch.setenv("CXX", "no-such-compiler")
-    outcome = cli(*small("Drift", "compile=true", "device=cpu"))
-    assert outcome.status == 2 and "no-such-compiler was not found" in outcome.err

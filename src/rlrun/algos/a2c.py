@@ -25,16 +25,19 @@ class A2C:
         self.settings, self.policy = settings, policy
         self.optimizer = context.make_optimizer(policy.parameters(), settings)
         self.rollouts = Rollouts(settings, policy, context)
-        self.rollout_loss = context.compiled(self.loss)
+        self.step = context.compiled_step(self.gradient_step)
 
     def update(self, segment: Segment, progress: float) -> dict[str, Tensor | float]:
         lr, sequences = self.settings.learning_rate(progress), self.rollouts.sequences(segment)
         observation = select(flatten_time(segment.observation), sequences.flatten())
         rollout = select(flatten_time(segment.extras | self.rollouts.targets(segment)), sequences.flatten())
-        loss, metrics = self.rollout_loss(observation, rollout, len(sequences))
-        metrics["loss/grad_norm"] = self.optimizer.step(loss, lr)
+        metrics = self.step(observation, rollout, len(sequences), lr)
         self.policy.adapt(observation)
         return {**metrics, **rollout_metrics(rollout), "train/lr": lr}
+
+    def gradient_step(self, observation: Tensors, batch: Tensors, length: int, lr: float) -> Tensors:
+        loss, metrics = self.loss(observation, batch, length)
+        return metrics | {"loss/grad_norm": self.optimizer.step(loss, lr)}
 
     def loss(self, observation: Tensors, batch: Tensors, length: int) -> tuple[Tensor, Tensors]:
         """The mean of -log pi * A + c (R - V)^2 / 2, and the regularisers."""

@@ -14,6 +14,7 @@ from rlrun.config.schema import AdamSettings, AlgoSettings
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.segment import Segment
 from rlrun.nets.policy import Policy, Tensors
+from rlrun.system.compiled import Compiled
 from rlrun.system.imports import import_target
 
 Pictures = dict[str, NDArray[np.uint8]]  # [height, width, RGB], by name
@@ -31,8 +32,12 @@ class Context:
     make_optimizer: MakeOptimizer = Optimizer
     compiles: bool = False
 
+    def compiled_step(self, function: Function) -> Function:
+        """For a whole gradient step, `optimizer.step` included. Where the run compiles, it becomes one call."""
+        return cast(Function, Compiled(function))
+
     def compiled(self, function: Function) -> Function:
-        """For a function of tensors that each gradient step calls. Without `compile=true` it stays as it is."""
+        """For a loss alone, which goes through `torch.compile`. Without `compile=true` it stays as it is."""
         return cast(Function, torch.compile(function)) if self.compiles else function
 
 

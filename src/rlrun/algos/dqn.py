@@ -12,6 +12,7 @@ from rlrun.config.schema import ActionObstacle, Positive, Share, Unused
 from rlrun.envs.spaces import MASK, Spaces
 from rlrun.experience.replay import Batch
 from rlrun.experience.segment import Segment
+from rlrun.nets.policy import Tensors
 from rlrun.nets.q_policy import QPolicy
 
 
@@ -70,23 +71,28 @@ class DQN:
         self.rows = self.feed.replay.rows
         self.target = TargetNetwork(policy.q)
         self.optimizer = context.make_optimizer(policy.parameters(), settings)
-        self.batch_loss = context.compiled(self.loss)
+        self.step = context.compiled_step(self.gradient_step)
         policy.exploration.fill_(settings.exploration_level(0))
 
     def update(self, segment: Segment, progress: float) -> dict[str, Tensor | float]:
         settings, policy = self.settings, self.policy
         lr, history = settings.learning_rate(progress), []
         for batch in self.feed.batches(segment, progress):
-            loss, value, target = self.batch_loss(batch)
-            norm = self.optimizer.step(loss, lr)
-            self.feed.note_errors(batch, value - target)
+            td_error, metrics = self.step(batch, lr)
+            self.feed.note_errors(batch, td_error)
             if self.feed.is_due(settings.target_every):
                 self.target.update(settings.tau)
-            history.append({"loss/value": loss.detach(), "loss/mean_q": value.mean(), "loss/grad_norm": norm})
+            history.append(metrics)
 
         level = settings.exploration_level(progress)
         policy.exploration.fill_(level)
         return {**means(history), "train/lr": lr, f"train/{'temperature' if policy.boltzmann else 'epsilon'}": level}
+
+    def gradient_step(self, batch: Batch, lr: float) -> tuple[Tensor, Tensors]:
+        """Returns each sample's TD error, and metrics."""
+        loss, value, target = self.loss(batch)
+        norm = self.optimizer.step(loss, lr)
+        return value - target, {"loss/value": loss.detach(), "loss/mean_q": value.mean(), "loss/grad_norm": norm}
 
     def loss(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """The Huber loss between Q(s, a) and its target, and those two."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+from rlrun.algos.compiling import CompileSchedule
 from rlrun.algos.contract import Algorithm, Context, MakeOptimizer, Pictures, algorithm_class
 from rlrun.algos.optimizer import Optimizer
 from rlrun.config.schema import Settings
@@ -17,6 +18,7 @@ from rlrun.errors import RunError
 from rlrun.experience.collector import Collected, Source
 from rlrun.experience.ring import Ring
 from rlrun.nets.policy import Policy
+from rlrun.system.compiled import compiling
 from rlrun.system.cpu import keep_freed_memory, without_denormals
 from rlrun.system.stopwatch import Seconds
 
@@ -62,7 +64,7 @@ class Learner(Protocol):
 def make_algorithm(
     settings: Settings, spaces: Spaces, policy: Policy, num_envs: int, make_optimizer: MakeOptimizer = Optimizer
 ) -> Algorithm:
-    context = Context(spaces, num_envs, settings.env.frame_stack, make_optimizer, settings.compile)
+    context = Context(spaces, num_envs, settings.env.frame_stack, make_optimizer, settings.compile is True)
     return algorithm_class(settings.algo)(settings.algo, policy, context)
 
 
@@ -83,6 +85,7 @@ class LocalLearner:
         self.should_pause, self.device = should_pause, policy.device
         self.rows: Ring | None = getattr(algorithm, "rows", None)
         self.steps_in_update = 0
+        self.compile_schedule = CompileSchedule(settings, spaces, self.device)
         keep_freed_memory()
 
     @property
@@ -93,7 +96,9 @@ class LocalLearner:
         self.source.start()
 
     def advance(self, step: int) -> list[UpdateReport]:
-        return [self.learn(self.source.take(), step)] if self.source.fill(self.rollout_steps, self.should_pause) else []
+        with compiling(self.compile_schedule.is_on(step)):
+            is_ready = self.source.fill(self.rollout_steps, self.should_pause)
+            return [self.learn(self.source.take(), step)] if is_ready else []
 
     def learn(self, collected: Collected, step: int) -> UpdateReport:
         started, steps = time.perf_counter(), collected.segment.reward.numel()
@@ -112,10 +117,15 @@ class LocalLearner:
         return getattr(self.algorithm, "pictures", dict)()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"algorithm": self.algorithm.state_dict(), "collector": self.source.state_dict()}
+        return {
+            "algorithm": self.algorithm.state_dict(),
+            "collector": self.source.state_dict(),
+            "compiled_from": self.compile_schedule.first_step,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> str | None:
         self.algorithm.load_state_dict(state["algorithm"])
+        self.compile_schedule.restore(state.get("compiled_from"))
         return self.source.load_state_dict(state["collector"])
 
     def close(self) -> None:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.config.schema import AdamSettings
+from rlrun.system.capture import is_capturing
 
 
 def stable_views(parameters: Iterable[Tensor]) -> list[Tensor]:
@@ -19,7 +20,11 @@ def stable_views(parameters: Iterable[Tensor]) -> list[Tensor]:
 
 
 class Optimizer:
-    """Adam with gradient clipping, by its fused kernel: `torch.optim.Adam` costs as much as a small network."""
+    """Adam with gradient clipping, by torch's fused kernel.
+
+    The kernel is private, which is why pyproject.toml bounds torch's version. On a small network the public
+    `torch.optim.adam.adam(fused=True)` takes twice as long, and `torch.optim.Adam` longer still.
+    """
 
     def __init__(self, parameters: Iterable[nn.Parameter], settings: AdamSettings) -> None:
         self.parameters: list[Tensor] = [parameter for parameter in parameters if parameter.requires_grad]
@@ -50,6 +55,8 @@ class Optimizer:
 
     def step(self, loss: Tensor, lr: float) -> Tensor:
         """Descend on `loss`, which other weights may take part in. Returns the gradient's norm before clipping."""
+        if is_capturing():
+            return self._step_in_graph(loss, lr)
         settings, moments, gradient = self.settings, self.moments, self.gradient
         self.differentiate(loss)
         norm = gradient.dot(gradient).sqrt_()
@@ -68,6 +75,23 @@ class Optimizer:
             amsgrad=settings.amsgrad,
             maximize=False,
         )
+        return norm
+
+    def _step_in_graph(self, loss: Tensor, lr: float) -> Tensor:
+        """The same in plain operations, which a compiler can fuse with those of the gradient."""
+        settings, moments, (beta1, beta2) = self.settings, self.moments, self.settings.betas
+        gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+        norm = torch.stack([each.square().sum() for each in gradients]).sum().sqrt()
+        scale = self.largest_norm / norm.maximum(self.largest_norm) if settings.max_grad_norm else norm.new_ones(())
+        steps = self.steps_taken.add_(1).double()
+        # Stacked, these are computed once. Otherwise the compiler repeats the powers for every single weight.
+        scale, rate, correction = torch.stack([scale, lr / (1 - beta1**steps), (1 - beta2**steps).rsqrt()]).float()
+        for index, (weight, gradient) in enumerate(zip(self.weights, gradients, strict=True)):
+            mean = moments["mean"][index].lerp_(scale * gradient, 1 - beta1)
+            square = moments["square"][index].lerp_((scale * gradient).square(), 1 - beta2)
+            if settings.amsgrad:
+                square = moments["largest_square"][index].clamp_(min=square)
+            weight.sub_(rate * mean / (square.sqrt() * correction + settings.eps))
         return norm
 
     def state_dict(self) -> dict[str, Any]:

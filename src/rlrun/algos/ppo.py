@@ -78,7 +78,7 @@ class PPO:
         self.settings, self.policy = settings, policy
         self.optimizer = context.make_optimizer(policy.parameters(), settings)
         self.rollouts = Rollouts(settings, policy, context)
-        self.minibatch_loss = context.compiled(self.loss)
+        self.step = context.compiled_step(self.gradient_step)
 
     def update(self, segment: Segment, progress: float) -> dict[str, Tensor | float]:
         settings = self.settings
@@ -98,8 +98,8 @@ class PPO:
         log_ratios: list[Tensor] = []
         for _ in range(settings.epochs):
             for batch in whole or map(take, shuffled(sequences, minibatches)):
-                loss, log_ratio, metrics = self.minibatch_loss(*batch, length, clip)
-                history.append(metrics | {"loss/grad_norm": self.optimizer.step(loss, lr)})
+                log_ratio, metrics = self.step(*batch, length, clip, lr)
+                history.append(metrics)
                 log_ratios.append(log_ratio)
             if settings.target_kl and self._kl_of_all_ranks(log_ratios[-minibatches:]) > settings.target_kl:
                 break
@@ -113,6 +113,12 @@ class PPO:
             **rollout_metrics(rollout),
             "train/lr": lr,
         }
+
+    def gradient_step(
+        self, observation: Tensors, batch: Tensors, length: int, clip: float, lr: float
+    ) -> tuple[Tensor, Tensors]:
+        loss, log_ratio, metrics = self.loss(observation, batch, length, clip)
+        return log_ratio, metrics | {"loss/grad_norm": self.optimizer.step(loss, lr)}
 
     def loss(self, observation: Tensors, batch: Tensors, length: int, clip: float) -> tuple[Tensor, Tensor, Tensors]:
         """The loss, each sample's log(new probability / old), and metrics."""

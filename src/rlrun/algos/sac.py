@@ -14,6 +14,7 @@ from rlrun.envs.spaces import Spaces
 from rlrun.experience.replay import Batch
 from rlrun.experience.segment import Segment
 from rlrun.nets.continuous import ContinuousPolicy, squashed_sample
+from rlrun.nets.policy import Tensors
 
 
 class SACSettings(ContinuousSettings):
@@ -38,26 +39,34 @@ class SAC:
         self.settings, self.policy = settings, policy
         self.feed = StepFeed(settings, policy.inputs, context)
         self.rows = self.feed.replay.rows
-        self.critics = CriticLearner(settings, policy, self.feed, context)
+        self.critics = CriticLearner(settings, policy, self.feed, context, self.next_value)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(settings.temperature_start), device=policy.device))
         # The two losses share no weight, so one step of Adam serves both.
         self.optimizer = context.make_optimizer([*policy.actor.parameters(), self.log_temperature], settings)
-        self.bootstrap, self.objective = context.compiled(self.next_value), context.compiled(self.actor_loss)
+        self.improve_actor = context.compiled_step(self.actor_step)
 
     def update(self, segment: Segment, progress: float) -> dict[str, Tensor | float]:
         settings, policy = self.settings, self.policy
         lr, history = settings.learning_rate(progress), []
         for batch in self.feed.batches(segment, progress):
-            temperature = self.log_temperature.detach().exp()
-            features, metrics = self.critics.step(batch, self.bootstrap(batch, temperature), lr)
+            features, metrics = self.critics.step(batch, lr)
             if self.feed.is_due(settings.actor_every):
-                loss, entropy = self.objective(features, temperature)
-                surplus = entropy - settings.target_entropy * policy.bounds.width
-                self.optimizer.step(loss + self.log_temperature * surplus, lr)
-                metrics |= {"loss/policy": loss.detach(), "loss/entropy": entropy, "train/temperature": temperature}
+                metrics |= self.improve_actor(features, lr)
             history.append(metrics)
         policy.is_warming_up &= not history
         return {**means(history), "train/lr": lr}
+
+    @property
+    def temperature(self) -> Tensor:
+        return self.log_temperature.detach().exp()
+
+    def actor_step(self, features: Tensor, lr: float) -> Tensors:
+        """One gradient step of the actor and the temperature."""
+        temperature = self.temperature
+        loss, entropy = self.actor_loss(features, temperature)
+        surplus = entropy - self.settings.target_entropy * self.policy.bounds.width
+        self.optimizer.step(loss + self.log_temperature * surplus, lr)
+        return {"loss/policy": loss.detach(), "loss/entropy": entropy, "train/temperature": temperature}
 
     def actor_loss(self, features: Tensor, temperature: Tensor) -> tuple[Tensor, Tensor]:
         """temperature * log pi(a | s) - min Q(s, a) at a fresh action, and the entropy."""
@@ -66,12 +75,12 @@ class SAC:
         return loss, -log_density.detach().mean()
 
     @torch.no_grad()
-    def next_value(self, batch: Batch, temperature: Tensor) -> Tensor:
+    def next_value(self, batch: Batch) -> Tensor:
         """The lower of the target critics' values at a fresh action, plus the entropy bonus."""
         critics = self.critics.target.network
         features = critics.encoder(self.policy.inputs(batch.next_observation))
         action, log_density = squashed_sample(self.policy.actor(features))
-        return critics.q(features, action).amin(0) - temperature * log_density
+        return critics.q(features, action).amin(0) - self.temperature * log_density
 
     def state_dict(self) -> dict[str, Any]:
         return states(self, "feed", "critics", "optimizer") | {"log_temperature": self.log_temperature}

@@ -14,6 +14,7 @@ from rlrun.experience.replay import Batch
 from rlrun.experience.segment import Segment
 from rlrun.nets.body import arrange_body
 from rlrun.nets.continuous import ContinuousPolicy
+from rlrun.nets.policy import Tensors
 from rlrun.nets.settings import Limb, ModularSettings
 
 SATURATION = 3.0  # Beyond this input, tanh is so flat that the critic could hardly draw the action back.
@@ -48,25 +49,28 @@ class TD3:
         self.settings, self.policy = settings, policy
         self.feed = StepFeed(settings, policy.inputs, context)
         self.rows = self.feed.replay.rows
-        self.critics = CriticLearner(settings, policy, self.feed, context)
+        self.critics = CriticLearner(settings, policy, self.feed, context, self.next_value)
         self.target_actor = TargetNetwork(policy.actor)
         self.optimizer = context.make_optimizer(policy.actor.parameters(), settings)
-        self.bootstrap, self.objective = context.compiled(self.next_value), context.compiled(self.actor_loss)
+        self.improve_actor = context.compiled_step(self.actor_step)
 
     def update(self, segment: Segment, progress: float) -> dict[str, Tensor | float]:
         settings, policy = self.settings, self.policy
         lr, history = settings.learning_rate(progress), []
         for batch in self.feed.batches(segment, progress):
-            features, metrics = self.critics.step(batch, self.bootstrap(batch), lr)
+            features, metrics = self.critics.step(batch, lr)
             if self.feed.is_due(settings.actor_every):
-                loss, overshoot = self.objective(features)
-                self.optimizer.step(loss + settings.bounds_coef * overshoot, lr)
-                metrics["loss/policy"] = loss.detach()
+                metrics |= self.improve_actor(features, lr)
             if self.feed.is_due(settings.target_every):
                 self.target_actor.update(settings.tau)
             history.append(metrics)
         policy.is_warming_up &= not history
         return {**means(history), "train/lr": lr}
+
+    def actor_step(self, features: Tensor, lr: float) -> Tensors:
+        loss, overshoot = self.actor_loss(features)
+        self.optimizer.step(loss + self.settings.bounds_coef * overshoot, lr)
+        return {"loss/policy": loss.detach()}
 
     def actor_loss(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """-Q1(s, actor(s)), and how deep the actor is in tanh's flat ends."""

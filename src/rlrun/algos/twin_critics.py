@@ -1,5 +1,6 @@
 """What TD3 and SAC share: their limits, and the critics' regression."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 from torch import Tensor
@@ -30,21 +31,30 @@ class CriticLearner:
     """Trains twin critics, and keeps their target networks."""
 
     def __init__(
-        self, settings: ContinuousSettings, policy: ContinuousPolicy, feed: StepFeed, context: Context
+        self,
+        settings: ContinuousSettings,
+        policy: ContinuousPolicy,
+        feed: StepFeed,
+        context: Context,
+        next_value: Callable[[Batch], Tensor],
     ) -> None:
-        self.settings, self.policy, self.feed = settings, policy, feed
+        self.settings, self.policy, self.feed, self.next_value = settings, policy, feed, next_value
         self.target = TargetNetwork(policy.critics)
         self.optimizer = context.make_optimizer(policy.critics.parameters(), settings)
-        self.batch_loss = context.compiled(self.loss)
+        self.regress = context.compiled_step(self.gradient_step)
 
-    def step(self, batch: Batch, next_value: Tensor, lr: float) -> tuple[Tensor, Tensors]:
+    def step(self, batch: Batch, lr: float) -> tuple[Tensor, Tensors]:
         """Regress both critics on r + discount * next_value. Returns the features for the actor, and metrics."""
-        loss, features, value, error = self.batch_loss(batch, next_value)
-        self.optimizer.step(loss, lr)
-        self.feed.note_errors(batch, error[0])
+        features, td_error, metrics = self.regress(batch, lr)
+        self.feed.note_errors(batch, td_error)
         if self.feed.is_due(self.settings.target_every):
             self.target.update(self.settings.tau)
-        return features, {"loss/value": loss.detach(), "loss/mean_q": value.mean()}
+        return features, metrics
+
+    def gradient_step(self, batch: Batch, lr: float) -> tuple[Tensor, Tensor, Tensors]:
+        loss, features, value, error = self.loss(batch, self.next_value(batch))
+        self.optimizer.step(loss, lr)
+        return features, error[0], {"loss/value": loss.detach(), "loss/mean_q": value.mean()}
 
     def loss(self, batch: Batch, next_value: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         critics = self.policy.critics

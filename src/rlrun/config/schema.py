@@ -13,6 +13,8 @@ from pydantic import (
     SerializeAsAny,
     TypeAdapter,
     ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     model_validator,
 )
 from pydantic_core import to_jsonable_python
@@ -34,6 +36,13 @@ def _as_number(value: Any) -> Any:
 
 def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
+
+
+def _check_compile(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return check(value)
+    except ValueError:
+        raise ValueError("should be auto, true or false") from None
 
 
 def _check_device(name: str) -> str:
@@ -250,7 +259,7 @@ class Settings(Section):
     seed: Natural
     device: Annotated[str, AfterValidator(_check_device)]
     threads: Annotated[Count, Field(le=1024)] | None
-    compile: bool
+    compile: Annotated[bool | Literal["auto"], WrapValidator(_check_compile)]
     out: Annotated[str, Field(min_length=1)] | None
     init_from: str | None
     log_every: Count | None

@@ -13,6 +13,7 @@ from rlrun.envs.spaces import Arrays, Spaces, stack
 from rlrun.errors import RunError
 from rlrun.experience.segment import Segment
 from rlrun.nets.policy import CPU, Policy, State, Tensors, to_device, to_tensors
+from rlrun.system.compiled import Compiled
 from rlrun.system.cpu import one_thread
 from rlrun.system.stopwatch import Seconds, Stopwatch
 
@@ -67,7 +68,7 @@ class Collector:
     def __init__(self, envs: Envs, spaces: Spaces, policy: Policy, seed: int, first_env: int = 0) -> None:
         self.envs, self.spaces, self.policy, self.seed = envs, spaces, policy, seed
         self.indices = range(first_env, first_env + envs.num_envs)  # among all the envs of the run
-        self.device = policy.device
+        self.device, self.act = policy.device, Compiled(policy)
         self.unfinished: list[_Step] = []  # of the segment being gathered
         self.stopwatch = Stopwatch()
 
@@ -106,7 +107,7 @@ class Collector:
         with self.stopwatch.timing("acting"), torch.inference_mode():  # An env may train a network of its own.
             observation = to_tensors(self.observation, self.device)
             episode_start = to_device(torch.from_numpy(self.episode_start), self.device)
-            decision = self.policy(observation, self.state, episode_start, explore=True)
+            decision = self.act(observation, self.state, episode_start, explore=True)
             action = decision.action.cpu().numpy()
         if action.dtype.kind == "f" and not np.isfinite(action).all():
             raise RunError("the policy's action is not finite")

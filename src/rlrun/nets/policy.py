@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from rlrun.envs.spaces import Arrays
 from rlrun.errors import UsageError
+from rlrun.system.capture import is_capturing
 
 CPU = torch.device("cpu")
 
@@ -64,7 +65,7 @@ def to_device(value: Movable, device: torch.device) -> Movable:
 
 def shapes_may_vary(like: Tensor) -> bool:
     """Whether a shape that depends on values comes free. On a GPU it means waiting, and it splits a compiled graph."""
-    return like.is_cpu and not torch.compiler.is_compiling()
+    return like.is_cpu and not (torch.compiler.is_compiling() or is_capturing())
 
 
 def load_weights(policy: Policy, weights: Tensors, source: str) -> None:

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import sysconfig
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,10 +48,19 @@ def choose_device(name: str, slot: JobSlot) -> torch.device:
     return torch.device("cuda", index)
 
 
-def check_can_compile(device: torch.device) -> None:
+def missing_for_compiling() -> str | None:
+    """What this machine lacks to compile for its CPU, and the way out."""
     compiler = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
-    if device.type == "cpu" and not shutil.which(compiler):
-        raise UsageError(f"compile=true needs a C++ compiler, and {compiler} was not found. Install it, or set CXX.")
+    if not shutil.which(compiler):
+        return f"a C++ compiler, and {compiler} was not found. Install it, or set CXX"
+    if not (header := Path(sysconfig.get_path("include"), "Python.h")).is_file():
+        return f"Python's headers, and {header} was not found. Install them (on Debian, python3-dev)"
+    return None
+
+
+def check_can_compile(device: torch.device) -> None:
+    if device.type == "cpu" and (missing := missing_for_compiling()):
+        raise UsageError(f"compile=true needs {missing}.")
 
 
 def choose_threads(has_images: bool, products: int, slot: JobSlot) -> int:

@@ -1,0 +1,153 @@
+"""Compiled runs train as eager ones do, and `compile=auto` compiles only where that pays."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from adapters import if_it_has, imagines, reads_graphs
+from helpers import (
+    TORCHRUN,
+    assert_same_training,
+    checkpoint,
+    free_port,
+    full,
+    metrics,
+    quick_on,
+    settings_for,
+    small,
+    spaces_for,
+    train,
+    untimed,
+)
+
+from rlrun.algos.compiling import CompileSchedule
+from rlrun.nets.policy import CPU
+
+EAGER = "runs eagerly"
+
+
+@pytest.fixture
+def graphs(monkeypatch):
+    """Captured graphs run as they are, which spares the C++ compiler. Lists them."""
+    captured = []
+    monkeypatch.setattr("rlrun.system.compiled.compile_graph", lambda graph, _: captured.append(graph) or graph)
+    monkeypatch.setattr(torch, "compile", lambda function, compile=torch.compile: compile(function, backend="eager"))
+    return captured
+
+
+def assert_equal_within_rounding(run, other):
+    torch.testing.assert_close(checkpoint(run)["policy"], checkpoint(other)["policy"], rtol=1e-3, atol=1e-4)
+    assert untimed(metrics(run)) == [pytest.approx(row, rel=1e-2, abs=1e-3) for row in untimed(metrics(other))]
+
+
+@quick_on("a2c", "dqn", "td3", "sac")
+def test_each_step_is_captured_once_and_trains_as_eager_code_does(algo, graphs, cli, shared_run):
+    arguments = "Drift", f"algo={algo}", *if_it_has(algo, workers=0)
+    outcome = cli(*small(*arguments), "compile=true", "out=captured")
+    assert_equal_within_rounding("captured", shared_run(*arguments))
+    if reads_graphs(algo):
+        assert not graphs and "because graphs change size" in outcome.err
+    else:
+        steps = 0 if imagines(algo) else 2 if if_it_has(algo, actor_every=1) else 1
+        assert len(graphs) == 1 + steps and EAGER not in outcome.err
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("Masked", "algo.amsgrad=true", "algo.anneal_clip_to=0.1", "algo.warmup_updates=3", "algo.value_clip=0.1"),
+        full(("Offside", "algo.batch_size=24", "algo.target_kl=1e-4")),
+        full(("Nested", "algo.epochs=1")),
+        full(("Masked", "algo=dqn", "algo.prioritized=true", "algo.exploration=boltzmann")),
+    ],
+    ids=" ".join,
+)
+def test_schedules_and_options_act_within_a_captured_step(arguments, graphs, cli):
+    assert EAGER not in cli(*small(*arguments), "compile=true", "out=captured").err and graphs
+    assert_equal_within_rounding("captured", train(*arguments))
+
+
+@pytest.mark.parametrize("algo", ["ppo", *map(full, ["a2c", "dqn", "td3", "sac"])])
+def test_compiled_code_trains_as_eager_code_does_and_resumes_exactly(algo, cli, shared_run):
+    arguments = "Drift", f"algo={algo}"
+    outcome = cli(*small(*arguments), "compile=true", "out=whole")
+    assert "Compiling at step 0" in outcome.err and EAGER not in outcome.err
+    assert_equal_within_rounding("whole", shared_run(*arguments))
+    halves = train(*arguments, "compile=true", "steps=128", "schedule_steps=256")
+    assert cli("resume", halves, "steps=256").status == 0
+    assert_same_training(halves, "whole")
+
+
+@pytest.mark.full
+def test_an_asynchronous_worker_changes_the_shared_weights_by_compiled_steps(cli):
+    arguments = "Drift", "algo=a2c", "algo.workers=1"
+    assert EAGER not in cli(*small(*arguments), "compile=true", "out=compiled").err
+    compiled, eager = (checkpoint(run)["policy"] for run in ("compiled", train(*arguments)))
+    torch.testing.assert_close(compiled, eager, rtol=1e-3, atol=1e-4)
+    assert not all(torch.equal(compiled[name], eager[name]) for name in eager)  # or nothing was compiled
+
+
+@pytest.mark.full
+def test_ranks_run_eagerly_and_say_so():
+    command = [sys.executable, *TORCHRUN, f"--master-port={free_port()}", "-m", "rlrun"]
+    ended = subprocess.run([*command, *small("Drift", "compile=true", "out=run")], capture_output=True, text=True)
+    assert ended.stderr.count("because ranks exchange gradients") == 1 and checkpoint("run")["step"] == 256
+
+
+def first_compiled_step(env, *overrides):
+    arguments = env, "steps=1e7", "compile=auto", *overrides
+    return CompileSchedule(settings_for(*arguments), spaces_for(*arguments), CPU).first_step
+
+
+@pytest.mark.parametrize("algo", ["ppo", "a2c", "dqn", "td3", "sac"])
+def test_auto_compiles_a_long_run_soon_after_its_start_and_never_a_short_one(algo):
+    assert 0 < first_compiled_step("Drift", f"algo={algo}") < 200_000
+    assert first_compiled_step("Drift", f"algo={algo}", "steps=1e5") is None
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("Marked",),
+        ("Drift", "algo=ppo_lstm"),
+        ("Drift", "algo=ppo_async"),
+        ("Drift", "stop_at_return=0"),
+        ("Drift", "algo=dqn", "algo.learning_starts=9_990_000"),
+        ("Drift", "algo.encoder._target_=my_module.Encoder"),
+        ("Drift", "compile=false"),
+    ],
+    ids=" ".join,
+)
+def test_auto_leaves_eager_what_is_not_known_to_gain(arguments):
+    assert first_compiled_step(*arguments) is None
+
+
+def test_auto_is_stored_so_that_a_resume_is_exact_whatever_it_would_choose_now(graphs, cli, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("rlrun.algos.compiling._first_step_that_pays", lambda *_: 128)
+        whole = train("Drift", "compile=auto")
+        assert len(graphs) == 2
+        halves = train("Drift", "compile=auto", "steps=64", "schedule_steps=256")
+        assert len(graphs) == 2
+    assert "Compiling at step 128" in cli("resume", halves, "steps=256").err
+    assert_same_training(halves, whole)
+
+
+def test_a_run_that_began_eagerly_stays_so_until_it_is_told_to_compile(graphs, cli, monkeypatch):
+    run = train("Drift", "compile=false", "steps=64", "schedule_steps=256")
+    monkeypatch.setattr("rlrun.algos.compiling._first_step_that_pays", lambda *_: 0)
+    assert cli("resume", run, "steps=128", "compile=auto").status == 0 and not graphs
+    assert cli("resume", run, "steps=192", "compile=true").status == 0 and graphs
+
+
+def test_without_a_compiler_auto_runs_eagerly_and_true_is_refused(cli, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert first_compiled_step("Drift") is None
+    outcome = cli(*small("Drift", "compile=true", "device=cpu"))
+    assert outcome.status == 2 and "no-such-compiler was not found" in outcome.err
+
+
+def test_another_word_for_compile_is_refused(cli):
+    outcome = cli(*small("Drift", "compile=always"))
+    assert outcome.status == 2 and "compile=always: should be auto, true or false" in outcome.err
