@@ -33,18 +33,19 @@ class Timed:
         return grown["step"] / grown["seconds"]
 
 
-def seconds_of(*arguments: str | Path) -> float:
-    """Of Python with these arguments."""
-    started = time.monotonic()
-    ended = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, env=os.environ | OFFLINE)
+def seconds_of(*arguments: str | Path, variables: dict[str, str] | None = None) -> float:
+    """Of Python with these arguments and further environment variables."""
+    started, env = time.monotonic(), os.environ | OFFLINE | (variables or {})
+    ended = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, env=env)
     if ended.returncode:
         sys.exit(f"{' '.join(map(str, arguments))} failed:\n{ended.stdout}{ended.stderr}")
     return time.monotonic() - started
 
 
-def timed(*arguments: str, program: Sequence[str | Path] = RLRUN) -> Timed:
+def timed(*arguments: str, program: Sequence[str | Path] = RLRUN, variables: dict[str, str] | None = None) -> Timed:
     with tempfile.TemporaryDirectory() as folder:
-        seconds, metrics = seconds_of(*program, *arguments, f"out={folder}"), Path(folder, "metrics.jsonl")
+        seconds = seconds_of(*program, *arguments, f"out={folder}", variables=variables)
+        metrics = Path(folder, "metrics.jsonl")
         return Timed(seconds, list(map(json.loads, metrics.read_text().splitlines())) if metrics.exists() else [])
 
 
