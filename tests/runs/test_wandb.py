@@ -4,7 +4,9 @@ from pathlib import Path
 import pytest
 import wandb
 import yaml
+from click.testing import CliRunner
 from helpers import metrics, small, started, summary, train, wandb_records
+from wandb.cli.cli import cli as wandb_cli
 
 SECRET = "0123456789abcdef" * 2 + "01234567"
 
@@ -87,7 +89,7 @@ def test_without_a_login_auto_records_offline_and_prints_the_sync_command(cli, m
     assert list(Path("run/wandb").glob("offline-run-*/*.wandb"))
 
 
-def test_an_unreachable_server_does_not_stop_training_and_no_secret_is_written():
+def test_without_a_server_the_rows_are_recorded_offline_and_no_secret_is_written():
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))  # reserved, and never listening
         variables = {
@@ -101,6 +103,10 @@ def test_an_unreachable_server_does_not_stop_training_and_no_secret_is_written()
         with started(*small("Drift", "out=run", *fault), env=variables) as process:
             process.wait(120)
     assert "recorded offline" in process.log.read_text()
+    (offline_file,) = Path("run/wandb").glob("offline-run-*/*.wandb")
+    assert offline_file.name == f"run-{summary('run')['wandb_id']}.wandb"
+    recorded = [each["item"]["step"] for each in of_kind(wandb_records("run"), "history")]
+    assert recorded == [row["step"] for row in metrics("run")] == [64, 128, 192]
     assert summary("run")["error"] == "at step 236: ZeroDivisionError: the simulator broke ***"
     for path in Path("run").rglob("*"):
         if path.is_file():
@@ -111,3 +117,27 @@ def test_a_client_that_fails_midway_does_not_stop_training(cli, monkeypatch):
     monkeypatch.setattr(wandb.Run, "log", lambda *_: 1 / 0)
     outcome = cli(*small("Cue", "out=run"))
     assert outcome.status == 0 and outcome.err.count("W&B failed") == 1 and len(metrics("run")) == 4
+
+
+def test_wandb_disabled_is_obeyed(monkeypatch):
+    monkeypatch.delenv("WANDB_MODE")
+    monkeypatch.setenv("WANDB_CONFIG_DIR", str(Path("settings").absolute()))
+    assert CliRunner().invoke(wandb_cli, ["disabled"]).exit_code == 0
+    wandb.teardown()
+    assert not (train("Cue") / "wandb").exists()
+
+
+@pytest.mark.parametrize(
+    ("argument", "variables", "words"),
+    [
+        ("wandb.project=team/proj", {}, "wandb.entity=team wandb.project=proj"),
+        (f"wandb.tags=[{'x' * 65}]", {}, "wandb.tags: W&B refuses it"),
+        ("seed=0", {"WANDB_PROJECT": "a#b"}, "WANDB_PROJECT: W&B refuses it"),
+        ("seed=0", {"WANDB_RUN_ID": "a/b"}, "WANDB_RUN_ID: W&B refuses it"),
+    ],
+)
+def test_names_that_wandb_would_refuse_are_refused_at_the_start(argument, variables, words, cli, monkeypatch):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    outcome = cli(*small("Cue", argument))
+    assert outcome.status == 2 and words in outcome.err and not Path("runs").exists()

@@ -32,7 +32,7 @@ class _ConsoleHandler(logging.Handler):
         label, style = {logging.WARNING: ("warning: ", "yellow"), logging.ERROR: ("error: ", "red")}.get(
             record.levelno, ("", "")
         )
-        message = redact(self.format(record))
+        message = "\n".join(map(printable, redact(self.format(record)).expandtabs().split("\n")))
         if not record.exc_info:
             lines = _fitted(message, console.width - len(label)) if console.is_terminal else message.split("\n")
             message = ("\n" + " " * len(label)).join(lines)
@@ -68,7 +68,7 @@ def show_messages() -> None:
 @contextmanager
 def prefixed(name: str) -> Iterator[None]:
     """Tell this job's lines from those of others on the same terminal."""
-    _to_console.prefix = f"{name} | "
+    _to_console.prefix = f"{printable(name)} | "
     try:
         yield
     finally:
@@ -109,17 +109,24 @@ def stdout_to_stderr() -> Iterator[None]:
 
 
 def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], to_stdout: bool = False) -> None:
-    table = Table(title=Text(title, "bold"), title_justify="left", box=None, pad_edge=False)
+    table = Table(
+        title=Text("\n".join(map(printable, title.split("\n"))), "bold"), title_justify="left", box=None, pad_edge=False
+    )
     for name in header:
-        table.add_column(name, overflow="fold")
+        table.add_column(Text(printable(name)), overflow="fold")
     for row in rows:
-        table.add_row(*map(Text, row))
+        table.add_row(*(Text(printable(cell)) for cell in row))
     stream = sys.stdout if to_stdout else sys.stderr
     # Piped output has no width to fit.
     printer = Console(file=stream, width=None if stream.isatty() else 1000, markup=False, highlight=False)
     with printer.capture() as capture:
         printer.print(table)
     print("\n".join(line.rstrip() for line in capture.get().splitlines()), file=stream, flush=True)
+
+
+def printable(text: str) -> str:
+    """Control characters become escapes such as `\\x1b`. Raw, a terminal obeys them and SVG can't hold them."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 def quoted(path: Path | str) -> str:

@@ -3,8 +3,9 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any, BinaryIO
 
 from filelock import FileLock, Timeout
@@ -28,7 +29,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     except OSError as error:
         raise RunError(f"could not write {path}: {error.strerror or error}") from error
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):  # A read-only folder refuses even this.
+            partial.unlink()
 
 
 def write_text(path: Path, text: str) -> None:
@@ -40,8 +42,11 @@ def write_output(path: Path, content: bytes) -> None:
     """A file that the user asked for with `out=`."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        if path.exists():
+            path.open("ab").close()  # Replacing a file would ignore that it is read-only.
+        TemporaryFile(dir=path.parent).close()
     except OSError as error:
-        raise UsageError(f"out={path}: {error.strerror}.") from error
+        raise UsageError(f"can't write {path}: {error.strerror}. Choose another place with out=.") from error
     with replacing(path) as file:
         file.write(content)
 
@@ -101,7 +106,7 @@ def locked(folder: Path) -> Iterator[None]:
     lock = FileLock(folder / ".lock")
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire(blocking=False)
+        lock.acquire(timeout=0.2)  # `rlrun status` holds it for an instant.
     except Timeout:
         raise UsageError(f"{folder} is in use: another process is writing to it.") from None
     except OSError as error:

@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from rlrun.config.keys import Tree, folder_name
-from rlrun.config.reading import read_text, read_yaml, to_yaml
+from rlrun.config.reading import read_yaml, to_yaml
 from rlrun.errors import RunError, UsageError
 from rlrun.runs.files import read_json, replacing, write_json, write_text
-
-Row = dict[str, float]
+from rlrun.runs.rows import Row, read_rows
 
 SWEEP_FILE = "sweep.json"
 
@@ -62,19 +61,7 @@ class RunFolder:
         self.write_summary(self.summary() | changes)
 
     def metrics(self) -> list[Row]:
-        """Every whole row. The last line may be torn, by a kill or by a run that is writing it now."""
-        lines = read_text(self.metrics_file).rstrip().split("\n") if self.metrics_file.is_file() else []
-        rows = []
-        for number, line in enumerate(lines, 1):
-            try:
-                row = json.loads(line)
-            except json.JSONDecodeError:
-                row = None
-            if isinstance(row, dict) and "step" in row:
-                rows.append(row)
-            elif line.strip() and number < len(lines):
-                raise UsageError(f"{self.metrics_file}, line {number}: not a row of metrics.")
-        return rows
+        return list(read_rows(self.metrics_file))
 
     def append_metrics(self, row: Row) -> None:
         try:
@@ -94,5 +81,6 @@ class RunFolder:
 
     def rewind_metrics(self, last_step: int) -> None:
         """Drop the rows of steps that a resumed run will take again."""
-        rows = [json.dumps(row) + "\n" for row in self.metrics() if row["step"] <= last_step]
-        write_text(self.metrics_file, "".join(rows))
+        with replacing(self.metrics_file) as file:
+            rows = (row for row in read_rows(self.metrics_file) if row["step"] <= last_step)
+            file.writelines(f"{json.dumps(row)}\n".encode() for row in rows)

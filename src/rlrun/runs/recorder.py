@@ -11,18 +11,18 @@ from numpy.typing import NDArray
 from rlrun.envs.batch import Episode
 from rlrun.runs.display import Display
 from rlrun.runs.folder import Row, RunFolder
+from rlrun.runs.loggers import Logger
 from rlrun.runs.scores import episode_means
-from rlrun.runs.tracking import Tracker
 from rlrun.system.stopwatch import Seconds, Stopwatch
 
 RECENT_EPISODES = 20
 
 
 class Recorder:
-    """Averages metrics between rows, and writes each row to the run's folder and to W&B."""
+    """Averages metrics between rows, and gives each row to the logger."""
 
-    def __init__(self, folder: RunFolder, tracker: Tracker, display: Display) -> None:
-        self.folder, self.tracker, self.display = folder, tracker, display
+    def __init__(self, folder: RunFolder, logger: Logger, display: Display) -> None:
+        self.folder, self.logger, self.display = folder, logger, display
         self.recent: deque[Episode] = deque(maxlen=RECENT_EPISODES)
         self.episodes = 0
         self.totals: dict[str, tuple[float, int]] = {}  # the sum and count of each metric since the last row
@@ -66,14 +66,13 @@ class Recorder:
             **{f"seconds_in/{activity}": spent for activity, spent in self.stopwatch.seconds.items()},
         }
         with self.stopwatch.timing("logging"):
-            self.folder.append_metrics(row)
-            self.tracker.log(row)
+            self.logger.write_row(row)
         self.totals, self.logged_step, self.logged_seconds = {}, step, seconds
         self.evaluation = evaluation or self.evaluation
 
     def write_pictures(self, step: int, pictures: dict[str, NDArray[np.uint8]]) -> None:
         for name, pixels in pictures.items():
-            self.tracker.attach_picture(name, self.folder.write_picture(name, step, pixels), step)
+            self.logger.write_picture(name, step, self.folder.write_picture(name, step, pixels))
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -19,6 +19,7 @@ class StopRequest:
     def __init__(self) -> None:
         self.signal_number: int | None = None
         self.requested_at = 0.0
+        self.is_for_one_run = False  # Otherwise a job of a sweep passes it on to the others.
 
     def __call__(self) -> bool:
         return self.signal_number is not None
@@ -26,6 +27,12 @@ class StopRequest:
     def request(self, signal_number: int) -> None:
         if self.signal_number is None:
             self.signal_number, self.requested_at = signal_number, time.monotonic()
+
+    def cancel_run(self) -> None:
+        """Stop as Ctrl-C would, but only this run."""
+        if self.signal_number is None:
+            self.is_for_one_run = True
+            self.request(signal.SIGINT)
 
     def raise_if_requested(self) -> None:
         if self.signal_number is not None:

@@ -31,7 +31,9 @@ def closing_summary(summary: dict[str, Any], folder: Path, facts: EnvFacts, logg
         hints |= {} if facts.spaces.has_graphs else {"Export": f"rlrun export {run}"}
     else:
         hints |= {"Continue": f"{torchrun.command()} resume {run}"}
-    return "\n".join([headline(summary), *(f"  {label:<9} {text}" for label, text in hints.items() if text)])
+    hints = {label: text for label, text in hints.items() if text}
+    width = max(9, *map(len, hints))
+    return "\n".join([headline(summary), *(f"  {label:<{width}} {text}" for label, text in hints.items())])
 
 
 def _time_shares(summary: dict[str, Any]) -> str:

@@ -24,10 +24,12 @@ from rlrun.runs.checkpoints import Checkpoints
 from rlrun.runs.console import FILE_ONLY, counted, logging_to
 from rlrun.runs.display import Display
 from rlrun.runs.folder import RunFolder
+from rlrun.runs.heartbeat import beating
+from rlrun.runs.loggers import Loggers
 from rlrun.runs.provenance import provenance
 from rlrun.runs.recorder import Recorder
 from rlrun.runs.scores import Criterion
-from rlrun.runs.tracking import Tracker
+from rlrun.runs.sources import record_sources
 from rlrun.system import torchrun
 from rlrun.system.machine import JobSlot, choose_device
 from rlrun.system.signals import StopRequest, handling_signals
@@ -80,7 +82,7 @@ class Execution:
         self.slot, self.stop = slot, stop or StopRequest()
         self.device = choose_device(settings.learner_device, slot or JobSlot.of_rank())
         self.threads = settings.threads or folder.summary()["threads"]
-        self.tracker = Tracker()
+        self.loggers = Loggers(settings, folder, self.stop, in_sweep=slot is not None)
         self.trainer: Trainer | None = None
 
     def run(self) -> None:
@@ -88,6 +90,7 @@ class Execution:
             cleanup.enter_context(handling_signals(self.stop.handle))
             cleanup.enter_context(surviving_closed_output())
             cleanup.enter_context(logging_to(self.folder.log_file))
+            cleanup.enter_context(beating(self.folder.path, lambda: self.trainer.step if self.trainer else None))
             checkpoint = self._checkpoint()
             self._begin(checkpoint)
             try:
@@ -115,7 +118,6 @@ class Execution:
 
     def _begin(self, checkpoint: Checkpoint | None) -> None:
         settings, folder = self.settings, self.folder
-        folder.rewind_metrics(checkpoint["recorder"]["logged"][0] if checkpoint else 0)
         machine = {"device": str(self.device), "threads": self.threads, "ranks": torchrun.ranks()}
         about = machine | {"atari_protocol": atari.protocol(settings.env)} | provenance()
         about |= {"eval_metric": settings.eval.metric, "eval_goal": settings.eval.goal}
@@ -127,8 +129,8 @@ class Execution:
         log.info("%s %s on %s, %s, %s%s", verb, settings.algo.name, settings.env.id, self.device, threads, place)
         if startup_note := settings.algo.startup_note(self.facts.spaces, settings.steps):
             log.info("%s", startup_note)
-        summary = folder.summary()
-        self.tracker.start(settings, folder.path, summary["wandb_id"], summary["name"], summary["group"])
+        record_sources(folder, checkpoint["step"] if checkpoint else 0)
+        self.loggers.open(checkpoint["recorder"]["logged"][0] if checkpoint else 0)
 
     def _train(self, checkpoint: Checkpoint | None, parts: ExitStack) -> dict[str, Any]:
         settings, spaces = self.settings, self.facts.spaces
@@ -144,7 +146,7 @@ class Execution:
         evaluator = parts.enter_context(closing(Evaluator(settings, self.eval_facts, self.stop)))
         alone = self.slot is None or self.slot.jobs == 1
         display = Display(self.folder.summary()["name"], settings.steps, settings.eval.metric, alone)
-        recorder = Recorder(self.folder, self.tracker, parts.enter_context(closing(display)))
+        recorder = Recorder(self.folder, self.loggers, parts.enter_context(closing(display)))
         self.trainer = trainer = Trainer(settings, learner, evaluator, recorder, self.stop)
         if checkpoint:
             trainer.restore(checkpoint)
@@ -153,6 +155,7 @@ class Execution:
             trainer.save()
         evaluation = trainer.run()
         self._attach_results(trainer)
+        record_sources(self.folder, trainer.step)  # again, for modules that were imported late
         return evaluation.summary() if evaluation else {}
 
     def _learner(self, policy: Policy) -> Learner:
@@ -169,9 +172,9 @@ class Execution:
         if self.settings.eval.video:
             video = self.folder.videos / f"step-{trainer.step}.mp4"
             record(trainer.evaluator, trainer.policy, video)
-            self.tracker.attach_video(video, trainer.step)
+            self.loggers.write_video(trainer.step, video)
         if self.settings.wandb.save_policy:
-            self.tracker.attach_policy(trainer.checkpoints.keep_policy(trainer.policy_checkpoint()))
+            self.loggers.write_policy(trainer.checkpoints.keep_policy(trainer.policy_checkpoint()))
 
     def _fail(self, error: Exception) -> None:
         step = 0
@@ -201,8 +204,8 @@ class Execution:
                 raise
         finally:
             shown = ("status", "step", "seconds", *NOT_EVALUATED)
-            self.tracker.finish({key: summary[key] for key in shown}, exit_code)
+            self.loggers.close({key: summary[key] for key in shown}, exit_code)
         if self.slot:  # The sweep closes with a table of its own.
             log.info("%s", headline(summary))
         else:
-            log.info("%s", closing_summary(summary, self.folder.path, self.facts, {"W&B": self.tracker.where}))
+            log.info("%s", closing_summary(summary, self.folder.path, self.facts, self.loggers.hints()))

@@ -19,8 +19,9 @@ from rlrun.errors import UsageError
 from rlrun.runs.console import quoted
 from rlrun.runs.files import locked, new_folder, require_unused
 from rlrun.runs.folder import RunFolder
+from rlrun.runs.loggers.wandb import check_wandb
 from rlrun.runs.recorder import RECENT_EPISODES
-from rlrun.runs.tracking import new_run_id
+from rlrun.runs.rows import last_row
 from rlrun.system.imports import outside_code
 from rlrun.system.machine import JobSlot, check_can_compile, choose_device, choose_threads
 from rlrun.system.signals import StopRequest
@@ -55,6 +56,7 @@ def preflight(settings: Settings, facts: EnvFacts | None = None, runs_here: bool
 
 def check_start(settings: Settings, facts: EnvFacts) -> None:
     """What matters only to a run that is not yet under way."""
+    check_wandb(settings.wandb)
     if settings.init_from:
         _require_same_network(settings, RunFolder.open(settings.init_from))
         initial_policy(settings, facts.spaces)
@@ -84,7 +86,6 @@ def train(plan: Plan, slot: JobSlot | None = None, stop: StopRequest | None = No
                 "seconds": 0.0,
                 "name": plan.name,
                 "group": plan.group,
-                "wandb_id": new_run_id(),
                 "threads": settings.threads or _automatic_threads(settings, facts.spaces, slot or JobSlot.of_rank()),
                 "code_folders": plan.code_folders if outside_code(settings.to_dict()) else [],
             },
@@ -110,6 +111,8 @@ def resume(
                 quoted(folder.path),
             )
             return folder.path
+        if any(key.startswith("wandb.") for key in changed):
+            check_wandb(settings.wandb)
         facts = preflight(settings)
         _warn_of_ignored(settings, facts, changed)
         Execution(folder, settings, facts, slot, stop).run()
@@ -122,7 +125,7 @@ def without_effect(folder: RunFolder, settings: Settings, changed: dict[str, Any
     if summary["status"] != "finished":
         return None
     consequence = f"so {keys.describe(changed)} would have no effect"
-    last = next(reversed(folder.metrics()), {})
+    last = last_row(folder.metrics_file)
     if target is not None and last.get("train/episodes", 0) >= RECENT_EPISODES and last["train/return"] >= target:
         return f"{folder.path} has reached stop_at_return={target:g}, {consequence}.\nAdd stop_at_return=null to go on."
     if summary["step"] >= settings.steps:

@@ -1,0 +1,111 @@
+"""The real client, online against a stand-in on loopback."""
+
+import re
+import shlex
+import signal
+import subprocess
+import sys
+
+import pytest
+import wandb
+from helpers import metrics, small, summary, train
+from wandb_server import WandbServer
+
+from rlrun.runs.recorder import Recorder
+
+
+@pytest.fixture
+def server(monkeypatch):
+    with WandbServer() as server:
+        monkeypatch.delenv("WANDB_MODE")
+        monkeypatch.setenv("WANDB_BASE_URL", server.url)
+        monkeypatch.setenv("WANDB_API_KEY", "1" * 40)
+        yield server
+        wandb.teardown()
+        server.shutdown()
+
+
+def steps(rows):
+    return [row["step"] for row in rows]
+
+
+def run_printed_sync(text):
+    """As a user would, by pasting it into a shell."""
+    command = re.findall(r"wandb sync .*", text)[-1]
+    subprocess.run(f"{shlex.quote(sys.executable)} -m {command}", shell=True, check=True, timeout=120)
+
+
+def test_the_server_gets_the_rows_and_a_resume_goes_to_the_same_run(server, cli, monkeypatch):
+    with monkeypatch.context() as first_shell:
+        for name, value in {"PROJECT": "mazes", "ENTITY": "team", "NAME": "first try", "RUN_ID": "chosen"}.items():
+            first_shell.setenv(f"WANDB_{name}", value)
+        run = train("Tens")
+        wandb.teardown()
+    received = server.runs["team/mazes/chosen"]
+    assert [{key: row[key] for key in ours} for row, ours in zip(received.rows, metrics(run), strict=True)] == metrics(
+        run
+    )
+    assert (received.summary["eval_success_rate"], received.ending) == (1, {"exitcode": 0})
+
+    assert cli("resume", run, "steps=320").status == 0
+    assert list(server.runs) == ["team/mazes/chosen"] and received.fields["displayName"] == "first try"
+    assert [(row["_step"], row["step"]) for row in received.rows] == list(enumerate([64, 128, 192, 256, 320]))
+
+    assert cli("resume", run, "steps=384", "wandb.project=other").status == 0
+    assert steps(server.runs["team/other/chosen"].rows) == [384]
+
+
+@pytest.mark.full
+def test_a_resume_stays_in_the_project_that_a_sweep_agent_chose(server, cli, monkeypatch):
+    with monkeypatch.context() as agent:
+        for name, value in {"PROJECT": "agents", "ENTITY": "team", "SWEEP_ID": "sweep", "RUN_ID": "trial"}.items():
+            agent.setenv(f"WANDB_{name}", value)
+        run = train("Cue", "wandb.project=overruled")
+        wandb.teardown()
+    assert cli("resume", run, "steps=320").status == 0
+    assert {path: steps(each.rows) for path, each in server.runs.items()} == {"team/agents/trial": steps(metrics(run))}
+
+
+def test_a_refused_run_is_recorded_offline_and_the_callers_own_run_survives(server, cli, monkeypatch):
+    monkeypatch.setenv("WANDB_RUN_ID", "callers")
+    server.refused_project = "rlrun"
+    with wandb.init(project="own", settings=wandb.Settings(console="off")) as callers:
+        callers.log({"step": 1})
+        outcome = cli(*small("Cue", "out=run"))
+        assert wandb.run is callers
+        callers.log({"step": 2})
+    assert steps(server.runs["someone/own/callers"].rows) == [1, 2]
+    assert "recorded offline" in outcome.err
+
+    server.refused_project = None
+    run_printed_sync(outcome.err)
+    assert steps(server.runs[f"someone/rlrun/{summary('run')['wandb_id']}"].rows) == [64, 128, 192, 256]
+
+
+@pytest.mark.full
+def test_rows_that_were_not_uploaded_in_time_arrive_by_the_printed_command(server, cli, monkeypatch):
+    monkeypatch.setenv("WANDB_FINISH_TIMEOUT", "1")
+    server.takes_rows = False
+    outcome = cli(*small("Cue", "out=my run"))
+    (received,) = server.runs.values()
+    assert outcome.status == 0 and "rows may be missing" in outcome.err and not received.rows
+
+    server.takes_rows = True
+    run_printed_sync(outcome.err)
+    assert steps(received.rows) == [64, 128, 192, 256]
+
+
+@pytest.mark.full
+def test_a_resumed_offline_run_goes_on_numbering_its_rows(server, cli):
+    run = train("Cue", "wandb.mode=offline")
+    run_printed_sync(cli("resume", run, "steps=320").err)
+    (received,) = server.runs.values()
+    assert [(row["_step"], row["step"]) for row in received.rows] == list(enumerate([64, 128, 192, 256, 320]))
+
+
+@pytest.mark.parametrize(("number", "is_preempted"), [(signal.SIGTERM, True), (signal.SIGINT, False)])
+def test_a_schedulers_signal_marks_the_run_as_preempted(number, is_preempted, server, cli, monkeypatch):
+    monkeypatch.setattr(Recorder, "write_row", lambda *_: signal.raise_signal(number))
+    assert cli(*small("Cue")).status == 128 + number
+    (received,) = server.runs.values()
+    assert received.ending == {"exitcode": 128 + number} | ({"preempting": True} if is_preempted else {})
