@@ -1,17 +1,20 @@
-"""Learning curves: the mean over seeds with its 95% band, against steps and against time."""
+"""Learning curves: the mean over finished seeds with its 95% band, and a dashed line for each unfinished run."""
 
 import io
-from typing import Any
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rlrun.config.keys import shorten
-from rlrun.errors import UsageError, import_extra
-from rlrun.results.compare import Group
+from rlrun.errors import UsageError, did_you_mean, import_extra
+from rlrun.results.groups import Group
+from rlrun.results.series import Series, matches, read_series
 from rlrun.results.statistics import bootstrap_interval
-from rlrun.runs.folder import Row
+from rlrun.runs.console import counted, printable
+from rlrun.runs.rows import last_row
 
-METRIC = "train/return"
 POINTS = 120
 COLOURED_GROUPS = 10  # the best; the rest are grey
 STYLE = {
@@ -19,55 +22,129 @@ STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
+    "axes.titlesize": "medium",
     "grid.alpha": 0.25,
 }
 
 
-def draw(by_env: dict[str, list[Group]], file_format: str) -> bytes:
+class Panel(NamedTuple):
+    """One chart: a key of the metrics, or a pattern for several, against `step` or `seconds`."""
+
+    key: str
+    against: str = "step"
+
+
+class Curves:
+    """The charts of one env's groups. The keys in `plot` replace the usual ones, or in a report precede them."""
+
+    def __init__(self, env: str, groups: list[Group], plot: list[str], for_report: bool = False) -> None:
+        self.env, self.groups = env, groups
+        wanted = [Panel(key) for key in plot]
+        if for_report or not plot:
+            wanted += _usual_panels(groups[0].criterion.metric, for_report)
+        patterns = [panel.key for panel in wanted]
+        runs = [run for group in groups for run in group.members]
+        self.series: dict[Path, dict[str, Series]] = {
+            run.folder.path: read_series(run.folder.metrics_file, patterns) for run in runs
+        }
+        logged = dict.fromkeys(key for each in self.series.values() for key in each)
+        found = (Panel(key, panel.against) for panel in wanted for key in logged if matches(key, panel.key))
+        self.panels = list(dict.fromkeys(found))
+        self.columns = 3 if len(self.panels) == 3 or len(self.panels) > 4 else min(2, len(self.panels) or 1)
+        self.rows = math.ceil(len(self.panels) / self.columns) or 1
+
+    @property
+    def height(self) -> float:
+        return 0.6 + self.rows * (2.4 if self.columns == 3 else 3.0) + 0.2 * min(len(self.groups), COLOURED_GROUPS)
+
+    def draw_on(self, figure: Any, with_title: bool) -> None:
+        from matplotlib.lines import Line2D
+
+        if with_title:
+            figure.suptitle(printable(self.env), fontweight="bold")
+        if not self.panels:
+            figure.text(0.5, 0.5, "Nothing has been logged that could be drawn", ha="center")
+            return
+        for index, panel in enumerate(self.panels, 1):
+            self._draw_panel(figure.add_subplot(self.rows, self.columns, index), panel)
+        legend = [
+            Line2D([], [], color=f"C{rank}", linestyle="-" if any(run.is_finished for run in group.members) else "--")
+            for rank, group in enumerate(self.groups[:COLOURED_GROUPS])
+        ]
+        labels = [_label(group) for group in self.groups[:COLOURED_GROUPS]]
+        figure.legend(legend, labels, loc=f"outside {'lower' if with_title else 'upper'} left", frameon=False)
+
+    def _draw_panel(self, axes: Any, panel: Panel) -> None:
+        from matplotlib.ticker import EngFormatter, MaxNLocator
+
+        axes.set(title=printable(panel.key), xlabel="steps" if panel.against == "step" else panel.against)
+        axes.xaxis.set_major_locator(MaxNLocator(5))
+        if panel.against == "step":
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        for rank, group in enumerate(self.groups):
+            is_coloured = rank < COLOURED_GROUPS
+            style = {"color": f"C{rank}" if is_coloured else "0.8", "zorder": 2 + 1 / (rank + 1)}
+            finished = []
+            for run in group.members:
+                if series := self.series[run.folder.path].get(panel.key):
+                    line = getattr(series, panel.against), series.value
+                    if run.is_finished:
+                        finished.append(line)
+                    else:
+                        axes.plot(*line, "x--", markevery=[-1], linewidth=1, **style)
+            if finished:
+                grid, curves = _on_one_grid(finished)
+                axes.plot(grid, curves.mean(0), marker="o" if grid[0] == grid[-1] else "", markevery=[-1], **style)
+                if is_coloured:
+                    band = bootstrap_interval(curves, resamples=1000)
+                    axes.fill_between(grid, *band, alpha=0.18, linewidth=0, **style)
+
+
+def draw(envs: list[Curves], file_format: str, with_titles: bool = True) -> bytes:
     matplotlib = import_extra("matplotlib", "plots", "drawing curves")
     from matplotlib.figure import Figure
 
-    if not by_env:
-        raise UsageError("there is nothing to draw: no run has finished with an evaluation.")
+    if not envs:
+        raise UsageError("there is nothing to draw: no run that can be read has started.")
     with matplotlib.rc_context(STYLE):
-        heights = [3.6 + 0.2 * min(len(groups), COLOURED_GROUPS) for groups in by_env.values()]
+        heights = [each.height for each in envs]
         figure = Figure(figsize=(10, sum(heights)), layout="constrained")
-        rows = figure.subfigures(len(by_env), 1, squeeze=False, height_ratios=heights)[:, 0]
-        for row, (env, groups) in zip(rows, by_env.items(), strict=True):
-            _draw_env(row, env, groups)
+        rows = figure.subfigures(len(envs), 1, squeeze=False, height_ratios=heights)[:, 0]
+        for row, curves in zip(rows, envs, strict=True):
+            curves.draw_on(row, with_titles)
         picture = io.BytesIO()
         figure.savefig(picture, format=file_format, dpi=110)
     return picture.getvalue()
 
 
-def _draw_env(figure: Any, env: str, groups: list[Group]) -> None:
-    from matplotlib.ticker import EngFormatter
-
-    by_steps, by_time = figure.subplots(1, 2, sharey=True)
-    figure.suptitle(env, fontweight="bold")
-    by_steps.set(xlabel="steps", ylabel="training return (last 20 episodes)")
-    by_steps.xaxis.set_major_formatter(EngFormatter(sep=""))
-    by_time.set(xlabel="seconds")
-    legend = {}
-    for rank, group in enumerate(groups):
-        runs = [rows for run in group.runs if (rows := [row for row in run.folder.metrics() if METRIC in row])]
-        is_coloured = rank < COLOURED_GROUPS
-        for axes, key in ((by_steps, "step"), (by_time, "seconds")) if runs else ():
-            grid, curves = _on_one_grid(runs, key)
-            style = {"color": f"C{rank}" if is_coloured else "0.8", "zorder": 2 + len(groups) - rank}
-            (line,) = axes.plot(grid, curves.mean(0), marker="o" if grid[0] == grid[-1] else "", **style)
-            if is_coloured:
-                axes.fill_between(grid, *bootstrap_interval(curves, resamples=1000), alpha=0.18, linewidth=0, **style)
-                legend[f"{shorten(group.name, 110)}  ({len(runs)} seed{'s' * (len(runs) > 1)})"] = line
-    if legend:
-        figure.legend(legend.values(), legend.keys(), loc="outside lower left", frameon=False)
-    else:
-        for axes in (by_steps, by_time):
-            axes.set(xticks=[], yticks=[], title="No training episode has ended")
+def require_logged(plot: list[str], envs: list[Curves]) -> None:
+    for pattern in plot:
+        if not any(matches(panel.key, pattern) for each in envs for panel in each.panels):
+            runs = (run for each in envs for group in each.groups for run in group.members)
+            known = dict.fromkeys(key for run in runs for key in last_row(run.folder.metrics_file))
+            raise UsageError(
+                f"plot={pattern}: no run has logged it.{did_you_mean(pattern, known)} They have: {', '.join(known)}."
+            )
 
 
-def _on_one_grid(runs: list[list[Row]], key: str) -> tuple[Any, Any]:
+def _usual_panels(metric: str, for_report: bool) -> list[Panel]:
+    name = metric.removeprefix("eval/")
+    key = name if "/" in name else f"train/{name}" if name not in ("step", "seconds") else "train/return"
+    if not for_report:
+        return [Panel(key), Panel(key, "seconds")]
+    returns = [Panel("train/return"), Panel("eval/return")]
+    return [Panel(key), Panel(f"eval/{name}"), Panel(key, "seconds"), *returns, Panel("loss/*")]
+
+
+def _label(group: Group) -> str:
+    unfinished = sum(not run.is_finished for run in group.members)
+    finished = len(group.members) - unfinished
+    counts = [counted(finished, "seed")] * bool(finished) + [f"{unfinished} unfinished, dashed"] * bool(unfinished)
+    return f"{shorten(group.name, 100)}  ({'; '.join(counts)})"
+
+
+def _on_one_grid(lines: list[tuple[Any, Any]]) -> tuple[Any, Any]:
     """Curves [seed, point], over the stretch that every seed covers."""
-    end = min(rows[-1][key] for rows in runs)
-    grid = np.linspace(min(end, max(rows[0][key] for rows in runs)), end, POINTS)
-    return grid, np.array([np.interp(grid, [row[key] for row in rows], [row[METRIC] for row in rows]) for rows in runs])
+    end = min(x[-1] for x, _ in lines)
+    grid = np.linspace(min(end, max(x[0] for x, _ in lines)), end, POINTS)
+    return grid, np.array([np.interp(grid, x, y) for x, y in lines])

@@ -1,5 +1,7 @@
 """Statistics over seeds. Scores run along the first axis."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -15,10 +17,17 @@ def interquartile_mean(scores: ArrayLike) -> float:
 
 def bootstrap_interval(scores: ArrayLike, resamples: int = RESAMPLES) -> NDArray[np.float64]:
     """The 95% percentile interval of the mean, as [low, high]. Seeded, so that a report repeats."""
-    ordered = np.sort(np.asarray(scores, float), axis=0)
-    count = len(ordered)
-    draws = np.random.default_rng(0).multinomial(count, [1 / count] * count, resamples)
-    return np.percentile(draws @ ordered / count, [2.5, 97.5], axis=0)
+    return stratified_interval([scores], resamples)
+
+
+def stratified_interval(strata: Sequence[ArrayLike], resamples: int = RESAMPLES) -> NDArray[np.float64]:
+    """The same for the mean of several means, such as those of envs. Each stratum is resampled on its own."""
+    generator, means = np.random.default_rng(0), []
+    for scores in strata:
+        ordered = np.sort(np.asarray(scores, float), axis=0)
+        count = len(ordered)
+        means.append(generator.multinomial(count, [1 / count] * count, resamples) @ ordered / count)
+    return np.percentile(np.mean(means, axis=0), [2.5, 97.5], axis=0)
 
 
 def probability_of_beating(scores: ArrayLike, others: ArrayLike) -> float:
