@@ -106,6 +106,7 @@ def test_a_resumed_offline_run_goes_on_numbering_its_rows(server, cli):
 @pytest.mark.parametrize(("number", "is_preempted"), [(signal.SIGTERM, True), (signal.SIGINT, False)])
 def test_a_schedulers_signal_marks_the_run_as_preempted(number, is_preempted, server, cli, monkeypatch):
     monkeypatch.setattr(Recorder, "write_row", lambda *_: signal.raise_signal(number))
-    assert cli(*small("Cue")).status == 128 + number
+    monkeypatch.setenv("WANDB_MODE", "offline")  # which the setting overrules
+    assert cli(*small("Cue", "wandb.mode=online")).status == 128 + number
     (received,) = server.runs.values()
     assert received.ending == {"exitcode": 128 + number} | ({"preempting": True} if is_preempted else {})

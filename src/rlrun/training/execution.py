@@ -155,7 +155,7 @@ class Execution:
             trainer.save()
         evaluation = trainer.run()
         self._attach_results(trainer)
-        record_sources(self.folder, trainer.step)  # again, for modules that were imported late
+        record_sources(self.folder, checkpoint["step"] if checkpoint else 0)  # again, for late imports
         return evaluation.summary() if evaluation else {}
 
     def _learner(self, policy: Policy) -> Learner:

@@ -139,12 +139,8 @@ class WandbLogger(Logger):
         return identity | {key: shorten(identity[key], LONGEST_NAME) for key in ("name", "group")}
 
     def _connect(self, session: Any, identity: dict[str, Any], is_required: bool) -> None:
-        import wandb
-
         try:
-            # Beside a calling program's run, `login` does nothing.
-            is_logged_in = session.settings.api_key if wandb.run else wandb.login(prompt=False, verify=False)
-            if is_logged_in:
+            if _is_logged_in(session):
                 self._init("online", identity)
                 self.hint = self.run.url
             elif is_required:
@@ -187,6 +183,19 @@ class WandbLogger(Logger):
     def _on_stop_button(self) -> None:
         log.info("W&B asked this run to stop.")
         self.stop.cancel_run()
+
+
+def _is_logged_in(session: Any) -> bool:
+    """`login` does nothing beside a calling program's run, nor in a mode that `wandb.mode=online` is to overrule."""
+    import wandb
+
+    if wandb.run:
+        return bool(session.settings.api_key)
+    usual, session.settings.mode = session.settings.mode, "online"
+    try:
+        return wandb.login(prompt=False, verify=False)
+    finally:
+        session.settings.mode = usual
 
 
 def _requested_mode(settings: WandbSettings) -> str:
