@@ -4,6 +4,7 @@ defaults:
   - parts/on_policy@_here_
   - _self_
 
+name: a2c               # set by algo=NAME
 _target_: rlrun.algos.a2c.A2C
 
 rollout_steps: 16       # steps per env in each rollout

@@ -4,4 +4,5 @@ defaults:
   - a2c
   - _self_
 
+name: a3c               # set by algo=NAME
 workers: 2

@@ -4,4 +4,5 @@ defaults:
   - sa3c
   - _self_
 
+name: a3c_noisy         # set by algo=NAME
 noise: weights

@@ -4,6 +4,7 @@ defaults:
   - parts/off_policy@_here_
   - _self_
 
+name: dqn               # set by algo=NAME
 _target_: rlrun.algos.dqn.DQN
 
 max_grad_norm: 10.0

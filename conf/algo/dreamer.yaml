@@ -4,6 +4,7 @@ defaults:
   - parts/learner@_here_
   - _self_
 
+name: dreamer           # set by algo=NAME
 _target_: rlrun.algos.dreamer.Dreamer
 
 rollout_steps: 16       # steps per env in each rollout

@@ -4,6 +4,7 @@ defaults:
   - dreamer
   - _self_
 
+name: dreamer_pool      # set by algo=NAME
 _target_: rlrun.algos.dreamer.PoolDreamer
 
 pool:

@@ -4,4 +4,5 @@ defaults:
   - sa3c
   - _self_
 
+name: fsa3c             # set by algo=NAME
 noise: full

@@ -4,5 +4,6 @@ defaults:
   - sa3c
   - _self_
 
+name: hpa3c             # set by algo=NAME
 noise: hierarchical
 noise_log_precision: 6.0

@@ -4,6 +4,7 @@ defaults:
   - parts/on_policy@_here_
   - _self_
 
+name: ppo               # set by algo=NAME
 _target_: rlrun.algos.ppo.PPO
 
 rollout_steps: 128      # steps per env in each rollout

@@ -4,5 +4,6 @@ defaults:
   - ppo
   - _self_
 
+name: ppo_async         # set by algo=NAME
 workers: 2
 warmup_updates: 32

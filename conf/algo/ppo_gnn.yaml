@@ -4,6 +4,7 @@ defaults:
   - ppo
   - _self_
 
+name: ppo_gnn           # set by algo=NAME
 net:
   graph:
     units: 64           # size of a node's state

@@ -4,5 +4,6 @@ defaults:
   - ppo
   - _self_
 
+name: ppo_lstm          # set by algo=NAME
 net:
   lstm: 128

@@ -4,6 +4,7 @@ defaults:
   - a2c
   - _self_
 
+name: sa3c              # set by algo=NAME
 noise: fixed
 
 net:

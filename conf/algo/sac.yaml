@@ -4,6 +4,7 @@ defaults:
   - parts/off_policy@_here_
   - _self_
 
+name: sac               # set by algo=NAME
 _target_: rlrun.algos.sac.SAC
 
 actor_every: 2          # critic gradient steps per update of the actor and the temperature

@@ -4,6 +4,7 @@ defaults:
   - parts/off_policy@_here_
   - _self_
 
+name: td3               # set by algo=NAME
 _target_: rlrun.algos.td3.TD3
 
 actor_every: 2          # critic gradient steps per actor update (policy delay)

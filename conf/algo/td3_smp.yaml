@@ -4,6 +4,7 @@ defaults:
   - td3
   - _self_
 
+name: td3_smp           # set by algo=NAME
 _target_: rlrun.algos.td3.ModularTD3
 
 body: []                # the limbs; presets/common/td3_smp.yaml has BipedalWalker's and HalfCheetah's

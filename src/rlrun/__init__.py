@@ -1,9 +1,9 @@
 """rlrun's Python interface: `train` and `load`. They import torch only when called."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rlrun.agent import Agent
@@ -11,18 +11,19 @@ if TYPE_CHECKING:
 __all__ = ["load", "train"]
 
 
-def train(arguments: Sequence[str]) -> Path:
+def train(arguments: Sequence[str] | Mapping[Any, Any]) -> Path:
     """Train as the command line would, for example on `["algo=ppo", "env=CartPole-v1"]`.
 
-    Returns the run's folder, or with `-m` the sweep's. Raises `ValueError` if the input is refused.
+    A mapping or a `DictConfig` is read as a config file would be. Returns the run's folder, or the sweep's.
+    Raises `ValueError` if the input is refused.
     """
-    from rlrun.cli import commands
+    from rlrun.cli import train as command
     from rlrun.runs.console import show_messages
 
     if isinstance(arguments, str):
         raise ValueError(f"rlrun.train takes a list of arguments, such as {arguments.split()}.")
     show_messages()
-    return commands.train(commands.parse_training(list(map(str, arguments)))).absolute()
+    return command.train(command.request_from(arguments)).absolute()
 
 
 def load(run: str | os.PathLike[str], checkpoint: str | int = "last") -> "Agent":

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import assert_same_training, every_algorithm, small, train
+from helpers import assert_same_training, every_algorithm, quick_on, small, train
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -52,6 +52,9 @@ def every_preset_entry():
                 ENV_OF_FAMILY.get(name, name),
                 entry,
                 id=f"{path.parent.name}-{path.stem}-{name}",
+                marks=[]
+                if name == next(iter(entries)) and path.stem in ("ppo", "sac", "td3_smp")
+                else pytest.mark.full,
             )
 
 
@@ -68,12 +71,12 @@ def test_every_preset_composes_and_takes_effect(algo, preset, env, entry):
 
 
 @every_algorithm
-@pytest.mark.parametrize("preset", ["tuned", "published", "none"])
+@pytest.mark.parametrize("preset", ["tuned", pytest.param("published", marks=pytest.mark.full), "none"])
 def test_every_algorithm_composes_for_an_env_without_a_preset(algo, preset):
     assert resolved(f"algo={algo}", "env=FrozenLake", f"preset={preset}").algo.name == algo
 
 
-@every_algorithm
+@quick_on("ppo", "td3_smp")
 def test_a_runs_name_shows_only_what_the_user_changed(algo):
     plan = compose({"algo": algo, "env": "BipedalWalker", "algo.lr": 0.5, "seed": 3}, Sources())
     assert plan.name == f"{algo}-BipedalWalker-v3 algo.lr=0.5 seed=3"
@@ -127,7 +130,7 @@ def test_spellings_of_one_env_and_of_one_number_agree():
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("newline", [pytest.param("\n", marks=pytest.mark.full), "\r\n"])
 def test_yaml_as_editors_save_it(encoding, newline):
     text = "env: CartPole  # é\nsteps: 1e6\nalgo:\n  lr: 1e-3\n".replace("\n", newline)
     assert resolved(config_file=write("mine.yaml", text.encode(encoding))) == resolved(
@@ -145,7 +148,7 @@ def test_yaml_as_editors_save_it(encoding, newline):
         ("env: CartPole\nalgo:\n  gama: 1\n", "mine.yaml, line 3: unknown key 'algo.gama'. Did you mean algo.gamma?"),
         ("env: CartPole\nalgo:\n  lr: 0,001\n", "mine.yaml, line 3: algo.lr=0,001: should be a valid number"),
         ("env: CartPole\n# é\n".encode("cp1252"), "mine.yaml, line 2: not UTF-8"),
-        ("env:\n  id: CartPole\n  kwargs: {a: !!set {1}}\n", "mine.yaml, line 3: env.kwargs={a:{1}}: {1} can't be"),
+        ("env:\n  id: CartPole\n  kwargs: {a: !!set {1}}\n", "mine.yaml, line 3: env.kwargs.a can't be stored"),
         ("env: CartPole\ndefaults: [absent]\n", "mine.yaml, line 2"),
         ("env: !!python/name:os.system\n", "mine.yaml, line 1: invalid YAML"),
     ],

@@ -7,7 +7,7 @@ import shlex
 import pytest
 from helpers import small, train
 
-from rlrun.cli import HELP
+from rlrun.cli import help
 from rlrun.runs import console
 
 
@@ -37,4 +37,4 @@ def test_a_terminal_gets_prose_broken_between_words_and_commands_whole(capsys, m
         "       long for it.",
         "       Go on with: rlrun resume a-folder steps=2",
     ]
-    assert max(map(len, HELP.splitlines())) <= 80
+    assert max(map(len, "".join([help.TRAIN, *help.COMMANDS.values()]).splitlines())) <= 80

@@ -3,6 +3,7 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
 from helpers import assert_same_training, has_reached, live_members, small, started, summary, train, wait_until
 
 
@@ -13,6 +14,7 @@ def job_process(sweep):
                 return pid
 
 
+@pytest.mark.full
 def test_a_preempted_job_saves_requeues_and_continues():
     arguments = small("Drift", "steps=1024", "checkpoint.every_seconds=0.2", "env.kwargs.delay=0.003")
     with started("-m", *arguments, "seed=1", "hydra/launcher=submitit_local", "out=sweep") as sweep:

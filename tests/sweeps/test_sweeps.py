@@ -31,7 +31,7 @@ def test_each_job_has_a_readable_folder_and_equals_a_single_run(cli):
         ("algo.lr=interval(0.1,1)", "hydra/sweeper=optuna"),
         ("seed=1,2 hydra/launcher=jobleb", "Did you mean joblib?"),
         ("seed=1,2 hydra/launcher=joblib hydra.launcher.jobs=2", "hydra.launcher.jobs"),
-        ("seed=1,2 hydra.sweep.dir=x", "out="),
+        ("seed=1,2 hydra.sweep.dir=x out=y", "both name the folder"),
         ("hydra/sweeper=optuna", "nothing to search"),
         ("hydra/sweeper=optuna algo.gamma=interval(0.5,2)", "algo.gamma=2"),
         ("hydra/sweeper=optuna algo.epochs=interval(1,4)", "integer"),
@@ -117,6 +117,7 @@ def test_joblib_runs_jobs_side_by_side_and_a_signal_to_the_parent_saves_them_all
     assert statuses("sweep") == {"seed=1": "interrupted", "seed=2": "interrupted"}
 
 
+@pytest.mark.full
 def test_a_job_whose_process_dies_stops_no_other():
     arguments = [*small("Drift"), "env.kwargs.fault=die,none", "env.kwargs.fault_at=5", "env.kwargs.delay=0.005"]
     with started("-m", *arguments, "out=sweep", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2") as process:
@@ -155,6 +156,7 @@ def test_a_search_that_is_stopped_finishes_its_trial_on_resume(cli):
     assert outcome.status == 0 and "Resuming" in outcome.err and list(statuses("search").values()) == ["finished"] * 4
 
 
+@pytest.mark.full
 def test_a_trial_whose_values_do_not_go_together_fails_alone(cli):
     space = ["algo.rollout_steps=choice(2,3)", "algo.sequence_length=choice(2,3)", "hydra.sweeper.n_trials=6"]
     outcome = cli(

@@ -1,6 +1,7 @@
 """`key=value` arguments, in Hydra's grammar."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -10,16 +11,22 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 
-from rlrun.config.keys import spell
-from rlrun.errors import UsageError
+from rlrun.compose.library import Layer
+from rlrun.compose.short_forms import spell_out
+from rlrun.config import keys
+from rlrun.config.keys import Tree, spell
+from rlrun.errors import UsageError, did_you_mean
 
 # Their values are text as typed: `out=1e3` is no number, and `out=[red]` is no list.
-VERBATIM_KEYS = ("out", "init_from", "wandb.project", "wandb.entity", "wandb.group")
+VERBATIM_KEYS = ("out", "init_from", "wandb.project", "wandb.entity", "wandb.group", "hydra.run.dir", "hydra.sweep.dir")
+DELETE: Any = object()  # the value of `~key`
+
+Assignments = dict[str, Any]  # by dotted key or config group
 
 
 def parse(argument: str, sweeping: bool = False) -> Override:
     key, equals, text = argument.partition("=")
-    if not equals or key.startswith("~"):
+    if not equals and not key.startswith("~"):
         raise UsageError(f"'{argument}' is not of the form key=value. See rlrun --help.")
     if text == "None":  # as Python users and W&B's sweep agent write it
         text = "null"
@@ -30,7 +37,9 @@ def parse(argument: str, sweeping: bool = False) -> Override:
         # Hydra's lexer takes letters outside ASCII only between quotes.
         text = re.sub(r"[^\[\],]+", lambda item: item[0] if item[0].isascii() else quote(item[0]), text)
     try:
-        return _parsed(f"{key}={text}")
+        return _parsed(key if key.startswith("~") else f"{key}={text}")
+    except RecursionError:
+        raise UsageError(f"{key}: its value is nested too deeply.") from None
     except HydraException as error:
         reason = str(error).splitlines()[0]
         raise UsageError(f"can't read '{argument}': {reason}\nText may need quotes: \"{key}='...'\"") from error
@@ -41,23 +50,81 @@ def _parsed(argument: str) -> Override:
     return OverridesParser.create().parse_overrides([argument])[0]
 
 
-def assignments(arguments: list[str]) -> dict[str, Any]:
+def key_of(override: Override) -> str:
+    return override.get_key_element().lstrip("+~")
+
+
+def value_of(override: Override) -> Any:
+    return DELETE if override.is_delete() else override.value()
+
+
+def assignments(arguments: list[str]) -> Assignments:
     """The value of each key, for a command that takes no sweeps."""
     values = {}
     for argument in arguments:
         override = parse(argument)
         if override.is_sweep_override():
             raise UsageError(f"{argument} gives several values. Add -m to sweep them, or write a list as [a,b].")
-        values[override.key_or_group] = override.value()
+        values[key_of(override)] = value_of(override)
     return values
 
 
 def as_argument(key: str, value: Any) -> str:
     """The inverse of `assignments`, for one key."""
+    if value is DELETE:
+        return f"~{key}"
     with suppress(UsageError):
         if assignments([plain := f"{key}={spell(value)}"]) == {key: value}:
             return plain
     return f"{key}={spell(value, quote)}"
+
+
+def for_hydra(key: str, value: Any, plus: str = "") -> str:
+    """An argument that Hydra's own lexer takes."""
+    return f"{plus * (value is not DELETE)}{parse(as_argument(key, value)).input_line}"
+
+
+def override_layer(given: Assignments) -> Layer:
+    """Over a run's stored settings, `~key` means null."""
+    trees = (keys.nest(key, None if value is DELETE else value) for key, value in given.items())
+    return Layer(keys.merge(*map(spell_out, trees)))
+
+
+def with_values(tree: Tree, given: Assignments, defaults: Callable[[], Tree]) -> Tree:
+    """Apply overrides in order. `~key` removes a key of the user's, which uncovers its default, and nulls others."""
+    for key, value in given.items():
+        if value is DELETE:
+            tree = _without(tree, key, defaults())
+        elif found := re.fullmatch(r"(.+?)\.(\d+)(?:\.(.+))?", key):
+            tree = _with_item(tree, found[1], int(found[2]), keys.nest(found[3], value))
+        else:
+            tree = keys.merge(tree, spell_out(keys.nest(key, value)))
+    return tree
+
+
+def _with_item(tree: Tree, key: str, index: int, value: Any) -> Tree:
+    """`algo.net.hidden.0=32`"""
+    items = keys.flatten(tree).get(key)
+    if not isinstance(items, list):
+        return keys.merge(tree, keys.nest(f"{key}.{index}", value))
+    if index >= len(items):
+        raise UsageError(f"{key}.{index}: {key} has only {len(items)} items.")
+    item = keys.merge({"": items[index]}, {"": value})[""]
+    return keys.merge(tree, keys.nest(key, [*items[:index], item, *items[index + 1 :]]))
+
+
+def _without(tree: Tree, key: str, defaults: Any, prefix: str = "") -> Tree:
+    first, _, rest = key.partition(".")
+    if not isinstance(tree, dict) or first not in tree:
+        known = keys.flatten(tree, prefix) if isinstance(tree, dict) else []
+        raise UsageError(f"~{prefix}{key}: there is no such key to delete.{did_you_mean(prefix + key, known)}")
+    defaults = defaults if isinstance(defaults, dict) else {}
+    if rest:
+        return tree | {first: _without(tree[first], rest, defaults.get(first), f"{prefix}{first}.")}
+    if first not in defaults:
+        return {name: each for name, each in tree.items() if name != first}
+    is_users = tree[first] != defaults[first]
+    return tree | {first: defaults[first] if is_users or defaults[first] in ([], {}) else None}
 
 
 def quote(text: str) -> str:

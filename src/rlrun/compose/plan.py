@@ -1,50 +1,29 @@
-"""Stacking the layers of settings: defaults, presets, the user's files, the command line."""
+"""From the user's files and overrides to a run's settings.
 
+Hydra composes the root twice: once to learn the algorithm, the env and the preset, and again with the presets that
+those select. Both are cached and plain values are set afterwards, so a job of a large sweep costs about a millisecond.
+"""
+
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from datetime import datetime
+from functools import lru_cache
 
-from rlrun.compose.library import BUILT_IN, Layer, Library
-from rlrun.compose.presets import preset_layers
-from rlrun.compose.validation import resolve, validate
+from omegaconf import DictConfig
+
+from rlrun.compose.configs import ROOT, Configs, chooses_env, is_stored
+from rlrun.compose.hydra_block import HydraBlock
+from rlrun.compose.library import BUILT_IN, Layer, Library, Sources, searchpath_folder
+from rlrun.compose.overrides import DELETE, Assignments, for_hydra, override_layer, with_values
+from rlrun.compose.presets import presets_of
+from rlrun.compose.session import Composed, compose_root, known_ids
+from rlrun.compose.stored import announce_config, check_config_applies
+from rlrun.compose.validation import refuse_unknown_algo_keys, resolve, validate, validate_without_algorithm
 from rlrun.config import keys
-from rlrun.config.reading import read_yaml
 from rlrun.config.schema import Settings
 from rlrun.envs.catalog import EnvName, identify
-from rlrun.errors import UsageError, did_you_mean
+from rlrun.errors import UsageError
 from rlrun.system.imports import search_in
-
-
-@dataclass(frozen=True)
-class Sources:
-    """The user's YAML files."""
-
-    config_dir: Path | None = None
-    config_file: Path | None = None
-
-    def __post_init__(self) -> None:
-        if self.config_dir and not self.config_dir.is_dir():
-            raise UsageError(f"--config-dir: {self.config_dir} is not a folder.")
-        if self.config_file and not self.config_file.is_file():
-            raise UsageError(f"there is no config file {self.config_file}.")
-
-    def library(self) -> Library:
-        return Library(*filter(None, [self.config_dir]))
-
-    def file_layers(self) -> list[Layer]:
-        """The config file and what its defaults list brings in."""
-        file = self.config_file
-        if file is None:
-            return []
-        if file.suffix == ".yaml":
-            return Library(file.parent, *self.library().folders).expand(file.stem)
-        if "defaults" in (values := read_yaml(file)):
-            raise UsageError(f"{file}: Hydra reads a defaults list only from a file whose name ends in .yaml.")
-        return [Layer(values, file)]
-
-    def code_folders(self) -> list[str]:
-        """Where the user's Python files may be."""
-        return [str(folder.resolve()) for folder in (self.config_dir, Path.cwd()) if folder]
 
 
 @dataclass(frozen=True)
@@ -56,115 +35,196 @@ class Plan:
     name: str  # names the run among those of one command
     code_folders: list[str]
     changed: tuple[str, ...] = ()  # the keys that the user gave other values than their defaults
+    subdir: str | None = None  # a job's folder in its sweep, if Hydra's `sweep.subdir` decides it
 
 
-def compose(assignments: dict[str, Any], sources: Sources) -> Plan:
-    search_in(sources.code_folders())
-    library = sources.library()
-    algo, chosen = _user_layers(assignments, sources, library)
-    given = keys.flatten(keys.merge(*(layer.values for layer in chosen)))
-    if not given.get("env.id"):
-        raise UsageError("no env was chosen. Try: rlrun algo=ppo env=CartPole-v1")
-    env = identify(str(given["env.id"]))
-    preset = str(given.get("preset", "tuned"))
-    for layer in filter(_is_stored, chosen):
-        _check_stored(layer, env, preset)
-    defaults = _default_layers(library, algo, env, preset)
-    env_layer = Layer({"env": {"id": env.id}})
-    settings = validate([*defaults, *chosen, env_layer])
+class Composer:
+    """Composes the configs of one command."""
 
-    trees = _completed([*defaults, env_layer]), settings.to_dict()
-    usual, actual = map(keys.learning_settings, trees)
-    changed = sorted(set(keys.differing_keys([usual, actual])) & set(actual) - {"seed", "env.id"})
-    group = f"{settings.algo.name}-{env.id} {keys.describe({key: actual[key] for key in changed})}".strip()
-    all_changed = tuple(keys.differing_keys([keys.flatten(tree) for tree in trees]))
-    return Plan(settings, group, f"{group} seed={settings.seed}", sources.code_folders(), all_changed)
+    def __init__(self, sources: Sources, searchpath: list[str] | None = None) -> None:
+        self.sources, self.code_folders = sources, sources.code_folders()
+        search_in(self.code_folders)
+        searchpath = searchpath or keys.flatten(sources.primary()).get("hydra.searchpath") or []
+        folders = [sources.config_file and sources.config_file.parent, sources.config_dir]
+        self.library = Library(*filter(None, folders), *(searchpath_folder(str(each)) for each in searchpath))
+        is_built_in = sources == Sources() and not searchpath
+        self.cache = _built_in_cache(max(path.stat().st_mtime for path in BUILT_IN.rglob("*"))) if is_built_in else {}
+        self.groups = {"env": True}  # whether each key is a config group
+        self.is_announced = sources.config_file is None
+        self.started = datetime.now()  # so that `${now:...}` is one time for all jobs
+        self.selections: dict[str, tuple[Composed, EnvName]] = {}
+        self.completed_defaults: dict[tuple[int, str], keys.Tree] = {}
+
+    def plan(self, given: Assignments, job: int | None = None) -> Plan:
+        """`job` is the run's number in a sweep."""
+        composed, block, origins = self._draft(given, job)
+        tree = block.tree | {"out": block.out()}
+        with block.resolving():
+            settings = validate([Layer(tree)], origins)
+
+        trees = self._completed_defaults(composed, settings), settings.to_dict()
+        usual, actual = map(keys.learning_settings, trees)
+        changed = sorted(set(keys.differing_keys([usual, actual])) & set(actual) - {"seed", "env.id"})
+        group = f"{settings.algo.name}-{settings.env.id} {keys.describe({key: actual[key] for key in changed})}".strip()
+        all_changed = tuple(keys.differing_keys([keys.flatten(each) for each in trees]))
+        return Plan(settings, group, f"{group} seed={settings.seed}", self.code_folders, all_changed, block.subdir())
+
+    def refuse_misspellings(self, given: Assignments) -> None:
+        """The part of `plan`'s checks that needs no torch."""
+        _, block, origins = self._draft(given, job=0)
+        with block.resolving():
+            validate_without_algorithm(resolve([Layer(block.tree)], origins), origins)
+
+    def hydra_block(self, given: Assignments, job: int | None = None, settings: Settings | None = None) -> HydraBlock:
+        """It needs no env, and imports none of the user's code."""
+        composed = self._compose(given)
+        return self._block(composed, given, settings.to_dict() if settings else self._tree(composed, given), job)
+
+    def config_for_callbacks(self, given: Assignments, settings: Settings, job: int | None = None) -> DictConfig | None:
+        """A run's settings with Hydra's node, if there are `hydra.callbacks`."""
+        return self.hydra_block(given, job, settings).config if self._compose(given).hydra.callbacks else None
+
+    def defaults(self, given: Assignments) -> keys.Tree:
+        """Without presets."""
+        return _default_tree(self._compose(given))
+
+    def options(self, group: str) -> list[str]:
+        """What `glob()` chooses from."""
+        return self.library.options(group) or (known_ids() if group == "env" else [])
+
+    def env_id(self, given: Assignments) -> str | None:
+        return keys.flatten(self._tree(self._compose(given), given)).get("env.id")
+
+    def request(self, given: Assignments) -> tuple[Configs, list[str], Assignments]:
+        """The configs with their presets, the overrides that Hydra composes them with, and the plain values."""
+        configs, choices = self._request(given)
+        if self.env_id(given):
+            configs = self._with_presets(configs, given)[0]
+        return configs, choices, self._split(given)[1]
+
+    def _draft(self, given: Assignments, job: int | None) -> tuple[Composed, HydraBlock, list[Layer]]:
+        """The config before it is resolved and typed, and the layers that errors in it are traced to."""
+        composed, env = self._compose_with_presets(given)
+        tree = self._tree(composed, given, env)
+        origins = [*(layer for *_, layer in composed.parts), override_layer(self._split(given)[1])]
+        refuse_unknown_algo_keys(tree, _default_tree(composed), origins)
+        return composed, self._block(composed, given, tree, job), origins
+
+    def _request(self, given: Assignments) -> tuple[Configs, list[str]]:
+        choices = self._split(given)[0]
+        overrides = [for_hydra(key, value, "++" * key.startswith("hydra.")) for key, value in choices.items()]
+        return Configs(self.library, self.sources, "env" in choices), overrides
+
+    def _split(self, given: Assignments) -> tuple[Assignments, Assignments]:
+        """The overrides that Hydra composes with, and those of plain values."""
+        choices, values = {}, {}
+        for key, value in given.items():
+            if key.startswith(("hydra/", "hydra.")) or (self._is_group(key) and not isinstance(value, dict)):
+                choices[key] = value if value is DELETE or key not in ("algo", "env") else keys.spell(value)
+            else:
+                values[key] = value
+        if isinstance(env := choices.get("env"), str) and not self.library.find(f"env/{env}"):
+            # An id needs no file, so all ids share one composition.
+            choices["env"], values = DELETE, {"env.id": given["env"] and env} | values
+        if name := keys.flatten(override_layer(values).values).get("algo.name"):
+            choices["algo"] = str(name)
+        primary = self.sources.primary() if "algo" in choices else {}
+        if is_stored(primary) and primary["algo"].get("name") == choices["algo"]:
+            del choices["algo"]  # It may have no file here.
+        choices.pop("hydra.searchpath", None)
+        return choices, values
+
+    def _is_group(self, key: str) -> bool:
+        if key not in self.groups:
+            self.groups[key] = "." not in key and bool(self.library.options(key.partition("@")[0]))
+        return self.groups[key]
+
+    def _compose(self, given: Assignments, configs: Configs | None = None) -> Composed:
+        plain, choices = self._request(given)
+        configs = configs or plain
+        family = configs.family if self.library.find(f"family/{configs.family}") else None
+        key = repr((choices, family, configs.presets))
+        if key not in self.cache:
+            self.cache[key] = compose_root(configs, choices)
+        return self.cache[key]
+
+    def _compose_with_presets(self, given: Assignments) -> tuple[Composed, EnvName]:
+        choices, values = self._split(given)
+        selection = repr((choices, {key: each for key, each in values.items() if key in ("env", "env.id", "preset")}))
+        if selection not in self.selections or "${" in selection + repr(self._compose(given).tree):
+            configs, env = self._with_presets(self._request(given)[0], given)
+            self.selections[selection] = self._compose(given, configs), env
+        return self.selections[selection]
+
+    def _with_presets(self, configs: Configs, given: Assignments) -> tuple[Configs, EnvName]:
+        composed = self._compose(given)
+        tree = self._tree(composed, given)
+        if not self.is_announced:
+            announce_config(tree, self.code_folders)
+            self.is_announced = True
+        flat = keys.flatten(tree)
+        if "${" in f"{flat.get('env.id')}{flat['preset']}":
+            with self._block(composed, given, tree, None).resolving():
+                flat = keys.flatten(resolve([Layer(tree)]))
+        if not flat.get("env.id"):
+            raise UsageError("no env was chosen. Try: rlrun algo=ppo env=CartPole-v1")
+        env, preset = identify(str(flat["env.id"])), str(flat["preset"])
+        algos = [name.removeprefix("algo/") for name, *_ in composed.parts if name.startswith("algo/")]
+        presets = {algo: layers for algo in algos if (layers := presets_of(self.library, algo, preset, env))}
+        for name, config, layer in composed.parts:
+            if name.startswith("env/") and not config.file:
+                identify(config.body["id"])  # Any name passes for an id, even a misspelt file's.
+            elif is_stored(layer.values) and not name.startswith("algo/"):
+                check_config_applies(layer, flat["algo.name"], env, preset, _default_tree(composed))
+        return replace(configs, family=env.family, presets=presets), env
+
+    def _tree(self, composed: Composed, given: Assignments, env: EnvName | None = None) -> keys.Tree:
+        choices, values = self._split(given)
+        chosen = {"env": {"id": _chosen_env_id(composed, "env" in choices)}}
+        name = composed.hydra.runtime.choices.get("algo")
+        tree = keys.merge(composed.tree, chosen, {"algo": {"name": name}} if name else {})
+        tree = with_values(tree, values, lambda: _default_tree(composed))
+        return keys.merge(tree, {"env": {"id": env.id}}) if env else tree
+
+    def _block(self, composed: Composed, given: Assignments, tree: keys.Tree, job: int | None) -> HydraBlock:
+        layers = [layer for name, _, layer in composed.parts if name != ROOT]
+        return HydraBlock(composed.hydra, layers, given, tree, job, self.started)
+
+    def _completed_defaults(self, composed: Composed, settings: Settings) -> keys.Tree:
+        """As a run's settings would be without the user's values, so that the two can be compared."""
+        key = id(composed), settings.env.id
+        if key not in self.completed_defaults:
+            chosen = {"env": {"id": settings.env.id}, "algo": {"name": settings.algo.name}}
+            tree = keys.merge(_default_tree(composed), chosen)
+            with suppress(UsageError):  # They may leave something for the user to give.
+                tree = validate([Layer(tree)]).to_dict()
+            self.completed_defaults[key] = tree
+        return self.completed_defaults[key]
 
 
-def _completed(defaults: list[Layer]) -> keys.Tree:
-    """As a run's settings are, with the values that types fill in, so that the two can be compared."""
-    try:
-        return validate(defaults).to_dict()
-    except UsageError:  # They leave something for the user to give.
-        return resolve(defaults)
+def compose(given: Assignments, sources: Sources) -> Plan:
+    return Composer(sources).plan(given)
 
 
-def base_layer() -> Layer:
-    path = BUILT_IN / "config.yaml"
-    return Layer({key: value for key, value in read_yaml(path).items() if key != "defaults"}, path)
+@lru_cache(maxsize=1)
+def _built_in_cache(last_edit: float) -> dict[str, Composed]:
+    """Shared by a program's calls, as long as conf/ is not edited."""
+    return {}
 
 
-def override_layer(assignments: dict[str, Any]) -> Layer:
-    return Layer(keys.merge(*(_spell_out(keys.nest(*item)) for item in assignments.items())))
+def _default_tree(composed: Composed) -> keys.Tree:
+    is_default = (ROOT, "family", "algo", "preset_for")
+    tree = keys.merge(*(layer.values for name, _, layer in composed.parts if name.partition("/")[0] in is_default))
+    return {key: value for key, value in tree.items() if key != "hydra"}
 
 
-def _user_layers(assignments: dict[str, Any], sources: Sources, library: Library) -> tuple[str, list[Layer]]:
-    """The algorithm's name, and the layers above the presets."""
-    layers, values = sources.file_layers(), dict(assignments)
-    for key, value in assignments.items():
-        if key != "algo" and library.find(f"{key}/{value}"):
-            layers += library.expand(f"{key}/{values.pop(key)}")
-        elif key not in ("algo", "env") and (options := library.options(key)):
-            raise UsageError(f"there is no {key} '{value}'.{did_you_mean(str(value), options)}")
-    # An algorithm that a defaults list brings in is only a choice: its values belong below the presets.
-    layers = [replace(each, values={"algo": each.algo}) if each.algo else each for each in layers]
-    layers += [Layer(keys.nest(key, value)) for key, value in values.items()]
-    layers = [replace(layer, values=_spell_out(layer.values)) for layer in layers]
-
-    algo = read_yaml(BUILT_IN / "config.yaml")["defaults"][0]["algo"]
-    stored = None
-    for layer in layers:
-        algo = str(layer.values.get("algo", {}).get("name", algo))
-        if _is_stored(layer):
-            stored = algo
-    if stored not in (None, algo):
-        raise UsageError(f"algo={algo} can't be applied to a config file that holds the settings of {stored}.")
-    if not stored and algo not in (known := library.options("algo")):
-        raise UsageError(f"unknown algorithm '{algo}'.{did_you_mean(algo, known)}\nKnown: {', '.join(known)}.")
-    return algo, layers
-
-
-def _is_stored(layer: Layer) -> bool:
-    """Whether a file gives the settings in full, as a run's config.yaml does."""
-    return layer.file is not None and "_target_" in layer.values.get("algo", {})
-
-
-def _check_stored(layer: Layer, env: EnvName, preset: str) -> None:
-    """Such a file overrules every value that another preset or family would bring."""
-    way_out = "Start without the file, and give the settings that you want to keep."
-    if (stored := layer.values.get("preset", preset)) != preset:
-        raise UsageError(
-            f"preset={preset} can't be applied to a config file that holds the settings of preset {stored}.\n{way_out}"
-        )
-    stored = layer.values.get("env", {}).get("id") or env.id
-    if stored != env.id and identify(str(stored)).family != env.family:
-        raise UsageError(
-            f"env={env.id} can't be applied to a config file that holds the settings of {stored}, "
-            f"which is of another family.\n{way_out}"
-        )
-
-
-def _spell_out(values: keys.Tree) -> keys.Tree:
-    """Expand the short forms `algo: NAME`, `env: ID` and `collector: NAME`."""
-    values = dict(values)
-    for section, key in (("algo", "name"), ("env", "id"), ("collector", "name")):
-        if section in values and not isinstance(values[section], dict):
-            values[section] = {key: values[section]}
-    if "steps" in values and values.get("schedule_steps") == values["steps"]:
-        del values["schedule_steps"]  # so that a stored config, run again for longer, anneals for longer
-    return values
-
-
-def _default_layers(library: Library, algo: str, env: EnvName, preset: str) -> list[Layer]:
-    """Each file of the algorithm is followed by its presets, so a variant overrules those it inherits.
-
-    `common` holds facts about envs, which apply under every preset.
-    """
-    layers = [base_layer()]
-    if family := library.find(f"family/{env.family}"):
-        layers.append(Layer(read_yaml(family), family))
-    for layer in library.expand(f"algo/{algo}") if library.find(f"algo/{algo}") else []:
-        layers.append(layer)
-        for path in [each for name in ("common", preset) for each in library.find_all(f"presets/{name}/{layer.algo}")]:
-            layers += preset_layers(path, env.family, env.id)
-    return [*layers, Layer({"algo": {"name": algo}})]
+def _chosen_env_id(composed: Composed, is_overridden: bool) -> str | None:
+    """A choice of env overrules an `env.id` that came before it, though its other keys stay below those."""
+    ids = [(name, config, keys.flatten(layer.values).get("env.id")) for name, config, layer in composed.parts]
+    of_group = next((env_id for name, _, env_id in reversed(ids) if env_id and name.startswith("env/")), None)
+    for name, config, env_id in reversed(ids):
+        if of_group and (is_overridden or (chooses_env(config) and not env_id)):
+            return of_group
+        if env_id and not name.startswith("env/"):
+            return env_id
+    return of_group

@@ -3,9 +3,10 @@
 import re
 from pathlib import Path
 
-from rlrun.compose.library import Layer
+from rlrun.compose.library import BUILT_IN, Layer, Library
 from rlrun.config.keys import Tree
 from rlrun.config.reading import line_of, read_yaml
+from rlrun.envs.catalog import EnvName
 from rlrun.envs.families import FAMILIES
 from rlrun.errors import UsageError, did_you_mean
 
@@ -30,14 +31,29 @@ def read_presets(path: Path) -> Tree:
     return {section: entries or {} for section, entries in presets.items()}
 
 
-def preset_layers(path: Path, family: str | None, env_id: str) -> list[Layer]:
-    """The entries that apply to an env, the most specific last."""
-    presets = read_presets(path)
-    spellings = [name for name in presets["envs"] if _bare(str(name)) == _bare(env_id)]
-    by_env = [presets["envs"][name] for name in sorted(spellings, key=lambda name: name == env_id)]
-    return [Layer(entry, path) for entry in (presets["all"], presets["families"].get(family), *by_env) if entry]
+def presets_of(library: Library, algo: str, preset: str, env: EnvName) -> list[Layer]:
+    """The entries of one algorithm's files that apply to an env, the most specific last.
+
+    `common` holds facts about envs, which apply under every preset.
+    """
+    layers = []
+    for path in [each for name in ("common", preset) for each in library.find_all(f"presets/{name}/{algo}")]:
+        presets = read_presets(path)
+        names = [name for name in presets["envs"] if _names_env(str(name), env)]
+        is_known = env.family or str(env.spec.entry_point).startswith("rlrun.")
+        if path.is_relative_to(BUILT_IN) and not is_known:
+            names = []  # A stranger's env may share a name with one that ours were tuned on.
+        by_env = [presets["envs"][name] for name in sorted(names, key=lambda name: name == env.id)]
+        layers += [Layer(each, path) for each in (presets["all"], presets["families"].get(env.family), *by_env) if each]
+    return layers
 
 
-def _bare(env_id: str) -> str:
-    """Without module, namespace or version."""
-    return re.sub(r"^.*[:/]|(NoFrameskip)?(-v\d+)?$", "", env_id)
+def _names_env(name: str, env: EnvName) -> bool:
+    """An entry may leave out the module, the namespace and the version."""
+    (namespace, bare), (env_namespace, env_bare) = _split(name), _split(env.id)
+    return bare == env_bare and namespace in ("", "ALE" if env.family == "atari" else env_namespace)
+
+
+def _split(env_id: str) -> tuple[str, str]:
+    namespace, _, name = env_id.rpartition(":")[2].rpartition("/")
+    return namespace, re.sub(r"(NoFrameskip)?(-v\d+)?$", "", name)

@@ -6,15 +6,23 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rlrun.compose.library import Layer
+from rlrun.compose.library import Layer, Library
 from rlrun.compose.migration import migrate
-from rlrun.compose.plan import Sources, base_layer, override_layer
-from rlrun.compose.validation import resolve, validate
+from rlrun.compose.overrides import override_layer
+from rlrun.compose.validation import (
+    MissingKey,
+    absent_keys,
+    refuse_unknown_algo_keys,
+    resolve,
+    validate,
+    validate_without_algorithm,
+)
 from rlrun.config import keys
 from rlrun.config.reading import read_yaml
 from rlrun.config.schema import Settings
+from rlrun.envs.catalog import EnvName, identify
 from rlrun.errors import UsageError
-from rlrun.system.imports import outside_code, search_in
+from rlrun.system.imports import is_trusted, outside_code, search_in
 
 log = logging.getLogger(__name__)
 
@@ -26,13 +34,33 @@ def load_settings(
     layers = stored_layers(read_yaml(file), file)
     if code := outside_code(resolve(layers)):
         announce(code, code_folders)
-    stored = validate(layers)
+    stored = _validate_whole(layers, file)
     if not assignments:
         return stored, stored
     layers.append(override_layer(assignments))
     if outside_code(resolve(layers)) != code:
         search_in([str(Path.cwd())])
     return stored, validate(layers)
+
+
+def _validate_whole(layers: list[Layer], file: Path) -> Settings:
+    """A key that the run's own version had is never filled in, not even from a default of its type."""
+    try:
+        settings = validate(layers)
+    except MissingKey as error:
+        raise UsageError(f"{file} is damaged: it lacks {error.key}.") from None
+    if missing := sorted({"anneal_lr_to", "workers"} - layers[0].values["algo"].keys()):
+        raise UsageError(f"{file} is damaged: it lacks algo.{missing[0]}.")
+    return settings
+
+
+def refuse_misspelt_overrides(file: Path, assignments: dict[str, Any]) -> None:
+    """The part of `load_settings`'s checks of them that needs no torch."""
+    (stored,), overrides = stored_layers(read_yaml(file), file), override_layer(assignments)
+    tree = resolve([stored, overrides])
+    refuse_unknown_algo_keys(tree, stored.values, [])
+    with suppress(MissingKey):  # `load_settings` names the file.
+        validate_without_algorithm(tree, [stored, overrides])
 
 
 def stored_layers(config: keys.Tree, file: Path | None = None) -> list[Layer]:
@@ -46,14 +74,33 @@ def announce(code: list[str], code_folders: Iterable[str]) -> None:
     search_in(folders)
 
 
-def announce_config_file(sources: Sources) -> None:
+def announce_config(tree: keys.Tree, code_folders: Iterable[str]) -> None:
     """A config file may be that of someone else's run."""
-    if layers := sources.file_layers():
-        tree = keys.merge(*(layer.values for layer in layers))
-        with suppress(UsageError):  # `${...}` may refer to what only the command line sets.
-            tree = resolve([base_layer(), Layer(tree)]) if isinstance(tree.get("env"), dict) else tree
-        if code := outside_code(tree):
-            announce(code, sources.code_folders())
+    with suppress(UsageError):  # That is reported later, and before any import.
+        tree = resolve([Layer(tree)])
+    if code := outside_code(tree):
+        announce(code, code_folders)
+
+
+def check_config_applies(stored: Layer, algo: str, env: EnvName, preset: str, defaults: keys.Tree) -> None:
+    """A config with a run's whole settings overrules all that another algorithm, preset or family would bring."""
+    values, way_out = (
+        keys.flatten(stored.values),
+        "Start without the file, and give the settings that you want to keep.",
+    )
+    problem = "can't be applied to a config file that holds the settings of"
+    if values.get("algo.name", algo) != algo:
+        raise UsageError(f"algo={algo} {problem} {values['algo.name']}.")
+    if values.get("preset", preset) != preset:
+        raise UsageError(f"preset={preset} {problem} preset {values['preset']}.\n{way_out}")
+    stored_id = str(values.get("env.id") or env.id)
+    if stored_id != env.id and identify(stored_id).family != env.family:
+        raise UsageError(f"env={env.id} {problem} {stored_id}, which is of another family.\n{way_out}")
+    if stored.file and stored.file.name == "config.yaml" and stored.file.with_name("summary.json").exists():
+        is_built_in = is_trusted(str(values["algo._target_"])) and Library().find(f"algo/{algo}")
+        required = defaults if is_built_in else defaults | {"algo": {}}
+        if missing := next(absent_keys(required, stored.values), None):
+            raise UsageError(f"{stored.file} is damaged: it lacks {missing}.")
 
 
 def changes(old: Settings, new: Settings) -> dict[str, Any]:

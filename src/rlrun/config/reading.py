@@ -12,6 +12,8 @@ import yaml
 from rlrun.config.keys import Tree
 from rlrun.errors import UsageError
 
+DEEPEST_NESTING, MOST_VALUES = 30, 100_000
+
 _FastLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _SLIPS = {
     "\t": "Indent with spaces, not tabs.",
@@ -77,7 +79,33 @@ def read_yaml(path: Path) -> Tree:
 
 @lru_cache(maxsize=128)  # Composing one config reads each of its files several times.
 def _loaded(text: str) -> Any:
+    _check_size(text)
     return yaml.load(text, _Loader)
+
+
+def _check_size(text: str) -> None:
+    """From the parser's events, before anything is built: a few nested aliases can stand for billions of values."""
+    values, sizes = 0, {}  # sizes: of each anchor that has ended
+    open_collections: list[tuple[str | None, int]] = []  # each one's anchor, and the values before it
+    for event in yaml.parse(text, _Loader):
+        problem = None
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_collections.append((event.anchor, values))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = open_collections.pop()
+            sizes[anchor] = values - before
+        elif isinstance(event, yaml.AliasEvent):
+            values += sizes.get(event.anchor, 0)
+            if any(anchor == event.anchor for anchor, _ in open_collections):
+                problem = f"*{event.anchor} is inside its own anchor"
+        values += 1
+        if len(open_collections) > DEEPEST_NESTING:
+            problem = f"it is nested more than {DEEPEST_NESTING} levels deep"
+        if values > MOST_VALUES:
+            problem = f"it holds more than {MOST_VALUES:,} values, counting aliases in full"
+        if problem:
+            mark: Any = event.start_mark
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
 
 
 def to_yaml(tree: Tree) -> str:

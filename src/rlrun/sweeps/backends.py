@@ -11,7 +11,13 @@ from rlrun.errors import RunError
 from rlrun.parallel.ray_session import ray_session
 from rlrun.system.machine import cores
 
-EXTRAS = {"joblib": "joblib", "ray": "ray", "submitit_local": "slurm", "submitit_slurm": "slurm"}
+NAMES = {  # by the plugin's class, as a user's own file may have any name
+    "BasicLauncher": "basic",
+    "JoblibLauncher": "joblib",
+    "RayLauncher": "ray",
+    "LocalLauncher": "submitit_local",
+    "SlurmLauncher": "submitit_slurm",
+}
 DEFAULTS = {
     "joblib": ["hydra.launcher.batch_size=1"],  # Its default bundles jobs, which would leave a core idle at the end.
     "submitit_slurm": ["hydra.launcher.max_num_timeout=100"],  # A job that runs out of time loses nothing.

@@ -1,76 +1,85 @@
-"""From arguments with several values to checked jobs."""
+"""From arguments with several values to jobs. Nothing here loads torch."""
 
 import itertools
-import logging
+import math
 from dataclasses import replace
 from typing import Any
 
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.types import Glob, IntervalSweep, Override, RangeSweep
 
-from rlrun.compose.plan import Plan, Sources, compose
+from rlrun.compose.hydra_block import HydraBlock
+from rlrun.compose.overrides import key_of, parse, value_of
+from rlrun.compose.plan import Composer, Plan
 from rlrun.config import keys
-from rlrun.envs.build import EnvFacts
 from rlrun.errors import UsageError
 from rlrun.runs.sweep_folder import Job
-from rlrun.sweeps.backends import launcher_name, runs_elsewhere
-from rlrun.training.launch import check_start, preflight
-from rlrun.training.suitability import ignored_settings
 
-log = logging.getLogger(__name__)
+MOST_JOBS = 20_000
 
 
-def values_of(override: Override) -> list[Any]:
+def sweep_overrides(arguments: list[str], composer: Composer, block: HydraBlock) -> list[Override]:
+    """Those of `hydra.sweeper.params` and of the command line, with their keys and names checked."""
+    params = block.select("hydra.sweeper.params") or {}
+    in_yaml = [f"{key}={keys.spell(value)}" for key, value in keys.flatten(params).items()]
+    overrides = {key_of(each): each for each in (parse(text, sweeping=True) for text in [*in_yaml, *arguments])}
+    if swept := [key for key, each in overrides.items() if key.startswith("hydra") and each.is_sweep_override()]:
+        raise UsageError(f"{swept[0]}: Hydra's own settings can't be swept.")
+
+    values = {}
+    for key, override in overrides.items():
+        sweep = override.value()
+        values[key] = [sweep.start] if isinstance(sweep, IntervalSweep | RangeSweep) else values_of(override, composer)
+    first = {key: each[0] for key, each in values.items()}
+    for change in [{}, *({key: name} for key in ("algo", "env", "preset") for name in values.get(key, []))]:
+        composer.refuse_misspellings(first | change)
+    return list(overrides.values())
+
+
+def values_of(override: Override, composer: Composer) -> list[Any]:
+    sweep = override.value()
     if not override.is_sweep_override():
-        return [override.value()]
-    if not (override.is_choice_sweep() or override.is_range_sweep()) or "glob(" in str(override.input_line):
+        return [value_of(override)]
+    if isinstance(sweep, Glob):
+        values: list[Any] = sweep.filter(composer.options(override.key_or_group))
+    elif isinstance(sweep, IntervalSweep):
         raise UsageError(f"{override.input_line} is no list of values. To search it, add hydra/sweeper=optuna.")
-    values = [Override._convert_value(value) for value in override.sweep_iterator()]
+    else:
+        if isinstance(sweep, RangeSweep):
+            assert sweep.start is not None and sweep.stop is not None
+            _refuse_too_many((sweep.stop - sweep.start) / sweep.step if sweep.step else math.inf)
+        values = [Override._convert_value(value) for value in override.sweep_iterator()]
     if not values:
         raise UsageError(f"{override.input_line} gives no values.")
     return values
 
 
-def grid_plans(overrides: list[Override], sources: Sources) -> list[Plan]:
+def grid_plans(overrides: list[Override], composer: Composer) -> list[Plan]:
     """One plan for each combination, named after what sets it apart."""
-    choices = {override.key_or_group: values_of(override) for override in overrides}
+    choices = {key_of(override): values_of(override, composer) for override in overrides}
+    _refuse_too_many(math.prod(map(len, choices.values())))
     swept = sorted((key for key, values in choices.items() if len(values) > 1), key=lambda key: key == "seed")
-    plans: list[Plan] = []
-    for combination in itertools.product(*choices.values()):
+    plans: dict[str, Plan] = {}
+    for number, combination in enumerate(itertools.product(*choices.values())):
         given = dict(zip(choices, combination, strict=True))
-        plan = compose(given, sources)
+        plan = composer.plan(given, number)
         resolved = keys.flatten(plan.settings.to_dict())  # where steps=1e3 has become 1000
         name = keys.describe({key: resolved.get(key, given[key]) for key in swept}) or plan.name
-        if twin := next((other for other in plans if other.settings == plan.settings), None):
+        if twin := plans.get(repr(resolved)):
             raise UsageError(f"two jobs have the same settings: '{twin.name}' and '{name}'.")
-        plans.append(replace(plan, name=name))
-    return plans
+        plans[repr(resolved)] = replace(plan, name=name)
+    return list(plans.values())
+
+
+def _refuse_too_many(jobs: float) -> None:
+    if jobs > MOST_JOBS:
+        raise UsageError(f"this sweep would have {jobs:,.0f} jobs or more, and the limit is {MOST_JOBS:,}.")
 
 
 def as_jobs(plans: list[Plan]) -> list[Job]:
     jobs: dict[str, Job] = {}
     for number, plan in enumerate(plans, 1):
-        folder = keys.folder_name(plan.name)
+        folder = plan.subdir or keys.folder_name(plan.name)
         if folder.lower() in jobs:  # Names may differ only in characters that a folder's can't hold.
             folder = f"{folder}-{number}"
         jobs[folder.lower()] = Job(folder, plan.name, plan.group, plan.settings.to_dict() | {"out": None})
     return list(jobs.values())
-
-
-def check_all(plans: list[Plan], launcher: list[str]) -> None:
-    """Refuse the sweep if any job would be refused. An env that crashes is left to fail its own jobs."""
-    facts: dict[str, EnvFacts] = {}
-    ignored: list[str] = []
-    for plan in plans:
-        settings, env = plan.settings, repr(plan.settings.env)
-        try:
-            if settings.collector.name == "ray" and launcher_name(launcher) == "ray":
-                raise UsageError("jobs on Ray would hold the CPUs that their collectors need. Use collector=local.")
-            facts[env] = preflight(settings, facts.get(env), runs_here=not runs_elsewhere(launcher))
-            check_start(settings, facts[env])
-            ignored += ignored_settings(settings, facts[env], plan.changed)
-        except UsageError as error:
-            raise UsageError(f"{plan.name}: {error}") from error
-        except (Exception, SystemExit):
-            continue
-    for warning in dict.fromkeys(ignored):
-        log.warning("%s", warning)

@@ -6,12 +6,13 @@ import signal
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from omegaconf import DictConfig, OmegaConf
 
 from rlrun.config.secrets import redact
 from rlrun.errors import RunError, Stopped, UsageError
@@ -23,6 +24,7 @@ from rlrun.sweeps.requeue import requeueing
 from rlrun.system.imports import search_in
 from rlrun.system.machine import JobSlot
 from rlrun.system.signals import STOP_SIGNALS, StopRequest, handling_signals, lift_shield
+from rlrun.training.hydra_callbacks import notifying_of_job
 
 log = logging.getLogger(__name__)
 
@@ -56,35 +58,55 @@ class Task:
     launcher: str
     launcher_pid: int
     working_folder: Path
+    hydra_node: DictConfig | None  # if it has callbacks
+
+    @property
+    def is_in_pool(self) -> bool:
+        """Whether this process is one of joblib's workers."""
+        return self.launcher == "joblib" and os.getppid() == self.launcher_pid
 
     def __call__(self, hydra_config: Any) -> str | None:
         """Run the job and return its error, if any. Nothing is raised, so the other jobs go on."""
-        job, stop, stop_file = self.jobs[hydra_config.job], StopRequest(), StopFile(self.sweep)
-        if stop_file.read():
+        job, stop = self.jobs[hydra_config.job], StopRequest()
+        if StopFile(self.sweep).read():
             return None
         if not (self.sweep / SWEEP_FILE).is_file():
             return f"{socket.gethostname()} can't see {self.sweep}. Put out= on a file system that the machines share"
+        self._prepare_process()
+        run = self._run_under_scheduler if is_submitit(self.launcher) else self._run_and_share_signals
+        with prefixed(job.name), handling_signals(stop.handle), self._watching(stop, self.is_in_pool):
+            return run(job, stop)
+
+    def _prepare_process(self) -> None:
         with suppress(OSError):
             os.chdir(self.working_folder)
-        is_scheduled = is_submitit(self.launcher)  # Then a signal is for this job, and not for the sweep.
-        is_worker = self.launcher == "joblib" and os.getppid() == self.launcher_pid
-        if is_worker:
+        if self.is_in_pool:
             # Were a worker to die of Ctrl-C between jobs, its pool would kill the others as they save.
             for number in STOP_SIGNALS:
                 signal.signal(number, signal.SIG_IGN)
         if self.launcher == "ray":
             lift_shield()
         show_messages()
-        with prefixed(job.name), handling_signals(stop.handle), self._watching(stop, is_worker):
-            try:
-                with requeueing(stop, stop_file.read) if is_scheduled else nullcontext():
-                    error = self._error_of(job, stop)
-            except Stopped as stopped:
-                stop.request(stopped.signal_number)
-                error = f"it was {stopped}" if is_scheduled and not stop_file.read() else None
-        if stop.signal_number and not is_scheduled:
-            stop_file.write(stop.signal_number)
-        return error
+
+    def _run_and_share_signals(self, job: Job, stop: StopRequest) -> str | None:
+        """A signal to this job stops the whole sweep."""
+        try:
+            return self._error_of(job, stop)
+        except Stopped as stopped:
+            stop.request(stopped.signal_number)
+            return None
+        finally:
+            if stop.signal_number:
+                StopFile(self.sweep).write(stop.signal_number)
+
+    def _run_under_scheduler(self, job: Job, stop: StopRequest) -> str | None:
+        """Slurm's signals are for this job alone, which may then be requeued."""
+        sweep_is_stopped = StopFile(self.sweep).read
+        try:
+            with requeueing(stop, sweep_is_stopped):
+                return self._error_of(job, stop)
+        except Stopped as stopped:
+            return None if sweep_is_stopped() else f"it was {stopped}"
 
     def _error_of(self, job: Job, stop: StopRequest) -> str | None:
         try:
@@ -105,7 +127,7 @@ class Task:
         search_in(self.code_folders)
         folder = RunFolder(self.sweep / job.folder)
         stop.raise_if_requested()
-        with self._slot() as index:
+        with self._slot() as index, notifying_of_job(self._config_for_callbacks(job)):
             # Ray shows every GPU to a job that asks for none.
             slot = JobSlot(self.jobs.index(job) if self.launcher == "ray" else index, self.side_by_side)
             if folder.holds_run():
@@ -113,6 +135,13 @@ class Task:
             else:
                 settings = validate(stored_layers(job.config | {"out": str(folder.path)}))
                 launch.train(Plan(settings, job.group, job.name, self.code_folders), slot, stop)
+
+    def _config_for_callbacks(self, job: Job) -> DictConfig | None:
+        if self.hydra_node is None:
+            return None
+        config = OmegaConf.create(job.config | {"hydra": self.hydra_node})
+        config.hydra.job.num = self.jobs.index(job)
+        return config
 
     @contextmanager
     def _slot(self) -> Iterator[int]:

@@ -3,22 +3,25 @@
 import logging
 import os
 import shutil
+from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor
+from itertools import takewhile
 from pathlib import Path
 from types import FrameType
 
-from hydra._internal.callbacks import Callbacks
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.utils import create_config_search_path
+from hydra.core.config_loader import ConfigLoader
 from hydra.core.config_store import ConfigStore
 from hydra.core.plugins import Plugins
-from hydra.core.utils import JobRuntime, JobStatus, setup_globals
-from hydra.errors import HydraException
+from hydra.core.utils import JobStatus
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
-from rlrun.compose.overrides import quote
-from rlrun.errors import Stopped, UsageError, did_you_mean, missing_extra
+from rlrun.compose.hydra_block import HydraBlock
+from rlrun.compose.internals import Callbacks
+from rlrun.compose.overrides import for_hydra, quote
+from rlrun.compose.session import hydra_session, refusing_hydra_errors
+from rlrun.config import keys
+from rlrun.errors import Stopped, UsageError
 from rlrun.runs.sweep_folder import Job, Sweep
 from rlrun.sweeps import backends
 from rlrun.sweeps.job import StopFile, Task
@@ -30,12 +33,40 @@ log = logging.getLogger(__name__)
 _QUIET = ["hydra/hydra_logging=none", "hydra/job_logging=none", "hydra.output_subdir=null", "hydra.job.chdir=false"]
 
 
+class _UntilStopped(list[list[str]]):
+    """The overrides of each job. A launcher composes a config for each, which after a stop only delays the exit."""
+
+    def __init__(self, jobs: int, stop_file: StopFile) -> None:
+        super().__init__([f"job={index}"] for index in range(jobs))
+        self.stop_file = stop_file
+
+    def __iter__(self) -> Iterator[list[str]]:
+        return takewhile(lambda _: not self.stop_file.read(), super().__iter__())
+
+
+def launcher_overrides(block: HydraBlock) -> list[str]:
+    """The launcher and its settings, from files or arguments, in the form that sweep.json keeps for a resume."""
+    choice = block.node.runtime.choices["hydra/launcher"]
+    name = backends.NAMES.get(str(block.node.launcher.get("_target_")).rpartition(".")[2], choice)
+    overrides = [f"hydra/launcher={name}"] * (name != "basic")
+    for key, value in block.users_values.items():
+        if keys.is_under(key, ["hydra.launcher", "hydra.job.env_set"]):
+            # What refers to Hydra's own node is known only at the launch.
+            is_known = "${" in str(value) and "${hydra" not in str(value)
+            overrides.append(for_hydra(key, block.select(key) if is_known else value, "++"))
+    return overrides
+
+
 def check_launcher(overrides: list[str]) -> None:
-    _hydra_config(overrides)
+    with hydra_session() as loader:
+        _hydra_config(loader, overrides)
 
 
-def run_jobs(sweep: Sweep, jobs: list[Job]) -> None:
-    """Run each job to its end, whatever becomes of the others. Raises `Stopped` after a signal."""
+def run_jobs(sweep: Sweep, jobs: list[Job], hydra_node: DictConfig | None = None) -> None:
+    """Run each job to its end, whatever becomes of the others. Raises `Stopped` after a signal.
+
+    `hydra_node` is given if it has callbacks.
+    """
     stop, stop_file = StopRequest(), StopFile(sweep.path)
     stop_file.path.unlink(missing_ok=True)
 
@@ -48,7 +79,7 @@ def run_jobs(sweep: Sweep, jobs: list[Job]) -> None:
         while batches and not stop_file.read():
             batch = batches.pop(0)
             try:
-                _launch(sweep, batch)
+                _launch(sweep, batch, hydra_node)
             except BrokenExecutor:
                 batches = _after_crash(sweep, batch) + batches if not stop_file.read() else []
     sweep.save()
@@ -56,16 +87,16 @@ def run_jobs(sweep: Sweep, jobs: list[Job]) -> None:
         raise Stopped(signal_number)
 
 
-def _launch(sweep: Sweep, jobs: list[Job]) -> None:
-    path = sweep.path.absolute()
-    loader, config = _hydra_config([*sweep.launcher, f"hydra.sweep.dir={quote(str(path))}", "hydra.sweep.subdir=."])
-    name, settings = backends.launcher_name(sweep.launcher), config.hydra.launcher
-    side_by_side = backends.side_by_side(name, settings, len(jobs))
-    task = Task(path, jobs, sweep.code_folders, side_by_side, name, os.getpid(), Path.cwd())
-    launcher = Plugins.instance().instantiate_launcher(HydraContext(loader, Callbacks()), task, config)
-    with backends.launching(name, settings):
-        results = launcher.launch([[f"job={index}"] for index in range(len(jobs))], initial_job_idx=0)
-    for job, result in zip(jobs, results, strict=True):
+def _launch(sweep: Sweep, jobs: list[Job], hydra_node: DictConfig | None) -> None:
+    path, name = sweep.path.absolute(), backends.launcher_name(sweep.launcher)
+    with hydra_session() as loader:
+        config = _hydra_config(loader, [*sweep.launcher, f"hydra.sweep.dir={quote(str(path))}", "hydra.sweep.subdir=."])
+        side_by_side = backends.side_by_side(name, config.hydra.launcher, len(jobs))
+        task = Task(path, jobs, sweep.code_folders, side_by_side, name, os.getpid(), Path.cwd(), hydra_node)
+        launcher = Plugins.instance().instantiate_launcher(HydraContext(loader, Callbacks()), task, config)
+        with backends.launching(name, config.hydra.launcher):
+            results = launcher.launch(_UntilStopped(len(jobs), StopFile(path)), initial_job_idx=0)
+    for job, result in zip(jobs, results, strict=False):
         sweep.errors.pop(job.folder, None)
         is_completed = result.status is JobStatus.COMPLETED
         if error := result.return_value if is_completed else f"the launcher gave up: {result._return_value}":
@@ -88,24 +119,16 @@ def _after_crash(sweep: Sweep, batch: list[Job]) -> list[list[Job]]:
     return [[job] for job in suspects] + ([others] if others else [])
 
 
-def _hydra_config(overrides: list[str]) -> tuple[ConfigLoaderImpl, DictConfig]:
-    setup_globals()
-    JobRuntime().set("name", "rlrun")
+def _hydra_config(loader: ConfigLoader, overrides: list[str]) -> DictConfig:
     ConfigStore.instance().store(name="rlrun_job", node={"job": 0})
-    loader = ConfigLoaderImpl(create_config_search_path(None))
     name = backends.launcher_name(overrides)
-    # ray_aws would leave the runs on machines that it then shuts down.
-    if name not in (known := [each for each in loader.get_group_options("hydra/launcher") if each != "ray_aws"]):
-        if name in backends.EXTRAS:
-            raise missing_extra(f"hydra/launcher={name}", backends.EXTRAS[name])
-        raise UsageError(f"unknown launcher '{name}'.{did_you_mean(name, known)} Known: {', '.join(known)}.")
+    if name == "ray_aws":
+        raise UsageError("hydra/launcher=ray_aws would leave the runs on machines that it then shuts down. Use ray.")
     if name == "submitit_slurm" and not shutil.which("sbatch"):
         raise UsageError("hydra/launcher=submitit_slurm needs Slurm's sbatch. To try it here, use submitit_local.")
     overrides = [*backends.DEFAULTS.get(name, []), *overrides]
-    try:
+    with refusing_hydra_errors():
         config = loader.load_configuration("rlrun_job", [*_QUIET, *overrides], RunMode.MULTIRUN)
-    except HydraException as error:
-        raise UsageError(f"the launcher's settings: {str(error).splitlines()[0]}") from error
     if "_target_" in " ".join(overrides) or config.hydra.launcher.get("n_jobs") == 0:
         raise UsageError("the launcher's settings can hold no _target_, and n_jobs can't be 0.")
-    return loader, config
+    return config

@@ -12,18 +12,17 @@ from urllib.parse import quote
 
 from hydra.core.override_parser.types import Override
 
-from rlrun.compose.library import BUILT_IN
-from rlrun.compose.overrides import as_argument
-from rlrun.compose.plan import Plan, Sources, compose, override_layer
+from rlrun.compose.overrides import as_argument, key_of, override_layer, value_of
+from rlrun.compose.plan import Composer, Plan
 from rlrun.compose.stored import stored_layers
 from rlrun.compose.validation import check, validate
 from rlrun.config import keys
-from rlrun.config.reading import read_yaml
 from rlrun.config.schema import Count, Natural, Section, Settings
 from rlrun.errors import UsageError, import_extra
 from rlrun.runs.console import number, print_table
 from rlrun.runs.sweep_folder import Job, Sweep
-from rlrun.sweeps.grid import check_all, values_of
+from rlrun.sweeps.checks import check_all
+from rlrun.sweeps.grid import values_of
 from rlrun.sweeps.launcher import run_jobs
 from rlrun.sweeps.space import dimension_of, distributions, extremes, trial_values
 
@@ -48,33 +47,34 @@ class SearchOptions(Section):
 
 
 def define(
-    overrides: list[Override], options: dict[str, Any], sources: Sources, launcher: list[str]
+    overrides: list[Override], options: dict[str, Any], composer: Composer, launcher: list[str]
 ) -> tuple[Search, Plan]:
     """A checked search, and the plan that its trials vary."""
     import_extra("optuna", "optuna", "hydra/sweeper=optuna")
-    seeds = next((values_of(each) for each in overrides if each.key_or_group == "seed"), DEFAULT_SEEDS)
+    seeds = next((values_of(each, composer) for each in overrides if each.key_or_group == "seed"), DEFAULT_SEEDS)
     others = [each for each in overrides if each.key_or_group != "seed"]
-    fixed = {each.key_or_group: each.value() for each in others if not each.is_sweep_override()}
-    space = {each.key_or_group: dimension_of(each) for each in others if each.is_sweep_override()}
+    fixed = {key_of(each): value_of(each) for each in others if not each.is_sweep_override()}
+    space = {each.key_or_group: dimension_of(each, composer) for each in others if each.is_sweep_override()}
     if not space:
         raise UsageError("there is nothing to search. Give a range, such as 'algo.lr=tag(log,interval(1e-4,1e-2))'.")
     if refused := space.keys() & {"algo", "env", "env.id", "preset"}:
         raise UsageError(f"{refused.pop()} can't be searched. Run one search for each.")
     if len(set(map(str, seeds))) < len(seeds):
         raise UsageError("seed: each seed may be given only once.")
-    plan = compose(fixed, sources)
+    plan = composer.plan(fixed, job=0)
     if not plan.settings.eval.episodes:
         raise UsageError("a search scores trials by their final evaluation, so eval.episodes can't be 0.")
 
-    flags = {"--config-dir": sources.config_dir, "--config-name": sources.config_file}
+    flags = {"--config-dir": composer.sources.config_dir, "--config-name": composer.sources.config_file}
     command = [f"{flag}={path.absolute()}" for flag, path in flags.items() if path]
     search: Search = {
         "space": space,
         "seeds": seeds,
-        "options": _options(read_yaml(BUILT_IN / "sweeper" / "optuna.yaml"), options),
+        "options": _options({}, options),
         "config": plan.settings.to_dict() | {"out": None},
         "group": plan.group,
-        "command": command + [as_argument(key, value) for key, value in fixed.items() if key != "out"],
+        "command": command
+        + [as_argument(key, value) for key, value in fixed.items() if key != "out" and not key.startswith("hydra")],
     }
     trials = [*extremes(search["space"]), *(extremes(search["space"])[0] | {"seed": seed} for seed in seeds)]
     varied = replace(plan, changed=(*plan.changed, *space))
@@ -101,7 +101,7 @@ def extreme_configs(search: Search) -> list[keys.Tree]:
     return [keys.merge(search["config"], override_layer(values).values) for values in extremes(search["space"])]
 
 
-def run(sweep: Sweep) -> None:
+def run(sweep: Sweep, hydra_node: Any) -> None:
     import optuna
 
     assert sweep.search is not None
@@ -123,7 +123,7 @@ def run(sweep: Sweep) -> None:
                     trials.append(study.ask(distributions(sweep.search["space"])))
             if not trials:
                 return
-            _run_trials(sweep, study, trials)
+            _run_trials(sweep, study, trials, hydra_node)
 
 
 def print_results(sweep: Sweep) -> None:
@@ -146,12 +146,12 @@ def print_results(sweep: Sweep) -> None:
         log.info("  %s", shlex.join(["rlrun", *sweep.search["command"], *best]))
 
 
-def _run_trials(sweep: Sweep, study: "optuna.Study", trials: list[Any]) -> None:
+def _run_trials(sweep: Sweep, study: "optuna.Study", trials: list[Any], hydra_node: Any) -> None:
     import optuna
 
     jobs = {trial.number: _jobs(sweep, trial) for trial in trials}
     sweep.save()
-    run_jobs(sweep, [job for each in jobs.values() for job in each if sweep.status(job) != "finished"])
+    run_jobs(sweep, [job for each in jobs.values() for job in each if sweep.status(job) != "finished"], hydra_node)
     for trial_number, trial_jobs in jobs.items():
         scores = [sweep.summary(job).get("eval_return") for job in trial_jobs]
         if not scores or None in scores:

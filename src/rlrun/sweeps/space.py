@@ -5,6 +5,7 @@ from typing import Any
 
 from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 
+from rlrun.compose.plan import Composer
 from rlrun.config import keys
 from rlrun.errors import UsageError
 from rlrun.sweeps.grid import values_of
@@ -12,7 +13,7 @@ from rlrun.sweeps.grid import values_of
 Space = dict[str, dict[str, Any]]  # by key: `choices`, or `low`, `high` and `log`
 
 
-def dimension_of(override: Override) -> dict[str, Any]:
+def dimension_of(override: Override, composer: Composer) -> dict[str, Any]:
     sweep = override.value()
     is_log = "log" in getattr(sweep, "tags", ())
     if isinstance(sweep, IntervalSweep):
@@ -20,7 +21,7 @@ def dimension_of(override: Override) -> dict[str, Any]:
         if not sweep.start < sweep.end or (is_log and sweep.start <= 0):
             raise UsageError(f"{override.input_line}: an interval runs from low to high, above 0 if it is log.")
         return {"low": sweep.start, "high": sweep.end, "log": is_log}
-    values = values_of(override)
+    values = values_of(override, composer)
     if isinstance(sweep, RangeSweep) and sweep.step == 1 and isinstance(values[0], int):
         return {"low": min(values), "high": max(values), "log": is_log and min(values) > 0}
     return {"choices": values}

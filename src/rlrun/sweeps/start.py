@@ -1,43 +1,51 @@
 """`rlrun -m`, and `rlrun resume` on a sweep."""
 
 import logging
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rlrun.compose.overrides import assignments, parse
-from rlrun.compose.plan import Sources, override_layer
+from hydra.core.override_parser.types import Override
+from omegaconf import DictConfig
+
+from rlrun.compose.hydra_block import HydraBlock
+from rlrun.compose.migration import migrate
+from rlrun.compose.overrides import assignments, override_layer
+from rlrun.compose.plan import Composer
 from rlrun.compose.stored import announce, changes, check_resumable, stored_layers
 from rlrun.compose.validation import resolve, validate
 from rlrun.config import keys
-from rlrun.errors import RunError, UsageError, did_you_mean
+from rlrun.errors import RunError, UsageError
 from rlrun.runs.console import duration, number, print_table, quoted
 from rlrun.runs.files import locked, new_folder, require_unused
 from rlrun.runs.folder import SWEEP_FILE
 from rlrun.runs.sweep_folder import Job, Sweep
 from rlrun.sweeps import search
-from rlrun.sweeps.grid import as_jobs, check_all, grid_plans
-from rlrun.sweeps.launcher import check_launcher, run_jobs
+from rlrun.sweeps.checks import check_all
+from rlrun.sweeps.grid import as_jobs, grid_plans
+from rlrun.sweeps.launcher import check_launcher, launcher_overrides, run_jobs
 from rlrun.system.imports import outside_code
+from rlrun.training.hydra_callbacks import notifying_of_sweep
 from rlrun.training.launch import RUNS, timestamped, without_effect
 
 log = logging.getLogger(__name__)
 
 
-def start_sweep(arguments: list[str], sources: Sources) -> Path:
-    launcher, sweeper, rest = _split_hydra(arguments)
+def start_sweep(overrides: list[Override], composer: Composer, block: HydraBlock) -> Path:
+    launcher = launcher_overrides(block)
     check_launcher(launcher)
-    overrides = [parse(argument, sweeping=True) for argument in rest]
-    kind = sweeper.pop("hydra/sweeper", "basic")
-    if kind == "optuna":
-        definition, plan = search.define(overrides, sweeper, sources, launcher)
+    sweeper = block.select("hydra.sweeper")
+    sweeper.pop("params", None)
+    if "_target_" not in sweeper:  # conf/hydra/sweeper/optuna.yaml
+        definition, plan = search.define(overrides, sweeper, composer, launcher)
         plans, jobs = [plan], []
-    elif kind != "basic" or sweeper:
-        raise UsageError(f"the sweepers are basic, which has no settings, and optuna.{did_you_mean(kind, ['optuna'])}")
-    else:
-        definition, plans = None, grid_plans(overrides, sources)
-        check_all(plans, launcher)
+    elif sweeper["_target_"].endswith(".BasicSweeper"):
+        definition, plans = None, grid_plans(overrides, composer)
         jobs = as_jobs(plans)
+        check_all(plans, launcher)
+    else:
+        raise UsageError("hydra/sweeper: the sweepers that work with rlrun are basic and optuna.")
 
     settings = plans[0].settings
     if settings.out:
@@ -52,7 +60,9 @@ def start_sweep(arguments: list[str], sources: Sources) -> Path:
     with locked(path):
         if (path / SWEEP_FILE).is_file():
             sweep = _same_sweep(Sweep.open(path), sweep)
-        _run(sweep)
+        config = composer.config_for_callbacks(block.given, settings, job=0)
+        with notifying_of_sweep(config, path) if config else nullcontext():
+            _run(sweep, config.hydra if config else None)
     return path
 
 
@@ -87,7 +97,7 @@ def _split_hydra(arguments: list[str]) -> tuple[list[str], dict[str, Any], list[
         key = argument.lstrip("+").partition("=")[0].replace("/", ".").split(".")
         section = "".join(key[1:2]) if key[0] == "hydra" else ""
         if section not in groups:
-            raise UsageError(f"{argument}: only Hydra's launcher and sweeper can be set. For a folder, use out=.")
+            raise UsageError(f"{argument}: a resume can change only Hydra's launcher and sweeper.")
         groups[section].append(argument)
     return groups["launcher"], assignments(groups["sweeper"]), groups[""]
 
@@ -98,7 +108,7 @@ def _same_sweep(stored: Sweep, wanted: Sweep) -> Sweep:
     def identity(sweep: Sweep) -> Any:
         if sweep.search:
             return search.identity(sweep.search)
-        return [(job.folder, keys.learning_settings(job.config)) for job in sweep.jobs]
+        return [(job.folder, keys.learning_settings(migrate(job.config, sweep.path))) for job in sweep.jobs]
 
     if identity(stored) != identity(wanted):
         raise UsageError(
@@ -113,7 +123,10 @@ def _same_sweep(stored: Sweep, wanted: Sweep) -> Sweep:
             replace(job, config=keys.merge(job.config, override_layer(adjusted).values)) for job in stored.jobs
         ]
     for job, earlier in zip(wanted.jobs, stored.jobs, strict=True):
-        before, after = keys.operational_settings(earlier.config), keys.operational_settings(job.config)
+        before, after = (
+            keys.operational_settings(migrate(earlier.config, stored.path)),
+            keys.operational_settings(job.config),
+        )
         job.pending = earlier.pending | {key: after.get(key) for key in keys.differing_keys([before, after])}
     return wanted
 
@@ -152,15 +165,15 @@ def _apply(sweep: Sweep, job: Job, given: dict[str, Any]) -> str | None:
     return reason
 
 
-def _run(sweep: Sweep) -> None:
+def _run(sweep: Sweep, hydra_node: DictConfig | None = None) -> None:
     sweep.save()
     try:
         if sweep.search:
-            search.run(sweep)
+            search.run(sweep, hydra_node)
         else:
             jobs = _unfinished(sweep)
             log.info("Running %d of %d jobs -> %s", len(jobs), len(sweep.jobs), sweep.path)
-            run_jobs(sweep, jobs)
+            run_jobs(sweep, jobs, hydra_node)
     finally:
         _print_results(sweep)
     if failed := [job for job in sweep.jobs if sweep.status(job) != "finished"]:

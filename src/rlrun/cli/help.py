@@ -1,0 +1,123 @@
+"""What `--help` prints, for each command."""
+
+TRAIN = """\
+rlrun: train, compare and export reinforcement-learning agents.
+
+Usage
+  rlrun algo=NAME env=ID [key=value ...]    train
+  rlrun -m algo=NAME env=ID key=a,b,c ...   sweep over every combination
+  rlrun resume DIR [key=value ...]          continue a run or a sweep
+  rlrun eval RUN [key=value ...]            score or watch a policy
+  rlrun compare DIR... [out=FILE]           rank settings, and draw curves
+  rlrun export RUN [out=policy.onnx]        write a policy as ONNX
+  rlrun list                                algorithms, presets and env families
+  rlrun COMMAND --help                      that command's options
+
+Examples
+  rlrun algo=ppo env=CartPole-v1
+  rlrun algo=ppo env=Pong out=runs/pong
+  rlrun algo=ppo env=my_module:MyEnv-v0 env.kwargs.size=5 steps=2e5 algo.lr=3e-4
+  rlrun -m env=CartPole-v1 algo.lr=1e-3,3e-4 seed=1,2,3 hydra/launcher=joblib
+  rlrun -m algo=ppo env=Acrobot-v1 hydra/sweeper=optuna
+  rlrun --config-dir my_conf +experiment=NAME
+
+Common keys
+  steps             agent steps over all envs, such as 1e6
+  preset            tuned (default), published, none
+  seed, device      device: auto (default), cpu, cuda, cuda:1, mps
+  out               the run's folder (default: a new one under runs/)
+  stop_at_return    end once the last 20 training episodes average this
+  init_from         a run whose policy is the starting point
+  collector         local (default), or ray with collector.workers=N
+  wandb.mode        auto (default), online, offline, disabled
+
+Flags
+  -m, --multirun           sweep
+  -cd, --config-dir DIR    a folder with your own algo/, env/ and Python files
+  -cp, --config-path DIR   start from DIR/config.yaml, such as a run's
+  -cn, --config-name NAME  that file's name or path, if it is not config.yaml
+  -c, --cfg job|hydra|all  print the settings, Hydra's own, or both, and exit
+  -p, --package KEY        with --cfg: only that part, such as algo.net
+  --resolve                with --cfg: fill in ${...} in Hydra's part too
+  -i, --info [TOPIC]       how Hydra composed the config, such as defaults-tree
+  -sc install=bash         tab completion: eval "$(rlrun -sc install=bash)"
+  -h, --help, --version
+
+Exit status: 0 finished, 1 failed, 2 input refused, 128+N stopped by signal N.
+"""
+
+COMMANDS = {
+    "resume": """\
+Continue a run or a sweep from its newest checkpoints.
+
+Usage
+  rlrun resume DIR [key=value ...]
+
+Keys
+  steps=N                    extend it; schedule_steps=N stretches the annealing
+  device, threads, collector, eval.*, checkpoint.*, wandb.*
+  algo.lr, ...               most hyperparameters; a refusal lists them
+  hydra/launcher=NAME        for a sweep: run its jobs in another way
+  hydra.sweeper.n_trials=N   for a search: try more settings
+
+Flags
+  -cd, --config-dir DIR      a folder with Python files that the run needs
+""",
+    "eval": """\
+Score a run's policy, and watch it.
+
+Usage
+  rlrun eval RUN [key=value ...] [--json]
+
+Keys
+  episodes=20                   how many to play
+  checkpoint=last|best|STEP     which policy
+  video=true                    also film one episode, into RUN/videos/
+  render=true                   play in a window
+  seed=N                        other episodes than the final evaluation's
+  eval.sample=true              sample actions, instead of the most likely one
+  eval.max_steps=N              truncate longer episodes
+  env.kwargs.NAME=value         change the env; any env.* key works
+  device, threads
+
+Flags
+  --json                        print the result to stdout as JSON
+  -cd, --config-dir DIR         a folder with Python files that the run needs
+""",
+    "compare": """\
+Group runs by their settings, and rank the groups of each env.
+
+Usage
+  rlrun compare DIR... [key=value ...] [--json]
+
+Each DIR is a run, a sweep, or a folder that holds them.
+
+Keys
+  out=FILE     report.html, table.csv, or curves as .png, .pdf or .svg
+
+Flags
+  --json       print the comparison to stdout as JSON
+""",
+    "export": """\
+Write a run's policy as an ONNX graph, from raw observations to actions.
+
+Usage
+  rlrun export RUN [key=value ...]
+
+Keys
+  out=FILE.onnx                 default: RUN/policy.onnx
+  checkpoint=last|best|STEP     which policy
+
+Flags
+  -cd, --config-dir DIR         a folder with Python files that the run needs
+""",
+    "list": """\
+Show the algorithms, the presets and the env families.
+
+Usage
+  rlrun list [--config-dir DIR]
+
+Flags
+  -cd, --config-dir DIR    include the algorithms and presets in that folder
+""",
+}

@@ -1,0 +1,80 @@
+"""Hydra's flags that train nothing: `--cfg`, `--info` and tab completion."""
+
+import os
+from contextlib import suppress
+from typing import Any
+
+from rlrun.cli.train import TrainingRequest, parse_training
+from rlrun.compose.configs import ROOT
+from rlrun.compose.internals import current_hydra
+from rlrun.compose.overrides import assignments, for_hydra
+from rlrun.compose.session import hydra_session, refusing_hydra_errors, with_plus_where_needed
+from rlrun.config import keys
+from rlrun.config.reading import to_yaml
+from rlrun.errors import UsageError, did_you_mean
+from rlrun.runs.console import stdout_to_stderr
+
+TOPICS = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
+EXAMPLE_ENV = "CartPole-v1"
+
+
+def show(request: TrainingRequest) -> None:
+    {"--cfg": _show_config, "--info": _show_info}.get(str(request.showing_flag), _complete)(request)
+
+
+def _show_config(request: TrainingRequest) -> None:
+    part, package = request.flags["--cfg"], request.flags.get("--package", "_global_")
+    if part not in ("job", "hydra", "all"):
+        raise UsageError(f"--cfg takes job, hydra or all, not '{part}'.")
+    composer = request.composer()
+    given = request.fixed() if "--multirun" in request.flags else assignments(request.overrides)
+    lacks_env = not composer.env_id(given)
+    if lacks_env:
+        given["env"] = EXAMPLE_ENV
+    with stdout_to_stderr():
+        settings = composer.plan(given).settings
+    shown: Any = settings.to_dict() if part != "hydra" else {}
+    if part != "job":
+        is_sweep = "--multirun" in request.flags or composer.hydra_block(given).is_multirun
+        block = composer.hydra_block(given, 0 if is_sweep else None, settings)
+        shown["hydra"] = block.as_shown(resolve="--resolve" in request.flags)
+    if package != "_global_":
+        shown = _select(shown, package)
+    if lacks_env:
+        print(f"# No env was chosen, so these are the settings for {EXAMPLE_ENV}.")
+    if isinstance(shown, dict):
+        print(f"# @package {package}\n" * (package != "_global_") + to_yaml(shown), end="")
+    else:
+        print(keys.spell(shown))
+
+
+def _select(tree: keys.Tree, package: str) -> Any:
+    part: Any = tree
+    for name in package.split("."):
+        if not isinstance(part, dict) or name not in part:
+            raise UsageError(
+                f"--package: there is no '{package}'.{did_you_mean(package, [*tree, *keys.flatten(tree)])}"
+            )
+        part = part[name]
+    return part
+
+
+def _show_info(request: TrainingRequest) -> None:
+    if (topic := request.flags["--info"] or "all") not in TOPICS:
+        raise UsageError(f"--info takes {', '.join(TOPICS)}.{did_you_mean(topic, TOPICS)}")
+    configs, choices, values = request.composer().request(request.fixed())
+    with hydra_session(configs) as loader, refusing_hydra_errors(configs):
+        overrides = [*with_plus_where_needed(loader, choices), *(for_hydra(*item, "++") for item in values.items())]
+        current_hydra().show_info(topic, config_name=ROOT, overrides=overrides)
+
+
+def _complete(request: TrainingRequest) -> None:
+    typed = TrainingRequest([], request.sources)
+    is_query = any(each.startswith("query=") for each in request.overrides)
+    if is_query:
+        with suppress(UsageError):  # The line that is being completed may name the user's files.
+            typed = TrainingRequest([], parse_training(os.environ.get("COMP_LINE", "").split()[1:]).sources)
+    configs = typed.composer().request({})[0]
+    # After a half-typed line or a named command there is nothing to offer, and the shell then offers files.
+    with hydra_session(configs), suppress(*[UsageError, SystemExit] * is_query), refusing_hydra_errors(configs):
+        current_hydra().shell_completion(config_name=ROOT, overrides=request.overrides)

@@ -1,0 +1,144 @@
+"""The configs that Hydra is shown: the YAML files, and those that need no file.
+
+Those are the root, any env id, the presets that apply, and the choices of algorithm and env that files make.
+"""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
+
+from rlrun.compose.library import BUILT_IN, Layer, Library, Sources
+from rlrun.compose.migration import migrate
+from rlrun.compose.short_forms import spell_out
+from rlrun.config.keys import Tree
+from rlrun.config.reading import read_text, read_yaml
+
+ROOT, PRIMARY = "rlrun", "your_config"
+GLOBAL = "_global_"
+STORED_SECTIONS = {"env", "algo", "eval", "checkpoint", "wandb"}
+HYDRA_FOLDERS = {
+    "run": {"dir": "runs/${now:%Y%m%d-%H%M%S}"},
+    "sweep": {"dir": "runs/sweep-${now:%Y%m%d-%H%M%S}"},
+}
+
+
+class Config(NamedTuple):
+    """A config as Hydra gets it."""
+
+    body: Tree
+    defaults: list[Any]
+    package: str | None = None
+    file: Path | None = None
+
+
+@dataclass(frozen=True)
+class Configs:
+    """Gives each config by name. The family and the presets are known only after a first composition."""
+
+    library: Library
+    sources: Sources
+    env_is_overridden: bool = False
+    family: str | None = None
+    presets: dict[str, list[Layer]] = field(default_factory=dict)  # by the algorithm whose file they follow
+
+    def load(self, name: str) -> Config | None:
+        group, _, option = name.partition("/")
+        if name == ROOT:
+            return self._root()
+        if name == PRIMARY:
+            return self._primary()
+        if group == "chosen":
+            group, _, option = option.partition("/")
+            return Config({}, [{f"override /{group}": None if option == "null" else unquote(option)}])
+        if group == "preset_for":
+            algo, _, index = option.rpartition("/")
+            layer = self.presets[algo][int(index)]
+            return Config(layer.values, [], file=layer.file)
+        if (file := self.library.find(name)) == BUILT_IN / "config.yaml":
+            return Config({}, [])  # The root already has it, below the presets.
+        if file:
+            return self._from_tree(read_yaml(file), name, file)
+        return Config({"id": option}, []) if group == "env" and option else None
+
+    def _root(self) -> Config:
+        """conf/config.yaml, then the family, the algorithm with its presets, the env and the user's config."""
+        base = read_yaml(BUILT_IN / "config.yaml")
+        algo, _ = base.pop("defaults")
+        family = [f"family/{self.family}@{GLOBAL}"] if self.library.find(f"family/{self.family}") else []
+        users: list[Any] = [{"env": None}, PRIMARY]
+        if self.env_is_overridden and "defaults" not in self.sources.primary():
+            users.reverse()  # A plain file, such as a run's, is below an env from the command line.
+        defaults = ["_self_", *family, algo, *users]
+        return Config(base | {"hydra": HYDRA_FOLDERS}, defaults, file=BUILT_IN / "config.yaml")
+
+    def _primary(self) -> Config:
+        tree, file = self.sources.primary(), self.sources.config_file
+        if is_stored(tree) and tree.keys() >= STORED_SECTIONS and "defaults" not in tree:
+            tree = migrate(tree, file or "the config")
+        if isinstance(hydra := tree.get("hydra"), dict):  # The library has those folders.
+            tree = tree | {"hydra": {key: value for key, value in hydra.items() if key != "searchpath"}}
+        return self._from_tree(tree, PRIMARY, file)
+
+    def _from_tree(self, tree: Tree, name: str, file: Path | None) -> Config:
+        body = {key: value for key, value in tree.items() if key != "defaults"}
+        defaults, header = tree.get("defaults") or [], _package_header(file) if file else None
+        if not isinstance(defaults, list):
+            return Config(body, defaults, header, file)  # which Hydra refuses
+        is_top_level = "/" not in name
+        overrides = [each for each in defaults if _key_of(each).startswith("override ")]
+        entries = [_as_override(each, is_top_level) for each in defaults if each not in overrides]
+        entries = [each for each in entries if each] + ["_self_"] * ("_self_" not in defaults)
+        if header == GLOBAL or (is_top_level and not header):
+            position = entries.index("_self_")
+            entries[position:position] = self._take_choices(body)
+            body = spell_out(body)
+        if name.startswith("algo/"):  # So a variant inherits presets, and overrules them.
+            algo = name.removeprefix("algo/")
+            entries += [f"/preset_for/{algo}/{index}@{GLOBAL}" for index in range(len(self.presets.get(algo, [])))]
+        return Config(body, entries + overrides, header, file)
+
+    def _take_choices(self, body: Tree) -> list[str]:
+        """Remove the short forms `env: ID` and `algo: NAME`, and give the entries that make those choices."""
+        choices = []
+        if isinstance(body.get("env"), str) and "${" not in body["env"]:
+            choices.append(_choice("env", body.pop("env")))
+        if isinstance(body.get("algo"), str):
+            choices.append(_choice("algo", body.pop("algo")))
+        elif isinstance(body.get("algo"), dict) and (name := body["algo"].get("name")):
+            # A stored config needs no file for its algorithm.
+            lacks_file = is_stored(body) and not self.library.find(f"algo/{name}")
+            choices.append(_choice("algo", "null" if lacks_file else name))
+        return choices
+
+
+def is_stored(tree: Tree) -> bool:
+    """Whether it gives the algorithm's settings in full, as a run's config.yaml does."""
+    return isinstance(tree.get("algo"), dict) and "_target_" in tree["algo"]
+
+
+def chooses_env(config: Config) -> bool:
+    return any(_key_of(each) in ("override env", "override /env") for each in config.defaults)
+
+
+def _as_override(entry: Any, is_top_level: bool) -> Any:
+    """The root has chosen an algorithm and an env, so a file that lists one overrides that choice."""
+    key = _key_of(entry)
+    if key.lstrip("/") not in ("algo", "env") or not (is_top_level or key.startswith("/")):
+        return entry
+    return None if entry[key] in (None, "???") else _choice(key.lstrip("/"), entry[key])
+
+
+def _choice(group: str, option: object) -> str:
+    """An override in a config of its own, so that those after it in the defaults list win."""
+    return f"/chosen/{group}/{quote(str(option), safe='')}@{GLOBAL}"
+
+
+def _key_of(entry: Any) -> str:
+    return str(next(iter(entry), "")) if isinstance(entry, dict) else ""
+
+
+def _package_header(file: Path) -> str | None:
+    found = re.search(r"^\s*#\s*@package\s+(\S+)", read_text(file), re.MULTILINE)
+    return found[1] if found else None
