@@ -18,14 +18,19 @@ log_every: null         # steps between rows of metrics; null: a 200th of the ru
 callbacks: []           # import paths, or {_target_: path, argument: value}; see docs/extending.md
 
 env:
-  id: null              # set by env=ID
+  id: null              # set by env=ID, env=module:ID, or env=module:Class for an unregistered class or function
   num_envs: 8           # envs stepped side by side
   workers: 0            # subprocesses that share the envs, for slow simulators; 0: in this process
   timeout: null         # with workers: seconds that a step or a reset may take before it counts as a failure
   max_restarts: 0       # times that the envs are rebuilt after a failure, before the run saves and fails
-  kwargs: {}            # arguments for gym.make
+  vectorized: false     # use the env's vector_entry_point; an env that has nothing else always does
+  kwargs: {}            # arguments for the env's class or function
   wrappers: []          # import paths, or {_target_: path, argument: value}; innermost first
   ignore: []            # parts of a Dict or Tuple observation to leave out, such as [mission]
+  action_masks: auto    # where masks come from: info, method (action_masks()), observation; auto: the first found; false
+  binary_masks: auto    # MultiBinary masks. gymnasium: 0 and 1 force, 2 frees; allowed: 1 frees; auto: by the first mask
+  max_categories: 65_536  # the most values that a discrete space may have; null: no limit
+  seed_globals: true    # give each env its own seeded global generators (NumPy, Python, torch), and seed its spaces
   time_limit: null      # agent steps before an episode is cut; null: the env's own limit
   action_repeat: 1      # env frames for each agent step
   frame_stack: 1        # observations shown at once

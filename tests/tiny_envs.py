@@ -272,10 +272,10 @@ class ActionPays(Tiny):
 
 
 class FailsOnce(Tiny):
-    """Raises in the first run in this folder that takes a step."""
+    """Raises in the first run in this folder that goes beyond the trial step."""
 
     def reward(self, action):
-        if not Path("has_failed").exists():
+        if self.lifetime and not Path("has_failed").exists():
             Path("has_failed").touch()
             raise ZeroDivisionError("the simulator broke")
         return 1.0

@@ -1,5 +1,6 @@
 from types import SimpleNamespace
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -8,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlrun.envs.batch import check_observation
-from rlrun.envs.spaces import MASK, Spaces, describe, stack
+from rlrun.envs.description import describe
+from rlrun.envs.spaces import MASK, Spaces, stack
 from rlrun.errors import RunError
 from rlrun.nets.heads import build_head
 from rlrun.nets.inputs import Inputs
@@ -38,9 +40,13 @@ nested = st.recursive(
 )
 
 
-def spaces_of(observation_space=None, action_space=None, info=()):
-    env = SimpleNamespace(observation_space=observation_space or Discrete(2), action_space=action_space or Discrete(2))
-    return describe(env, dict(info))
+def spaces_of(observation_space=None, action_space=None, info=(), binary_masks="auto"):
+    env = gym.Env()
+    env.observation_space, env.action_space = observation_space or Discrete(2), action_space or Discrete(2)
+    settings = SimpleNamespace(
+        ignore=[], action_masks="auto", binary_masks=binary_masks, max_categories=None, frame_stack=1
+    )
+    return describe(env, 0, dict(info), settings)
 
 
 @given(nested)
@@ -56,7 +62,7 @@ def test_any_observation_encodes_to_the_declared_shapes_and_distinct_ones_stay_d
     assert all(np.array_equal(*each) for each in raw.values()) == all(torch.equal(*each) for each in encoded.values())
 
 
-@given(leaves)
+@given(nested)
 def test_any_sampled_action_is_in_its_space(space):
     torch.manual_seed(0)
     spaces = spaces_of(action_space=space)

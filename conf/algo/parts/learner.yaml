@@ -5,6 +5,7 @@ eps: 1.0e-5             # Adam's epsilon
 amsgrad: false          # use the AMSGrad variant of Adam
 max_grad_norm: null     # clip the gradient to this norm; null: no clipping
 normalize_observations: true  # normalise each element or pixel by its running mean and variance
+guard_constant_features: true  # scale a vector's element that has never varied by its size, and not by its tiny deviation
 
 net:
   hidden: [64, 64]      # widths of the MLP's layers for vector observations; for images, see `convs`
@@ -12,6 +13,7 @@ net:
   convs: [[16, 4, 2], [32, 4, 2], [64, 3, 2]]  # for images: filters, kernel size and stride of each layer
   conv_activation: relu  # the convolutions' activation: relu or leaky_relu
   conv_padding: 0       # zero padding of each convolution, in pixels; limited to half its kernel size
+  grid_convs: null      # convolutions for grids too small to count as images, such as [[16, 3, 1]]; null: flatten them
   image_features: 256   # width of the linear layer after the convolutions
 
 encoder:

@@ -61,7 +61,7 @@ class OnPolicySettings(ActorCriticSettings, AdamSettings):
     def unused(self, spaces: Spaces) -> Unused:
         yield from super().unused(spaces)
         yield from self.unused_without_vectors(spaces)
-        if spaces.actions.kind != "Box":
+        if spaces.actions.kind not in ("Box", "Hybrid"):
             yield "on discrete actions", ["init_log_std", "bounds_coef"]
         if self.noise in ("none", "weights"):
             yield f"with algo.noise={self.noise}", ["noise_log_precision"]

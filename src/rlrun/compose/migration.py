@@ -33,6 +33,13 @@ GENERATIONS = [
         Added("callbacks", []),
         Added("env.timeout", None),
         Added("env.max_restarts", 0),
+        Added("env.vectorized", False),
+        Added("env.action_masks", "info"),
+        Added("env.binary_masks", "allowed"),
+        Added("env.max_categories", None),
+        Added("env.seed_globals", False),
+        Added("algo.guard_constant_features", False, beside="algo.encoder"),
+        Added("algo.net.grid_convs", None, beside="algo.net.convs"),
     ],
 ]
 

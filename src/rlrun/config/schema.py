@@ -45,6 +45,10 @@ def _check_compile(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
         raise ValueError("should be auto, true or false") from None
 
 
+def _as_mask_source(value: Any) -> Any:
+    return ("auto" if value else "none") if isinstance(value, bool | None) else value
+
+
 def _check_device(name: str) -> str:
     kind, colon, index = name.partition(":")
     if kind not in ("auto", "cpu", "cuda", "mps") or (colon and not (kind == "cuda" and index.isdigit())):
@@ -140,6 +144,11 @@ class EnvSettings(Section):
     kwargs: EnvKwargs
     wrappers: Targets
     ignore: Names
+    action_masks: Annotated[Literal["auto", "info", "method", "observation", "none"], BeforeValidator(_as_mask_source)]
+    binary_masks: Literal["auto", "gymnasium", "allowed"]
+    max_categories: Count | None
+    vectorized: bool
+    seed_globals: bool
     time_limit: Count | None
     action_repeat: Count
     frame_stack: Count

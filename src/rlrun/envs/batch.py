@@ -15,6 +15,9 @@ from rlrun.errors import RunError
 Stream = tuple[int, ...]
 TRAINING, PERIODIC_EVALUATION, FINAL_EVALUATION = range(3)
 
+# Which copy of an env a batch begins with, for what it draws when it is built: a seed, a purpose and a number.
+FIRST_COPY: Stream = (0, TRAINING, 0)
+
 # A finished episode: its raw `return`, its `length`, and the numbers in its last `info`.
 Episode = dict[str, float]
 
@@ -59,6 +62,10 @@ def episode_seed(stream: Stream, episode: int) -> int:
     """A 31-bit seed: even for training and odd for evaluation, so that the two never share an episode."""
     bits = int(np.random.SeedSequence(stream[0], spawn_key=(*stream[1:], episode)).generate_state(1)[0])
     return (bits >> 2) * 2 + (stream[1] != TRAINING)
+
+
+def later_copy(first: Stream, offset: int) -> Stream:
+    return (*first[:-1], first[-1] + offset)
 
 
 def summarise(total_reward: float, length: int, info: dict[str, Any]) -> Episode:

@@ -1,166 +1,133 @@
-"""From settings to one Gymnasium env."""
+"""Building a trial env before a run: to learn its spaces, and to refuse what can't work."""
 
-import inspect
-import warnings
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium as gym
 
-from rlrun.config.schema import EnvSettings, Target
-from rlrun.config.secrets import reveal
+from rlrun.config.schema import EnvSettings
 from rlrun.envs import atari
-from rlrun.envs.catalog import EnvName, identify
+from rlrun.envs.assembly import make_env
+from rlrun.envs.batch import TRAINING
+from rlrun.envs.catalog import identify
+from rlrun.envs.copies import Snapshot
+from rlrun.envs.description import actions_are_nodes, brief, describe, mild_action, wide_bounds
 from rlrun.envs.families import FAMILIES
-from rlrun.envs.screen import prepare_to_draw
-from rlrun.envs.spaces import MASK, Spaces, describe
-from rlrun.envs.wrappers import CopyObservation, RepeatAction, ShrinkImage
-from rlrun.errors import UsageError, did_you_mean, missing_extra
-from rlrun.system.imports import call_target, refusing_unknown
+from rlrun.envs.interface import layers, trial_reset, trial_step
+from rlrun.envs.native import check_batching
+from rlrun.envs.randomness import EnvRandomness
+from rlrun.envs.spaces import Arrays, Spaces
+from rlrun.envs.steering import close_env
+from rlrun.envs.vector import FirstOfBatch
+from rlrun.errors import RunError, UsageError, missing_extra
 
-DEFAULT_PIXELS_SIDE = 64
-GRAPHS_INSPECTED = 10
+QUICK_BUILD = 1.0  # seconds; a slower env isn't built again just to compare copies
+COPIES_OF_A_RANDOM_ENV = 4  # Two may be alike by chance.
 
 
 @dataclass(frozen=True)
 class EnvFacts:
-    """What building and resetting one env showed."""
+    """What trying one env showed."""
 
     spaces: Spaces
     time_limit: int | None  # in agent steps
     observation_space: str  # in a few words
     action_space: str
     can_draw: bool
-
-
-def make_env(settings: EnvSettings, render_mode: str | None = None) -> gym.Env[Any, Any]:
-    name = identify(settings.id)
-    if settings.pixels and render_mode == "human":
-        return gym.wrappers.HumanRendering(make_env(settings, "rgb_array"))
-    if name.family == "atari":
-        env = _make(name, atari.emulator_arguments(settings), render_mode, own_time_limit=False)
-        env = _wrap(atari.Preprocessing(env, settings), settings.wrappers)
-    else:
-        mode = "rgb_array" if settings.pixels else render_mode
-        env = _make(name, reveal(settings.kwargs), mode, own_time_limit=settings.time_limit is None)
-        env = _wrap(env, settings.wrappers)
-        if settings.action_repeat > 1:
-            env = RepeatAction(env, settings.action_repeat)
-        if settings.pixels:
-            env = gym.wrappers.AddRenderObservation(env)
-        side = settings.image_size or (DEFAULT_PIXELS_SIDE if settings.pixels else None)
-        if side or settings.grayscale:
-            env = ShrinkImage(env, side, settings.grayscale)
-    if settings.time_limit:
-        env = gym.wrappers.TimeLimit(env, settings.time_limit)
-    if settings.frame_stack > 1:
-        if not env.observation_space.is_np_flattenable and "Graph" in repr(env.observation_space):
-            raise UsageError("env.frame_stack can't stack graphs, whose sizes change.")
-        padding = "zero" if name.family == "atari" else "reset"  # as in ale-py's vector env
-        env = gym.wrappers.FrameStackObservation(CopyObservation(env), settings.frame_stack, padding_type=padding)
-    return env
+    notes: tuple[str, ...] = ()  # for the start of a run
+    warnings: tuple[str, ...] = ()
 
 
 def inspect_env(settings: EnvSettings) -> EnvFacts:
-    """Build and reset one env, to learn its spaces and to refuse bad settings early."""
-    name = identify(settings.id)
+    """Build an env, reset it and take one step. It is closed before another is built."""
+    name, started = identify(settings.id), time.monotonic()
     if settings.workers > settings.num_envs:
         raise UsageError(f"env.workers={settings.workers} is more than env.num_envs={settings.num_envs}.")
+    with _new_copy(settings, 0) as (env, is_random):
+        is_quick = time.monotonic() - started < QUICK_BUILD
+        _refuse_running_statistics(env)
+        observation, info = trial_reset(env, settings.id)
+        spaces = describe(env, observation, info, settings)
+        notes = [spaces.masks.describe(spaces.actions)] if spaces.masked else []
+        if isinstance(inner := env.unwrapped, FirstOfBatch):
+            notes.append(check_batching(inner.batch, settings))
+        first = _encoded(spaces, observation, info, settings.id)
+        snapshot = Snapshot.of(env, first, is_random)
+        if name.family is None and (result := trial_step(env, settings.id, mild_action(spaces, first))):
+            _encoded(spaces, result[0], result[4], settings.id)
+        if spaces.has_graphs:
+            spaces = replace(spaces, node_actions=actions_are_nodes(env, spaces))
+        frames = atari.frame_limit(settings) if name.family == "atari" else _own_time_limit(env)
+    warnings = list(wide_bounds(spaces))
+    if name.family is None and settings.seed_globals and (is_quick or not name.is_registered):
+        warnings += _differing_copies(
+            settings, spaces, snapshot, COPIES_OF_A_RANDOM_ENV if is_random and is_quick else 2
+        )
+    time_limit = settings.time_limit or (-(-frames // settings.action_repeat) if frames else None)
+    can_draw = "rgb_array" in env.metadata.get("render_modes", [])
+    described = brief(env.observation_space), brief(env.action_space)
+    return EnvFacts(spaces, time_limit, *described, can_draw, tuple(notes), tuple(warnings))
+
+
+@contextmanager
+def _new_copy(settings: EnvSettings, number: int) -> Iterator[tuple[gym.Env[Any, Any], bool]]:
+    """With whether its constructor drew from a global generator."""
+    randomness, family = EnvRandomness(settings), identify(settings.id).family
     try:
-        with make_env(settings) as env:
-            _refuse_running_statistics(env)
-            _, info = env.reset(seed=0)
-            spaces = describe(env, info, settings.ignore)
-            if spaces.has_graphs:
-                spaces = replace(spaces, node_actions=_actions_are_nodes(env, spaces))
-            frames = atari.frame_limit(settings) if name.family == "atari" else env.spec and env.spec.max_episode_steps
+        with randomness.building((0, TRAINING, number)):
+            env = make_env(settings)
+        randomness.adopt(env)
+        try:
+            with randomness.episode(0):
+                yield env, randomness.drew_when_built
+        finally:
+            close_env(env)
     except gym.error.DependencyNotInstalled as error:
-        extra = FAMILIES[name.family].extra if name.family else None
+        extra = FAMILIES[family].extra if family else None
         if extra or settings.pixels:
             raise missing_extra(settings.id, extra or "video") from error
         raise
-    time_limit = settings.time_limit or (-(-frames // settings.action_repeat) if frames else None)
-    can_draw = "rgb_array" in env.metadata.get("render_modes", [])
-    return EnvFacts(spaces, time_limit, _brief(env.observation_space), _brief(env.action_space), can_draw)
 
 
-def _brief(space: gym.Space[Any]) -> str:
-    if isinstance(space, gym.spaces.Dict):
-        return f"Dict({', '.join(f'{key}: {type(each).__name__}' for key, each in space.items())})"
-    return str(space) if len(str(space)) < 60 else f"{type(space).__name__}{space.shape or ''}"
+def _encoded(spaces: Spaces, observation: Any, info: dict[str, Any], env_id: str) -> Arrays:
+    try:
+        return spaces.encode(observation, info)
+    except RunError as error:
+        raise UsageError(f"{env_id}: {error}.") from error
 
 
-def _actions_are_nodes(env: gym.Env[Any, Any], spaces: Spaces) -> bool:
-    """A guess from the first graphs of a few episodes: there is an action for each node, and a mask covers the rest."""
-    if spaces.actions.kind != "Discrete":
-        return False
-    name, (actions,) = next(part.name for part in spaces.parts if part.kind == "graph"), spaces.actions.sizes
-    for seed in range(GRAPHS_INSPECTED):
-        arrays = spaces.encode(*env.reset(seed=seed))
-        nodes = len(arrays[f"{name}.nodes"])
-        if nodes > actions or (arrays[MASK][nodes:].any() if spaces.masked else nodes < actions):
-            return False
-    return True
+def _differing_copies(settings: EnvSettings, spaces: Spaces, first: Snapshot, copies: int) -> list[str]:
+    for number in range(1, copies):
+        with _new_copy(settings, number) as (env, is_random):
+            observation = _encoded(spaces, *trial_reset(env, settings.id), settings.id)
+            if warning := first.difference(Snapshot.of(env, observation, is_random)):
+                return [warning]
+    return []
 
 
-def _make(name: EnvName, arguments: dict[str, Any], render_mode: str | None, own_time_limit: bool) -> gym.Env[Any, Any]:
-    creator: Any = name.spec.entry_point
-    if isinstance(creator, str):
-        creator = gym.envs.registration.load_env_creator(creator)
-    if name.family == "mujoco":
-        _redirect_mujoco_warnings()
-    for_gym = ("max_episode_steps", "disable_env_checker")
-    _check_arguments(creator, [key for key in arguments if key not in for_gym], "env.kwargs", name.id)
-    if render_mode:
-        prepare_to_draw(name.family)
-        modes = getattr(creator, "metadata", None)
-        modes = modes.get("render_modes", []) if isinstance(modes, dict) else ["rgb_array"]
-        if render_mode not in modes and "rgb_array" not in modes:
-            raise UsageError(f"{name.id} can't draw itself: 'rgb_array' is not among its render_modes.")
-        arguments = arguments | {"render_mode": render_mode}
-    spec = name.spec if own_time_limit else replace(name.spec, max_episode_steps=None)
-    # rlrun checks shapes and finiteness at every step; Gymnasium's checker would warn once for each env.
-    with refusing_unknown(arguments, creator, "env.kwargs", name.id):
-        return gym.make(spec, **({"disable_env_checker": True} | arguments))
-
-
-def _redirect_mujoco_warnings() -> None:
-    """To Python's. MuJoCo would print them for each env, and write them to a file in the current folder."""
-    import mujoco
-
-    if mujoco.get_mju_user_warning() is None:
-        mujoco.set_mju_user_warning(
-            lambda text: warnings.warn(text, DeprecationWarning if "deprecated" in text else RuntimeWarning, 1)
-        )
-
-
-def _wrap(env: gym.Env[Any, Any], wrappers: list[Target]) -> gym.Env[Any, Any]:
-    for wrapper in wrappers:
-        env = call_target(wrapper.target, "env.wrappers", (env,), reveal(wrapper.arguments))
-    return env
+def _own_time_limit(env: gym.Env[Any, Any]) -> int | None:
+    if isinstance(inner := env.unwrapped, FirstOfBatch):
+        return getattr(inner.batch.env.unwrapped, "max_episode_steps", None)
+    return min(
+        (each._max_episode_steps for each in layers(env) if isinstance(each, gym.wrappers.TimeLimit)), default=None
+    )
 
 
 def _refuse_running_statistics(env: gym.Env[Any, Any]) -> None:
     """No checkpoint holds them, so evaluation, export and a resume would each start from other statistics."""
     for_wrapper = {
-        gym.wrappers.NormalizeObservation: "algo.normalize_observations=true",
-        gym.wrappers.NormalizeReward: "algo.normalize_rewards=true (PPO, A2C and Dreamer have it)",
+        "NormalizeObservation": "algo.normalize_observations=true",
+        "NormalizeReward": "algo.normalize_rewards=true (PPO, A2C and Dreamer have it)",
     }
-    while isinstance(env, gym.Wrapper):
+    inner = env.unwrapped
+    for layer in [*layers(env), *(layers(inner.batch.env) if isinstance(inner, FirstOfBatch) else ())]:
         for wrapper, setting in for_wrapper.items():
-            if isinstance(env, wrapper) and getattr(env, "update_running_mean", True):
+            kinds = getattr(gym.wrappers, wrapper), getattr(gym.wrappers.vector, wrapper)
+            if isinstance(layer, kinds) and getattr(layer, "update_running_mean", True):
                 raise UsageError(
-                    f"the env's {wrapper.__name__} wrapper keeps statistics that evaluation and a resume would lose.\n"
+                    f"the env's {wrapper} wrapper keeps statistics that evaluation and a resume would lose.\n"
                     f"Remove it and use {setting}, which is saved with the run."
                 )
-        env = env.env
-
-
-def _check_arguments(creator: Any, given: list[str], key: str, env_id: str) -> None:
-    parameters = inspect.signature(creator).parameters
-    if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
-        return
-    for name in given:
-        if name not in parameters:
-            takes = ", ".join(each for each in parameters if each != "render_mode") or "no arguments"
-            raise UsageError(f"{key}.{name}: {env_id} takes {takes}.{did_you_mean(name, parameters)}")

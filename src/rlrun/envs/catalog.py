@@ -3,17 +3,29 @@
 import contextlib
 import io
 import os
+import re
+import sys
+import warnings
 from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
 
 import ale_py
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
 import rlrun.envs.registry  # noqa: F401
+from rlrun.envs import given
 from rlrun.envs.families import FAMILIES
+from rlrun.envs.installed import likely_module
 from rlrun.envs.screen import choose_mujoco_backend
-from rlrun.errors import UsageError, did_you_mean, import_extra, nearest
-from rlrun.system.imports import import_module
+from rlrun.errors import UsageError, import_extra, nearest
+from rlrun.system.imports import import_module, import_target
+
+FROM_MAIN = (
+    "To evaluate such a run, put the env in a module: rlrun eval RUN env=my_module:MyEnv. To resume it, call "
+    "rlrun.train as before, with out=RUN. rlrun export and the agent from rlrun.load need no env."
+)
 
 
 @dataclass(frozen=True)
@@ -23,13 +35,16 @@ class EnvName:
     id: str  # with its version, as the run stores it
     family: str | None
     spec: EnvSpec
+    is_registered: bool = True  # or else a class or function that makes the env
 
 
 def identify(env_id: str) -> EnvName:
     """Import what registers an env, and find it. `CartPole` means its latest version."""
     module, colon, local_id = env_id.rpartition(":")
-    if colon:
-        import_module(module, "env")
+    if factory := given.lookup(env_id):
+        return _unregistered(env_id, factory)
+    if colon and _is_unregistered(import_module(module, "env"), local_id):
+        return _unregistered(env_id, import_target(env_id, "env"))
     _import_family(local_id)
     try:
         namespace, name, version = parse_env_id(local_id)
@@ -47,8 +62,7 @@ def identify(env_id: str) -> EnvName:
         local_id = latest.id
     if (spec := gym.registry.get(local_id)) is None:
         raise _unknown(local_id, module)
-    creator = getattr(spec.entry_point, "func", spec.entry_point)  # through a functools.partial
-    source = creator if isinstance(creator, str) else creator.__module__
+    source = _source(spec)
     family = next((key for key, each in FAMILIES.items() if source.startswith(each.module)), None)
     if family == "mujoco":
         choose_mujoco_backend()
@@ -62,6 +76,29 @@ def identify(env_id: str) -> EnvName:
     elif source == "gymnasium.envs":
         raise _unknown(local_id, module)  # Gymnasium keeps retired ids registered, only to raise.
     return EnvName(f"{module}{colon}{local_id}", family, spec)
+
+
+def _unregistered(env_id: str, creator: Any) -> EnvName:
+    return EnvName(env_id, None, EnvSpec("Unregistered", creator), is_registered=False)
+
+
+def _is_unregistered(module: ModuleType, name: str) -> bool:
+    """Whether `module:name` means the module's class or function. An id that it registers comes first."""
+    if name.isidentifier() and callable(creator := getattr(module, name, None)):
+        spec = gym.registry.get(name) or gym.registry.get(get_env_id(None, name, find_highest_version(None, name)))
+        packages = {each.partition(".")[0] for each in (module.__name__, getattr(creator, "__module__", ""))}
+        return spec is None or re.split("[.:]", _source(spec))[0] not in packages  # Gymnasium has a CartPole too.
+    register = getattr(module, "register_envs", None)
+    if getattr(register, "__module__", None) == module.__name__ and not any(name in each for each in gym.registry):
+        with warnings.catch_warnings(action="ignore"), contextlib.suppress(TypeError):
+            module.register_envs()  # MinAtar's way
+    return False
+
+
+def _source(spec: EnvSpec) -> str:
+    creator = spec.entry_point or spec.vector_entry_point
+    creator = getattr(creator, "func", creator)  # through a functools.partial
+    return creator if isinstance(creator, str) else creator.__module__
 
 
 def _import_family(env_id: str) -> None:
@@ -78,13 +115,27 @@ def _import_family(env_id: str) -> None:
 
 
 def _unknown(env_id: str, module: str) -> UsageError:
+    if module == "__main__":
+        return UsageError(
+            f"the env {module}:{env_id} is defined in the script or notebook that trained on it.\n{FROM_MAIN}"
+        )
     latest = {}
     for spec in sorted(gym.registry.values(), key=lambda spec: spec.version or 0):
         latest[get_env_id(spec.namespace, spec.name, None)] = spec.id
     latest |= {spec.name: spec.name for spec in gym.registry.values() if spec.namespace == "ALE"}
-    name = env_id.rpartition("-v")[0] or env_id
-    match = nearest(name, latest)
-    hint = f" Did you mean {latest[match]}?" if match else did_you_mean(env_id, gym.registry)
     if module:
-        return UsageError(f"unknown env '{env_id}': importing {module} did not register it.{hint}")
-    return UsageError(f"unknown env '{env_id}'.{hint}\nFor an env of your own, write env=my_module:MyEnv-v0.")
+        latest = {name: name for name, value in vars(sys.modules[module]).items() if callable(value)} | latest
+    name = env_id.rpartition("-v")[0] or env_id
+    if name not in latest and (owner := likely_module(env_id)) and owner != module:
+        return UsageError(f"unknown env '{env_id}'. {owner} seems to register it, so write env={owner}:{env_id}")
+    match = nearest(name, latest, cutoff=0.75)  # Looser, it takes FetchReach for PixelReach.
+    hint = f" Did you mean {latest[match]}?" if match else ""
+    if module:
+        return UsageError(
+            f"unknown env '{env_id}': importing {module} did not register it, "
+            f"and it has no class or function of that name.{hint}"
+        )
+    return UsageError(
+        f"unknown env '{env_id}'.{hint}\nIf a package or a file of yours registers it, write env=my_module:{env_id}. "
+        "For a class or function, write env=my_module:MyEnv."
+    )

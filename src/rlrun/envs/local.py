@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from rlrun.config.schema import EnvSettings
 from rlrun.envs.atari import LIFE_LOST
-from rlrun.envs.batch import History, Stream, Transition, summarise
+from rlrun.envs.batch import FIRST_COPY, History, Stream, Transition, later_copy, summarise
 from rlrun.envs.recorded import RecordedEnv
 from rlrun.envs.spaces import Arrays, Spaces, stack
 from rlrun.envs.steering import Command, EnvState, close_env
@@ -24,12 +24,14 @@ class LocalEnvs:
         num_envs: int,
         max_replay_steps: int = 0,
         render_mode: str | None = None,
+        first: Stream = FIRST_COPY,
     ) -> None:
         self.num_envs = num_envs
         self.envs: list[RecordedEnv] = []
         try:
             while len(self.envs) < num_envs:
-                self.envs.append(RecordedEnv(settings, spaces, max_replay_steps, render_mode))
+                copy = later_copy(first, len(self.envs))
+                self.envs.append(RecordedEnv(settings, spaces, max_replay_steps, render_mode, copy))
         except Exception as error:
             if len(self.envs) == 1:
                 error.add_note("If only one instance of this env can exist at a time, use env.num_envs=1.")

@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 
 from rlrun.config.schema import EnvSettings
 from rlrun.envs import box2d
+from rlrun.envs.assembly import make_env
 from rlrun.envs.batch import History, Stream, episode_seed
-from rlrun.envs.build import make_env
+from rlrun.envs.interface import as_reward
+from rlrun.envs.randomness import EnvRandomness
 from rlrun.envs.spaces import Arrays, Spaces
 from rlrun.envs.steering import Command, EnvState, Steering
 from rlrun.system.watchdog import watchdog
@@ -34,9 +36,13 @@ class RecordedEnv:
     through a whole episode, and not just as far as the current one has come.
     """
 
-    def __init__(self, settings: EnvSettings, spaces: Spaces, max_replay_steps: int, render_mode: str | None):
-        with watchdog:
+    def __init__(
+        self, settings: EnvSettings, spaces: Spaces, max_replay_steps: int, render_mode: str | None, copy: Stream
+    ):
+        self.randomness = EnvRandomness(settings)
+        with watchdog, self.randomness.building(copy):
             self.env = make_env(settings, render_mode)
+        self.randomness.adopt(self.env)
         self.spaces, self.max_replay_steps = spaces, max_replay_steps
         self.steering, self.keeps_its_world = Steering(self.env), box2d.keeps_its_world(self.env)
         self.record, self.is_new = _Record(None), True
@@ -55,13 +61,14 @@ class RecordedEnv:
         if self.keeps_its_world:
             box2d.renew_world(self.env)
         self.is_new = False
-        with watchdog:
-            return self.spaces.encode(*self.env.reset(seed=episode_seed(stream, episode)))
+        seed = episode_seed(stream, episode)
+        with watchdog, self.randomness.episode(seed):
+            return self.spaces.encode(*self.env.reset(seed=seed))
 
     def step(self, action: NDArray[Any]) -> tuple[Arrays, float, bool, bool, dict[str, Any]]:
-        with watchdog:
+        with watchdog, self.randomness:
             observation, reward, terminated, truncated, info = self.env.step(self.spaces.decode(action))
-        reward = reward.item() if isinstance(reward, np.ndarray) else float(reward)
+        reward = as_reward(reward)
         observation = self.spaces.encode(observation, info)
         self.total_reward += reward
         self.length += 1
@@ -74,7 +81,7 @@ class RecordedEnv:
 
     def command(self, command: Command, number: int | None = None) -> Any:
         count, kept = self.steering.count, command.is_storable and deepcopy(command)
-        with watchdog:
+        with watchdog, self.randomness:
             result = self.steering.carry_out(command, number)
         if kept and self.steering.count > count and self.length <= self.max_replay_steps:
             self.record.commands.append((self.length, self.steering.count, kept))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlrun.config.schema import EnvSettings
-from rlrun.envs.batch import History, Stream, Transition, episode_seed, join
+from rlrun.envs.batch import FIRST_COPY, History, Stream, Transition, episode_seed, join, later_copy
 from rlrun.envs.local import LocalEnvs
 from rlrun.envs.spaces import Arrays, Spaces, concatenate
 from rlrun.envs.steering import Command, EnvState
@@ -20,12 +20,26 @@ class WorkerEnvs:
     """A batch of envs divided among processes. It gives the same results as `LocalEnvs`."""
 
     def __init__(
-        self, settings: EnvSettings, spaces: Spaces, num_envs: int, workers: int, max_replay_steps: int = 0
+        self,
+        settings: EnvSettings,
+        spaces: Spaces,
+        num_envs: int,
+        workers: int,
+        max_replay_steps: int = 0,
+        first: Stream = FIRST_COPY,
     ) -> None:
         self.num_envs, self.timeout = num_envs, settings.timeout
         self.shares = shares(num_envs, workers)
         self.workers = [
-            Child("an env subprocess", _ServedEnvs, settings, spaces, len(share), max_replay_steps)
+            Child(
+                "an env subprocess",
+                _ServedEnvs,
+                settings,
+                spaces,
+                len(share),
+                max_replay_steps,
+                later_copy(first, share.start),
+            )
             for share in self.shares
         ]
 
@@ -70,13 +84,15 @@ class WorkerEnvs:
 
 
 class _ServedEnvs(LocalEnvs):
-    def __init__(self, settings: EnvSettings, spaces: Spaces, num_envs: int, max_replay_steps: int) -> None:
+    def __init__(
+        self, settings: EnvSettings, spaces: Spaces, num_envs: int, max_replay_steps: int, first: Stream
+    ) -> None:
         if settings.timeout:  # so as to show where it is stuck before it is killed
             watchdog.seconds = min(watchdog.seconds, settings.timeout / 2)
-        super().__init__(settings, spaces, num_envs, max_replay_steps)
+        super().__init__(settings, spaces, num_envs, max_replay_steps, first=first)
 
     def reset(self, streams: Sequence[Stream]) -> Arrays:
-        seed = episode_seed(streams[0], 0)  # for envs that draw from the global generators
+        seed = episode_seed(streams[0], 0)  # for global draws that `EnvRandomness` doesn't cover
         random.seed(seed)
         np.random.seed(seed)
         return super().reset(streams)

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
+from rlrun.envs.interface import as_reward
 from rlrun.errors import UsageError
 
 _LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
@@ -25,7 +26,7 @@ class RepeatAction(gym.Wrapper[Any, Any, Any, Any]):
         total = 0.0
         for _ in range(self.times):
             observation, reward, terminated, truncated, info = self.env.step(action)
-            total += float(reward)
+            total += as_reward(reward)
             if terminated or truncated:
                 break
         return observation, total, terminated, truncated, info

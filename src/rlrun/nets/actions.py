@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from rlrun.envs.spaces import LARGEST_RANGE, Actions
+from rlrun.envs.actions import LARGEST_RANGE, Actions
+from rlrun.errors import UsageError
 
 FORBIDDEN = -1e9  # a score; finite, so that entropy and gradients stay finite
 
@@ -17,6 +18,7 @@ class Choices(nn.Module):
 
     def __init__(self, actions: Actions) -> None:
         super().__init__()
+        _refuse_hybrid(actions)
         sizes, self.shape = actions.sizes, actions.shape
         self.width, self.grid = sum(sizes), (len(sizes), max(sizes))
         self.is_ragged = min(sizes) != max(sizes)
@@ -45,11 +47,14 @@ class Bounds(nn.Module):
     high: Tensor
     centre: Tensor
     radius: Tensor
+    is_integer: Tensor
 
     def __init__(self, actions: Actions) -> None:
         super().__init__()
         self.width, self.shape = len(actions.low), actions.shape
-        self.is_integer = not actions.dtype.startswith("float")
+        _refuse_hybrid(actions)
+        self.has_integers = any(actions.is_integer)
+        self.register_buffer("is_integer", torch.tensor(actions.is_integer), persistent=False)
         low, high = torch.tensor(actions.low).float(), torch.tensor(actions.high).float()
         is_bounded = (low < high) & (high - low < LARGEST_RANGE)
         self.register_buffer("low", low, persistent=False)
@@ -63,7 +68,14 @@ class Bounds(nn.Module):
 
     def action(self, scaled: Tensor) -> Tensor:
         action = (self.centre + self.radius * scaled).clamp(self.low, self.high)
-        return (action.round() if self.is_integer else action).view(-1, *self.shape)
+        return (torch.where(self.is_integer, action.round(), action) if self.has_integers else action).view(
+            -1, *self.shape
+        )
+
+
+def _refuse_hybrid(actions: Actions) -> None:
+    if actions.kind == "Hybrid":
+        raise UsageError("this algorithm's policy can't mix choices with numbers in one action. Use ppo or a2c.")
 
 
 def total_of(arranged: Tensor, chosen: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from rlrun.envs.spaces import Spaces
 from rlrun.nets.graph import GraphNetwork
-from rlrun.nets.heads import CategoricalHead, GaussianHead
+from rlrun.nets.heads import Head
 from rlrun.nets.network import Network
 from rlrun.nets.normalizer import Normalizer
 from rlrun.nets.policy import Decision, Policy, State, Tensors
@@ -20,7 +20,7 @@ class Assessment(NamedTuple):
     log_probability: Tensor
     value: Tensor
     kl: Tensor | None  # of stochastic activations from their prior
-    head: CategoricalHead | GaussianHead
+    head: Head
     parameters: Tensor  # of its distribution
 
     @property

@@ -53,9 +53,9 @@ class ContinuousPolicy(Policy):
     ) -> None:
         super().__init__()
         net, self.noise = settings.net, noise
-        self.inputs, self.bounds = Inputs(spaces, settings.normalize_observations), Bounds(spaces.actions)
+        self.inputs, self.bounds = Inputs.of(spaces, settings), Bounds(spaces.actions)
         # The hidden layers are the actor's and each critic's own, so the encoder passes vectors as they are.
-        encoder, features = build_encoder(settings.encoder, self.inputs.shapes, net.model_copy(update={"hidden": []}))
+        encoder, features = build_encoder(settings.encoder, self.inputs, net.model_copy(update={"hidden": []}))
         self.actor: nn.Module
         if modular:
             self.actor = ModularActor(*modular)

@@ -10,11 +10,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rlrun.config.schema import Target
+from rlrun.envs.parts import SMALLEST_IMAGE_SIDE
 from rlrun.errors import UsageError
-from rlrun.nets.inputs import VECTOR, Shapes
+from rlrun.nets.inputs import VECTOR, Inputs, Shapes
 from rlrun.nets.policy import Tensors
 from rlrun.nets.settings import NetSettings
-from rlrun.system.imports import call_target
+from rlrun.nets.structure import Unflatten
+from rlrun.system.imports import call_target, import_target
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
@@ -56,7 +58,11 @@ class ConvNet(nn.Module):
         super().__init__()
         channels, height, width = shape
         layers: list[nn.Module] = []
-        remaining, activation = list(net.convs), ACTIVATIONS[net.conv_activation]
+        is_small = net.grid_convs is not None and min(height, width) < SMALLEST_IMAGE_SIDE
+        remaining, activation = (
+            list((net.grid_convs or []) if is_small else net.convs),
+            ACTIVATIONS[net.conv_activation],
+        )
         while remaining or height * width > LARGEST_FEATURE_MAP:
             filters, kernel, stride = remaining.pop(0) if remaining else (max(channels, 32), 3, 2)
             padding = min(net.conv_padding, (kernel - 1) // 2)
@@ -87,13 +93,17 @@ class MLP(nn.Sequential):
         return values
 
 
-def build_encoder(encoder: Target, shapes: Shapes, net: NetSettings) -> tuple[nn.Module, int]:
+def build_encoder(encoder: Target, inputs: Inputs, net: NetSettings) -> tuple[nn.Module, int]:
     """The encoder that the settings name, and the width of its output."""
+    every_part = getattr(import_target(encoder.target, "algo.encoder"), "reads_parts", False)
+    unflatten = Unflatten(inputs, every_part, net.grid_convs is not None)
+    is_flat = not (every_part or unflatten.grids)
+    shapes = inputs.shapes if is_flat else unflatten.shapes
     module = call_target(encoder.target, "algo.encoder", (shapes, net), encoder.arguments)
     features = getattr(module, "features", None)
     if not isinstance(module, nn.Module) or not isinstance(features, int):
         raise UsageError(f"algo.encoder: {encoder.target} should be an nn.Module whose `features` is its output width.")
-    return module, features
+    return module if is_flat else nn.Sequential(unflatten, module), features
 
 
 def mlp(widths: list[int], activation: str) -> MLP:

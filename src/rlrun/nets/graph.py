@@ -116,10 +116,12 @@ class GraphNetwork(nn.Module):
         self.graphs = nn.ModuleList(MessagePassing(part, graph, normalize) for part in parts)
         goals = [part for part in spaces.parts if part.kind == "vector" and part.shape == parts[0].shape[:1]]
         self.goals = [part.name for part in goals]
-        self.inputs = Inputs(replace(spaces, parts=tuple(p for p in spaces.parts if p not in parts + goals)), normalize)
+        self.inputs = Inputs.of(
+            replace(spaces, parts=tuple(p for p in spaces.parts if p not in parts + goals)), settings
+        )
         self.encoder, features = None, 0
         if self.inputs.parts:
-            self.encoder, features = build_encoder(settings.encoder, self.inputs.shapes, settings.net)
+            self.encoder, features = build_encoder(settings.encoder, self.inputs, settings.net)
 
         self.node_actions = spaces.node_actions if graph.node_actions is None else graph.node_actions
         if self.node_actions and spaces.actions.kind != "Discrete":

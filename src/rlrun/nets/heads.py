@@ -9,7 +9,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from rlrun.envs.spaces import Actions
+from rlrun.envs.actions import Actions
 from rlrun.nets.actions import Bounds, Choices, draw, total_of
 
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
@@ -72,10 +72,56 @@ class GaussianHead(nn.Module):
         return self.bounds.action(sample)
 
 
+class HybridHead(nn.Module):
+    """Choices and numbers, independent of each other. Parameters, samples and actions have them side by side."""
+
+    def __init__(self, actions: Actions, init_log_std: float) -> None:
+        super().__init__()
+        self.categorical, self.gaussian = CategoricalHead(actions.choices), GaussianHead(actions.numbers, init_log_std)
+        self.width, self.numbers = self.categorical.width + self.gaussian.width, self.gaussian.width
+
+    def forward(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        logits, means = self._split(outputs)
+        return torch.cat([self.categorical(logits, mask).flatten(1), means], 1)
+
+    def sample(self, parameters: Tensor, explore: bool) -> Tensor:
+        log_probabilities, means = self._parameters_of_each(parameters)
+        chosen = self.categorical.sample(log_probabilities, explore)
+        return torch.cat([chosen.float(), self.gaussian.sample(means, explore)], 1)
+
+    def log_probability(self, parameters: Tensor, sample: Tensor) -> Tensor:
+        (log_probabilities, means), (chosen, numbers) = self._parameters_of_each(parameters), self._split(sample)
+        of_choices = self.categorical.log_probability(log_probabilities, chosen.long())
+        return of_choices + self.gaussian.log_probability(means, numbers)
+
+    def entropy(self, parameters: Tensor) -> Tensor:
+        log_probabilities, means = self._parameters_of_each(parameters)
+        return self.categorical.entropy(log_probabilities) + self.gaussian.entropy(means)
+
+    def overshoot(self, parameters: Tensor) -> Tensor:
+        return self.gaussian.overshoot(self._split(parameters)[1])
+
+    def action(self, sample: Tensor) -> Tensor:
+        chosen, numbers = self._split(sample)
+        return torch.cat([self.categorical.action(chosen.long()).float(), self.gaussian.action(numbers)], 1)
+
+    def _split(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        return values[:, : -self.numbers], values[:, -self.numbers :]
+
+    def _parameters_of_each(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
+        log_probabilities, means = self._split(parameters)
+        return log_probabilities.unflatten(1, self.categorical.choices.grid), means
+
+
+Head = CategoricalHead | GaussianHead | HybridHead
+
+
 def gaussian_log_density(deviations: Tensor, log_std: Tensor) -> Tensor:
     """At so many standard deviations from the mean, for each element."""
     return -0.5 * deviations.square() - log_std - _LOG_SQRT_2PI
 
 
-def build_head(actions: Actions, init_log_std: float = 0.0) -> CategoricalHead | GaussianHead:
+def build_head(actions: Actions, init_log_std: float = 0.0) -> Head:
+    if actions.kind == "Hybrid":
+        return HybridHead(actions, init_log_std)
     return GaussianHead(actions, init_log_std) if actions.kind == "Box" else CategoricalHead(actions)

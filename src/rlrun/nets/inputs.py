@@ -5,9 +5,11 @@ import math
 import torch
 from torch import Tensor, nn
 
-from rlrun.envs.spaces import Part, Spaces, channels_are_last, image_sides
-from rlrun.nets.normalizer import Normalizer
+from rlrun.envs.parts import Part, channels_are_last, image_sides
+from rlrun.envs.spaces import Spaces
+from rlrun.nets.normalizer import GuardedNormalizer, Normalizer
 from rlrun.nets.policy import Tensors
+from rlrun.nets.settings import PolicySettings
 
 VECTOR = "vector"
 Shapes = dict[str, tuple[int, ...]]
@@ -16,11 +18,16 @@ Shapes = dict[str, tuple[int, ...]]
 class Inputs(nn.Module):
     """Gives floats: each image [batch, channel, height, width] under its own name, and all else as `vector`."""
 
-    def __init__(self, spaces: Spaces, normalize: bool) -> None:
+    def __init__(self, spaces: Spaces, normalize: bool, guard_constants: bool = False) -> None:
         super().__init__()
         self.parts = spaces.parts
-        readers = {"vector": _Vector, "image": ImageReader, "categories": _Categories}
-        self.readers = nn.ModuleList(readers[part.kind](part, normalize) for part in self.parts)
+        normalizer = (GuardedNormalizer if guard_constants else Normalizer) if normalize else None
+        readers = {
+            "vector": lambda part: _Vector(part, normalizer),
+            "image": lambda part: ImageReader(part, normalize),
+            "categories": _Categories,
+        }
+        self.readers = nn.ModuleList(readers[part.kind](part) for part in self.parts)
         self.shapes: Shapes = {}
         for part in self.parts:
             if part.kind == "image":
@@ -28,6 +35,10 @@ class Inputs(nn.Module):
             else:
                 width = sum(part.sizes) or math.prod(part.shape)
                 self.shapes[VECTOR] = (self.shapes.get(VECTOR, (0,))[0] + width,)
+
+    @staticmethod
+    def of(spaces: Spaces, settings: PolicySettings) -> "Inputs":
+        return Inputs(spaces, settings.normalize_observations, settings.guard_constant_features)
 
     def forward(self, observation: Tensors) -> Tensors:
         inputs, vectors = {}, []
@@ -53,10 +64,10 @@ class Inputs(nn.Module):
 
 
 class _Vector(nn.Module):
-    def __init__(self, part: Part, normalize: bool) -> None:
+    def __init__(self, part: Part, normalizer: type[Normalizer] | None) -> None:
         super().__init__()
         self.width = math.prod(part.shape)
-        self.normalizer = Normalizer(part.shape) if normalize else None
+        self.normalizer = normalizer(part.shape) if normalizer else None
 
     def forward(self, values: Tensor) -> Tensor:
         values = self.normalizer(values) if self.normalizer else values.float()
@@ -108,7 +119,7 @@ class _Categories(nn.Module):
     element: Tensor
     value: Tensor
 
-    def __init__(self, part: Part, normalize: bool) -> None:
+    def __init__(self, part: Part) -> None:
         super().__init__()
         self.width = len(part.sizes)
         ranges = [torch.arange(start, start + size) for start, size in zip(part.starts, part.sizes, strict=True)]

@@ -32,9 +32,9 @@ class Network(nn.Module):
         super().__init__()
         net = settings.net
         shared = bool(spaces.has_images or net.lstm or net.branches) if net.shared is None else net.shared
-        self.inputs = Inputs(spaces, settings.normalize_observations)
-        self.encoder, features = build_encoder(settings.encoder, self.inputs.shapes, net)
-        self.value_encoder = None if shared else build_encoder(settings.encoder, self.inputs.shapes, net)[0]
+        self.inputs = Inputs.of(spaces, settings)
+        self.encoder, features = build_encoder(settings.encoder, self.inputs, net)
+        self.value_encoder = None if shared else build_encoder(settings.encoder, self.inputs, net)[0]
         self.memory, self.branches = None, None
         self.state_widths: list[int] = []
         self.noise_width = 0

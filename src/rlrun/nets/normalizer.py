@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+ROUNDING = 3e-7  # The deviation of a constant, relative to it, can come to this in float32.
+
 
 class Normalizer(nn.Module):
     """Standardises each element by the mean and variance of all the batches that it was updated with."""
@@ -36,7 +38,10 @@ class Normalizer(nn.Module):
         return self._scale_in_place(values.clone())
 
     def _scale_in_place(self, values: Tensor) -> Tensor:
-        return values.mul_((self.variance + self.variance_floor).rsqrt()).clamp_(-self.limit, self.limit)
+        return values.mul_(self._factor()).clamp_(-self.limit, self.limit)
+
+    def _factor(self) -> Tensor:
+        return (self.variance + self.variance_floor).rsqrt()
 
     @torch.no_grad()
     def update(self, batch: Tensor, is_real: Tensor | None = None) -> None:
@@ -61,3 +66,28 @@ class Normalizer(nn.Module):
         weight, shift = count / self.count.clamp(min=1), mean - self.mean
         self.mean += weight * shift
         self.variance.copy_((1 - weight) * (self.variance + weight * shift**2) + weight * variance)
+
+
+class GuardedNormalizer(Normalizer):
+    """An element that has never varied is divided by its own size, or by 1 if that is more.
+
+    Divided by its deviation, the least change would reach the limit, in an input that the network never learned about.
+    """
+
+    factor: Tensor  # kept up to date, as acting would otherwise spend more on it than on the first layer
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__(shape)
+        self.register_buffer("factor", super()._factor(), persistent=False)
+        self.register_load_state_dict_post_hook(GuardedNormalizer._refresh)
+
+    def _factor(self) -> Tensor:
+        return self.factor
+
+    def _merge(self, count: Tensor, mean: Tensor, variance: Tensor) -> None:
+        super()._merge(count, mean, variance)
+        self._refresh()
+
+    def _refresh(self, *_: object) -> None:
+        is_constant = self.variance <= (ROUNDING * self.mean).square()
+        self.factor.copy_(torch.where(is_constant, self.mean.abs().clamp(min=1).reciprocal(), super()._factor()))

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from rlrun.envs.spaces import MASK, Spaces
 from rlrun.nets.actions import FORBIDDEN, Choices, draw, total_of
 from rlrun.nets.encoders import build_encoder, initialised
-from rlrun.nets.inputs import Inputs, Shapes
+from rlrun.nets.inputs import Inputs
 from rlrun.nets.policy import Decision, Policy, State, Tensors
 from rlrun.nets.settings import PolicySettings
 
@@ -14,9 +14,9 @@ from rlrun.nets.settings import PolicySettings
 class QNetwork(nn.Module):
     """A score for each value of each choice. An action's value is the sum of the scores that it picks."""
 
-    def __init__(self, shapes: Shapes, choices: Choices, settings: PolicySettings, dueling: bool) -> None:
+    def __init__(self, inputs: Inputs, choices: Choices, settings: PolicySettings, dueling: bool) -> None:
         super().__init__()
-        self.encoder, features = build_encoder(settings.encoder, shapes, settings.net)
+        self.encoder, features = build_encoder(settings.encoder, inputs, settings.net)
         self.dueling = dueling
         self.output = initialised(nn.Linear(features, choices.width + dueling), gain=0.1)
 
@@ -35,8 +35,8 @@ class QPolicy(Policy):
 
     def __init__(self, spaces: Spaces, settings: PolicySettings, dueling: bool, boltzmann: bool) -> None:
         super().__init__()
-        self.inputs, self.choices = Inputs(spaces, settings.normalize_observations), Choices(spaces.actions)
-        self.q = QNetwork(self.inputs.shapes, self.choices, settings, dueling)
+        self.inputs, self.choices = Inputs.of(spaces, settings), Choices(spaces.actions)
+        self.q = QNetwork(self.inputs, self.choices, settings, dueling)
         self.boltzmann = boltzmann
         self.register_buffer("exploration", torch.ones(()))
 

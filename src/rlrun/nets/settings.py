@@ -17,12 +17,14 @@ class NetSettings(Section):
     conv_activation: Literal["relu", "leaky_relu"]
     conv_padding: Natural
     image_features: Count
+    grid_convs: list[tuple[Count, Count, Count]] | None = None
 
 
 class PolicySettings(AlgoSettings):
     """Of an algorithm whose policy reads observations through an encoder."""
 
     normalize_observations: bool
+    guard_constant_features: bool = True
     net: NetSettings
     encoder: Target
 
@@ -31,7 +33,10 @@ class PolicySettings(AlgoSettings):
         return self.encoder.target.startswith("rlrun.")
 
     def unused(self, spaces: Spaces) -> Unused:
-        if self.has_built_in_encoder and not spaces.has_images:
+        has_grids = any(part.is_grid for part in spaces.parts)
+        if not has_grids:
+            yield "without a grid among the observations", ["net.grid_convs"]
+        if self.has_built_in_encoder and not (spaces.has_images or (has_grids and self.net.grid_convs is not None)):
             yield "without images", ["net.convs", "net.conv_activation", "net.conv_padding", "net.image_features"]
         if all(part.kind == "categories" for part in spaces.parts):
             yield "on discrete observations", ["normalize_observations"]

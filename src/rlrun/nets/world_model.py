@@ -108,8 +108,8 @@ class WorldModel(nn.Module):
         super().__init__()
         net = settings.net
         self.features, flags = net.gru + net.latent, sum(spaces.actions.sizes) if spaces.masked else 0
-        self.inputs = Inputs(spaces, settings.normalize_observations)
-        self.encoder, embedding_width = build_encoder(settings.encoder, self.inputs.shapes, net)
+        self.inputs = Inputs.of(spaces, settings)
+        self.encoder, embedding_width = build_encoder(settings.encoder, self.inputs, net)
         self.dynamics = RSSM(action_width, embedding_width + flags, net)
         self.decoder = Decoder(self.features, self.inputs.shapes, net)
         self.outcome_head = plain_mlp([self.features, *net.hidden, 2], net.activation)

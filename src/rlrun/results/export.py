@@ -1,31 +1,34 @@
 """`rlrun export`: a policy as an ONNX graph, checked against the policy itself."""
 
 import logging
+import math
 import warnings
-from contextlib import closing
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rlrun.agent import SavedPolicy
 from rlrun.compose.validation import check
 from rlrun.config.schema import Natural, Section
-from rlrun.envs.local import LocalEnvs
-from rlrun.envs.spaces import LARGEST_RANGE, Actions
+from rlrun.envs.actions import LARGEST_RANGE, Actions
+from rlrun.envs.masks import MASK
+from rlrun.envs.parts import dotted
+from rlrun.envs.spaces import Spaces
 from rlrun.errors import RunError, UsageError, import_extra
-from rlrun.experience.collector import Collector
 from rlrun.nets.policy import Policy, Tensors
-from rlrun.runs import randomness
+from rlrun.results.probes import probe_observations
 from rlrun.runs.files import write_output
 
 log = logging.getLogger(__name__)
 
 TOLERANCE = 1e-5  # of the action range
 STATE_TOLERANCE = 1e-4  # of the state's largest number
-CHECKED_ENVS, CHECKED_STEPS = 3, 32
+CHECKED_BATCH = 3
 
 
 class ExportOptions(Section):
@@ -36,17 +39,38 @@ class ExportOptions(Section):
 
 
 class _Graph(nn.Module):
-    """A policy with flat arguments: the observation's parts, then the state. Out come the action and the state."""
+    """A policy with flat arguments: the observation's parts and the state in; the action's parts and the state out."""
 
-    def __init__(self, policy: Policy, names: list[str]) -> None:
+    def __init__(self, policy: Policy, spaces: Spaces) -> None:
         super().__init__()
-        self.policy, self.names = policy, names
+        self.policy, self.actions = policy, spaces.actions
+        self.mask_part = _mask_part(spaces)
+        self.names = [part.name for part in spaces.parts] + [MASK] * (spaces.masked and not self.mask_part)
 
     def forward(self, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         observation, state = dict(zip(self.names, inputs, strict=False)), tuple(inputs[len(self.names) :])
+        if self.mask_part:
+            observation[MASK] = observation[self.mask_part].flatten(1)[:, -sum(self.actions.sizes) :] != 0
         episode_start = torch.zeros(inputs[0].shape[0], dtype=torch.bool)
         decision = self.policy(observation, state, episode_start, explore=False)
-        return decision.action, *decision.state
+        return *self._parts_of(decision.action), *decision.state
+
+    def _parts_of(self, action: Tensor) -> Iterator[Tensor]:
+        for leaf, place in self.actions.columns.values():
+            part = action[:, place].reshape(-1, *leaf.shape) if self.actions.children else action
+            if leaf.kind != "Box":
+                yield part.long()
+            else:
+                yield part if leaf.dtype.startswith("float") else part.to(getattr(torch, leaf.dtype))
+
+
+def _mask_part(spaces: Spaces) -> str | None:
+    """The part of the observation that is the mask, flag for flag, and so needn't be given twice."""
+    if spaces.masked and spaces.masks.source == "observation":
+        for part in spaces.parts:
+            if part.path == (MASK,) and math.prod(part.shape[spaces.masks.is_stacked :]) == sum(spaces.actions.sizes):
+                return part.name
+    return None
 
 
 def export_run(run: Path, assignments: dict[str, Any]) -> None:
@@ -61,36 +85,25 @@ def export_run(run: Path, assignments: dict[str, Any]) -> None:
             "a policy that reads graphs can't be exported: its shapes depend on each graph's size.\n"
             "Use it from Python, with rlrun.load."
         )
-    observations = _sample_observations(saved)
-    graph = _Graph(saved.policy, list(observations[0])).eval()
+    graph = _Graph(saved.policy, saved.spaces).eval()
+    probes = probe_observations(saved.spaces, saved.policy, CHECKED_BATCH)
+    if graph.mask_part:
+        probes = [each | {graph.mask_part: _as_part(each[MASK], each[graph.mask_part])} for each in probes]
+    observations = [{name: each[name] for name in graph.names} for each in probes]
     model = _convert(graph, observations[0])
-    signature = _verify(model, graph, observations, saved.spaces.actions)
+    signature = _verify(model, graph, observations)
     out = Path(options.out).expanduser() if options.out else saved.folder.path / "policy.onnx"
     write_output(out, model)
     log.info("Wrote %s, the policy of step %s. It acts as the policy does in onnxruntime.", out, f"{saved.step:,}")
     log.info("%s", signature)
 
 
-def _sample_observations(saved: SavedPolicy) -> list[Tensors]:
-    """A stretch of play, [env, ...] at each step; then real values far out of range, to saturate the actions."""
-    with (
-        randomness.isolated(0, saved.policy.device),
-        closing(LocalEnvs(saved.settings.env, saved.spaces, CHECKED_ENVS)) as envs,
-    ):
-        collector = Collector(envs, saved.spaces, saved.policy, seed=0)
-        collector.start()
-        collector.fill(CHECKED_STEPS, should_pause=lambda: False)
-    observation = collector.take().segment.observation
-    steps = [{name: each[time] for name, each in observation.items()} for time in range(CHECKED_STEPS)]
-    extremes = [
-        {name: each * factor if each.is_floating_point() else each for name, each in steps[-1].items()}
-        for factor in (30, -30)
-    ]
-    return steps + extremes
+def _as_part(mask: Tensor, like: Tensor) -> Tensor:
+    return mask.repeat(1, like[0].numel() // mask.shape[1]).view_as(like).to(like.dtype)
 
 
 def _convert(graph: _Graph, observation: Tensors) -> bytes:
-    state = graph.policy.initial_state(CHECKED_ENVS)
+    state = graph.policy.initial_state(CHECKED_BATCH)
     inputs = tuple(each.clone() for each in (*observation.values(), *state))
     batch = torch.export.Dim("batch")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -100,7 +113,10 @@ def _convert(graph: _Graph, observation: Tensors) -> bytes:
                 graph,
                 (inputs,),
                 input_names=[*graph.names, *(f"state_{index}" for index in range(len(state)))],
-                output_names=["action", *(f"next_state_{index}" for index in range(len(state)))],
+                output_names=[
+                    *(dotted("action", path) for path in graph.actions.columns),
+                    *(f"next_state_{index}" for index in range(len(state))),
+                ],
                 dynamic_shapes=(tuple({0: batch} for _ in inputs),),
                 dynamo=True,
                 verbose=False,
@@ -112,7 +128,7 @@ def _convert(graph: _Graph, observation: Tensors) -> bytes:
     return program.model_proto.SerializeToString()
 
 
-def _verify(model: bytes, graph: _Graph, observations: list[Tensors], actions: Actions) -> str:
+def _verify(model: bytes, graph: _Graph, observations: list[Tensors]) -> str:
     """Raise unless onnxruntime gives the policy's actions and states at two batch sizes. Returns the signature.
 
     Both start each step from the same state, as a recurrent network may amplify rounding without limit.
@@ -121,19 +137,16 @@ def _verify(model: bytes, graph: _Graph, observations: list[Tensors], actions: A
 
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     names = [each.name for each in session.get_inputs()]
-    span = np.subtract(actions.high, actions.low).reshape(actions.shape)
-    for size in (CHECKED_ENVS, 1):
+    leaves = [leaf for leaf, _ in graph.actions.columns.values()]
+    for size in (CHECKED_BATCH, 1):
         state = list(graph.policy.initial_state(size))
         for observation in observations:
             parts = [each[:size] for each in observation.values()]
             feed = dict(zip(names, [each.numpy() for each in (*parts, *state)], strict=True))
-            action, *state = graph((*parts, *state))
-            exported, *exported_state = session.run(None, feed)
-            scale = np.where(
-                span < LARGEST_RANGE, span, np.maximum(1, np.abs(action.numpy()))
-            )  # Some actions have no bounds.
-            if not (np.abs(exported - action.numpy()) <= TOLERANCE * scale).all():
-                raise RunError(f"the exported graph gives {exported} where the policy gives {action.numpy()}")
+            outputs, exported = graph((*parts, *state)), session.run(None, feed)
+            for leaf, ours, theirs in zip(leaves, outputs, exported, strict=False):
+                _compare(theirs, ours.numpy(), leaf)
+            state, exported_state = list(outputs[len(leaves) :]), exported[len(leaves) :]
             for theirs, ours in zip(exported_state, state, strict=True):
                 if np.abs(theirs - ours.numpy()).max() > STATE_TOLERANCE * max(1.0, float(ours.abs().max())):
                     raise RunError("the exported graph's next state is not the policy's")
@@ -143,3 +156,10 @@ def _verify(model: bytes, graph: _Graph, observations: list[Tensors], actions: A
         + ", ".join(f"{each.name} {each.type[7:-1]}[{', '.join(map(str, each.shape))}]" for each in values)
         for side, values in sides.items()
     )
+
+
+def _compare(exported: NDArray[Any], action: NDArray[Any], space: Actions) -> None:
+    span = np.subtract(space.high, space.low, dtype=float).reshape(space.shape)
+    scale = np.where(span < LARGEST_RANGE, span, np.maximum(1, np.abs(action)))  # Some actions have no bounds.
+    if not (np.abs(exported.astype(float) - action) <= TOLERANCE * scale).all():
+        raise RunError(f"the exported graph gives {exported} where the policy gives {action}")

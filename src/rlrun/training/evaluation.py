@@ -15,6 +15,7 @@ from rlrun.envs.batch import (
     PERIODIC_EVALUATION,
     Envs,
     Episode,
+    Stream,
     check_observation,
     check_transition,
     episode_seed,
@@ -107,6 +108,10 @@ class Evaluator:
                     if not self.restarts.take(error):
                         raise
                     self.close()
+
+    def copy(self, number: int) -> Stream:
+        """What its env with that number draws when it is built."""
+        return self.settings.seed, FINAL_EVALUATION, number
 
     def obstacle(self, policy: Policy) -> str | None:
         """Why no env can be opened beside the only one that trains, as with a robot."""

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from rlrun.config.schema import EnvSettings
+from rlrun.envs.assembly import make_env
 from rlrun.envs.batch import FINAL_EVALUATION
-from rlrun.envs.build import make_env
 from rlrun.envs.local import LocalEnvs
 from rlrun.envs.screen import has_screen
 from rlrun.envs.steering import close_env
@@ -41,7 +41,7 @@ def record(evaluator: Evaluator, policy: Policy, path: Path) -> None:
     with ExitStack() as cleanup:
         cleanup.enter_context(randomness.isolated(settings.seed, policy.device))
         envs = cleanup.enter_context(
-            closing(LocalEnvs(settings.eval_env, evaluator.spaces, 1, render_mode="rgb_array"))
+            closing(LocalEnvs(settings.eval_env, evaluator.spaces, 1, render_mode="rgb_array", first=evaluator.copy(0)))
         )
         frame_rate = envs.envs[0].env.metadata.get("render_fps") or DEFAULT_FRAMES_PER_SECOND
         writer: Any = None
@@ -69,6 +69,8 @@ def watch(evaluator: Evaluator, policy: Policy, episodes: int) -> Evaluation:
     settings = evaluator.settings
     with (
         randomness.isolated(settings.seed, policy.device),
-        closing(LocalEnvs(settings.eval_env, evaluator.spaces, 1, render_mode="human")) as envs,
+        closing(
+            LocalEnvs(settings.eval_env, evaluator.spaces, 1, render_mode="human", first=evaluator.copy(0))
+        ) as envs,
     ):
         return evaluator.play(policy, [envs], episodes, FINAL_EVALUATION)

@@ -64,6 +64,8 @@ class DreamerSettings(WorldModelSettings, ReplaySettings):
         return 1
 
     def obstacle(self, spaces: Spaces) -> str | None:
+        if spaces.actions.kind == "Hybrid":
+            return ActionObstacle("needs actions that are all discrete or all continuous")
         return super().obstacle(spaces) if spaces.actions.is_bounded else ActionObstacle("needs actions with bounds")
 
     def unused(self, spaces: Spaces) -> Unused:

@@ -1,0 +1,47 @@
+"""EnvPool's envs: env=rlrun.envs.envpool:EnvPool env.kwargs.task=Hopper-v5"""
+
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from rlrun.errors import UsageError, did_you_mean, import_extra
+
+
+class EnvPool(VectorEnv[Any, Any, Any]):
+    """A pool that obeys `reset(seed=)`. EnvPool takes a seed only when a pool is built, so that builds another."""
+
+    def __init__(self, task: str, num_envs: int, **options: Any) -> None:
+        self.envpool = import_extra("envpool", "envpool", "EnvPool")
+        if task not in (tasks := self.envpool.list_all_envs()):
+            raise UsageError(f"env.kwargs.task: EnvPool has no '{task}'.{did_you_mean(task, tasks)}")
+        if fixed := options.keys() & {"seed", "batch_size"}:
+            raise UsageError(f"env.kwargs.{min(fixed)}: rlrun sets that for EnvPool, so that one seed gives one run.")
+        self.task, self.num_envs, self.options = task, num_envs, options
+        self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP, "render_modes": ["rgb_array"]}
+        self.render_mode, self.pool = options.get("render_mode"), self._build(0)
+        self.single_observation_space, self.single_action_space = self.pool.observation_space, self.pool.action_space
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        if seed is not None:
+            self.pool.close()
+            self.pool = self._build(seed)
+        return self.pool.reset(options=options)
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.pool.step(actions)
+        info = {key: value for key, value in info.items() if key not in ("env_id", "players", "elapsed_step")}
+        return observation, reward, terminated, truncated, info
+
+    def render(self) -> Any:
+        return self.pool.render()
+
+    def close_extras(self, **arguments: Any) -> None:
+        self.pool.close()
+
+    def _build(self, seed: int) -> Any:
+        seed %= np.iinfo(np.int32).max - self.num_envs  # It adds each env's index.
+        return self.envpool.make_gymnasium(self.task, num_envs=self.num_envs, seed=seed, **self.options)

@@ -1,0 +1,106 @@
+"""Envs that only the calling program knows: a factory passed to `rlrun.train`, or an id that it registered.
+
+They travel to a run's other processes inside its pickled `EnvSettings`.
+"""
+
+import copyreg
+import functools
+import pickle
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import cloudpickle  # type: ignore[import-untyped]
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from rlrun.config.schema import EnvSettings
+from rlrun.errors import UsageError
+
+Factory = Callable[..., Any]
+
+_factories: dict[str, Factory] = {}  # by id, while they are in use
+_received: dict[str, bytes] = {}  # from the process that started this one
+_trained: dict[Path, Factory] = {}  # by the folder of the run or sweep
+
+
+def name_of(factory: Factory) -> tuple[str, bool]:
+    """The id that a run stores, and whether another program could import the factory by it."""
+    module, name = getattr(factory, "__module__", ""), getattr(factory, "__name__", "")
+    if module != "__main__" and getattr(sys.modules.get(module), name, None) is factory:
+        return f"{module}:{name}", True
+    while isinstance(factory, functools.partial):
+        factory = factory.func
+    name = getattr(factory, "__name__", type(factory).__name__)
+    return f"__main__:{re.sub('[^A-Za-z0-9_]', '', name) or 'env'}", False
+
+
+@contextmanager
+def providing(env_id: str, factory: Factory | None) -> Iterator[None]:
+    before = dict(_factories)
+    _received.pop(env_id, None)
+    _factories.update({env_id: factory} if factory else {})
+    try:
+        yield
+    finally:
+        _factories.clear()
+        _factories.update(before)
+
+
+def remember(folder: Path, factory: Factory) -> None:
+    _trained[folder.resolve()] = factory
+
+
+def factory_of(run: Path) -> Factory | None:
+    """If this program trained that run."""
+    return next((_trained[each] for each in (run.resolve(), *run.resolve().parents) if each in _trained), None)
+
+
+def lookup(env_id: str) -> Factory | None:
+    """The factory with this id. An id that another process registered is registered here too."""
+    if env_id in _received:
+        value = pickle.loads(_received.pop(env_id))
+        if isinstance(value, EnvSpec):
+            gym.registry.setdefault(env_id, value)
+        else:
+            _factories[env_id] = value
+    return _factories.get(env_id)
+
+
+def require_portable(env_id: str, key: str) -> None:
+    """Before `key` starts processes that need the env."""
+    try:
+        cloudpickle.dumps(_factories.get(env_id))
+    except Exception as error:
+        raise UsageError(
+            f"{key} needs the env's factory in other processes, but it can't be pickled: {error}.\n"
+            "Create such objects inside the factory, or move it to a module and use env=my_module:make_env."
+        ) from error
+
+
+def _pack(settings: EnvSettings) -> tuple[Any, ...]:
+    parcel, spec = _received.get(settings.id), gym.registry.get(settings.id)
+    with suppress(Exception):  # The other process may be able to do without.
+        if settings.id in _factories:
+            parcel = cloudpickle.dumps(_factories[settings.id])
+        elif spec and not str(spec.entry_point).startswith(("gymnasium.", "ale_py", "rlrun.")):
+            creator: Any = spec.entry_point
+            if str(creator).startswith("__main__:"):
+                creator = load_env_creator(creator)
+            parcel = cloudpickle.dumps(replace(spec, entry_point=creator))
+    return _unpack, (settings.__getstate__(), parcel)
+
+
+def _unpack(state: dict[Any, Any], parcel: bytes | None) -> EnvSettings:
+    settings = EnvSettings.__new__(EnvSettings)
+    settings.__setstate__(state)
+    if parcel:
+        _received[settings.id] = parcel  # Opened later, when its modules can be imported.
+    return settings
+
+
+copyreg.pickle(EnvSettings, _pack)
