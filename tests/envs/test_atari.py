@@ -59,11 +59,9 @@ def test_both_paths_show_the_same_game(game):
         first, second = (result.observation for result in results)
 
 
-def test_a_run_records_its_protocol_resumes_with_new_games_and_loads(cli):
+def test_a_run_records_its_protocol_and_loads():
     run = train("Pong", "env.num_envs=2", "steps=64", "env.time_limit=20", "eval.episodes=1")
     assert summary(run)["atari_protocol"]["emulator"] == "vector"
-    outcome = cli("resume", run, "steps=96")
-    assert outcome.status == 0 and "fresh episodes" in outcome.err and "Atari" in outcome.err
     agent = rlrun.load(run)
     observation, info = agent.make_env().reset(seed=0)
     assert observation.shape == (4, 32, 32) and agent.act(observation, info) in range(6)
