@@ -131,7 +131,7 @@ class ChildInThisProcess:
             self.random = randomness.get_state(cpu)
         self.bell.send(None)
 
-    def answer(self):
+    def answer(self, timeout=None):
         self.pipe.recv()
         if isinstance(self.result, RunError):
             raise self.result
@@ -152,13 +152,13 @@ class WorkersInThisProcess:
     def start(self, number, payload):
         self.children[number] = ChildInThisProcess("a worker", RolloutWorker, payload)
 
-    def ask(self, numbers, weights):
-        self.asked += [(number, weights) for number in numbers]
+    def ask(self, numbers, *request):
+        self.asked += [(number, request) for number in numbers]
 
     def answers(self, seconds):
-        number, weights = self.asked.pop()  # the last first, as nothing may depend on the order
+        number, request = self.asked.pop()  # the last first, as nothing may depend on the order
         self.requests += 1
-        self.children[number].ask(("play", weights))
+        self.children[number].ask(request)
         answer = self.children[number].answer()
         yield number, None if self.requests in self.deaths else answer
 

@@ -1,26 +1,32 @@
 """One iteration of training: collect a segment, and update on it."""
 
+import logging
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
+from rlrun.algos.audit import checksums
 from rlrun.algos.compiling import CompileSchedule
 from rlrun.algos.contract import Algorithm, Context, MakeOptimizer, Pictures, algorithm_class
 from rlrun.algos.optimizer import Optimizer
 from rlrun.config.schema import Settings
 from rlrun.envs.batch import Episode
 from rlrun.envs.spaces import Spaces
+from rlrun.envs.steering import Command
 from rlrun.errors import RunError
 from rlrun.experience.collector import Collected, Source
 from rlrun.experience.ring import Ring
 from rlrun.nets.policy import Policy
 from rlrun.system.compiled import compiling
 from rlrun.system.cpu import keep_freed_memory, without_denormals
+from rlrun.system.imports import is_trusted
 from rlrun.system.stopwatch import Seconds
+
+log = logging.getLogger(__name__)
 
 
 class UpdateReport(NamedTuple):
@@ -50,6 +56,9 @@ class Learner(Protocol):
 
     def wait_for_workers(self) -> list[UpdateReport]:
         """Wait for iterations that are under way. Nothing changes after that until the next `advance`."""
+
+    def command(self, commands: Sequence[Command]) -> list[Any]:
+        """Carry out one on each env of the run."""
 
     def pictures(self) -> Pictures: ...
 
@@ -113,18 +122,30 @@ class LocalLearner:
     def wait_for_workers(self) -> list[UpdateReport]:
         return []
 
+    def command(self, commands: Sequence[Command]) -> list[Any]:
+        return self.source.command(commands)
+
     def pictures(self) -> Pictures:
         return getattr(self.algorithm, "pictures", dict)()
 
     def state_dict(self) -> dict[str, Any]:
+        is_ours = is_trusted(type(self.algorithm).__module__)
         return {
             "algorithm": self.algorithm.state_dict(),
+            "checksums": {} if is_ours else checksums(self.algorithm, self.policy),
             "collector": self.source.state_dict(),
             "compiled_from": self.compile_schedule.first_step,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> str | None:
         self.algorithm.load_state_dict(state["algorithm"])
+        if saved := state.get("checksums"):
+            restored = checksums(self.algorithm, self.policy)
+            if lost := [name for name in saved if restored.get(name) != saved[name]]:
+                log.warning(
+                    "This resume is not exact: %s did not get back its %s. Add that to state_dict and load_state_dict.",
+                    *(type(self.algorithm).__name__, ", ".join(lost)),
+                )
         self.compile_schedule.restore(state.get("compiled_from"))
         return self.source.load_state_dict(state["collector"])
 

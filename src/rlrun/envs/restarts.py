@@ -1,21 +1,11 @@
-"""Telling an env's failure from others, and counting how often a failed env may be rebuilt."""
+"""Counting how often a failed env may be rebuilt."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-from rlrun.errors import EnvFailure, UsageError
+from rlrun.errors import UsageError
 from rlrun.system.processes import in_words
 
 log = logging.getLogger(__name__)
-
-
-@contextmanager
-def blaming_env() -> Iterator[None]:
-    try:
-        yield
-    except (Exception, SystemExit) as error:
-        raise EnvFailure(str(error)) from error
 
 
 class Restarts:

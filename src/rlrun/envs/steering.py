@@ -20,7 +20,7 @@ EnvState = dict[str, Any] | None
 
 
 class Command(NamedTuple):
-    """Set an env's attribute to `arguments[0]`; or else read it, and call it if it is a method."""
+    """Read an env's attribute, and call it if it is a method; or set it to `arguments[0]`, and say if it existed."""
 
     name: str
     arguments: tuple[Any, ...]
@@ -54,8 +54,8 @@ class Steering:
         name = command.name
         owner = next((layer for layer in self.layers if hasattr(layer, name)), self.layers[-1])
         if command.sets:
+            result: Any = hasattr(owner, name)
             setattr(owner, name, *command.arguments)
-            result = None
         elif not hasattr(owner, name):
             raise AttributeError(f"the env has no attribute '{name}'.{did_you_mean(name, dir(owner))}")
         elif callable(result := getattr(owner, name)):

@@ -1,7 +1,8 @@
 """Playing a policy in a batch of envs to gather segments."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -9,8 +10,10 @@ import torch
 from numpy.typing import NDArray
 
 from rlrun.envs.batch import TRAINING, Envs, Episode, Transition, check_observation, check_transition
+from rlrun.envs.restarts import Restarts
 from rlrun.envs.spaces import Arrays, Spaces, stack
-from rlrun.errors import RunError
+from rlrun.envs.steering import Command, EnvState, Steerable, close_env
+from rlrun.errors import EnvFailure, RunError, UsageError
 from rlrun.experience.segment import Segment
 from rlrun.nets.policy import CPU, Policy, State, Tensors, to_device, to_tensors
 from rlrun.system.compiled import Compiled
@@ -18,6 +21,14 @@ from rlrun.system.cpu import one_thread
 from rlrun.system.stopwatch import Seconds, Stopwatch
 
 WORKERS_CHANGED = "the envs were divided among processes in another way"
+
+EnvStates = dict[int, EnvState]  # of those envs that have one, by their index in the run
+
+
+def env_states_in(saved: dict[str, Any]) -> EnvStates:
+    """From a source's state, however its envs were divided among workers and ranks."""
+    parts = [*saved.get("bookmarks", []), *(rank["collector"] for rank in saved.get("ranks", []))]
+    return saved.get("env_states", {}) | {index: each for part in parts for index, each in env_states_in(part).items()}
 
 
 class Collected(NamedTuple):
@@ -35,13 +46,16 @@ class Source(Protocol):
     @property
     def unfinished_steps(self) -> int: ...
 
-    def start(self, restarts: int = 0) -> None:
+    def start(self, restarts: int = 0, env_states: EnvStates | None = None) -> None:
         """Begin new episodes. Each count of `restarts` has its own seeds, so that none is played twice."""
 
     def fill(self, length: int, should_pause: Callable[[], bool]) -> bool:
         """Play until a segment is ready to be taken. False after a pause, which loses no step."""
 
     def take(self) -> Collected: ...
+
+    def command(self, commands: Sequence[Command]) -> list[Any]:
+        """Given one for each env of the run, carry out those for its own. This may come before `start`."""
 
     def state_dict(self) -> dict[str, Any]:
         """It includes `restarts`."""
@@ -65,19 +79,31 @@ class _Step:
 class Collector:
     """A `Source` that plays in this process."""
 
-    def __init__(self, envs: Envs, spaces: Spaces, policy: Policy, seed: int, first_env: int = 0) -> None:
+    def __init__(
+        self,
+        envs: Envs,
+        spaces: Spaces,
+        policy: Policy,
+        seed: int,
+        first_env: int = 0,
+        rebuild: Callable[[], Envs] | None = None,
+        max_rebuilds: int = 0,
+    ) -> None:
         self.envs, self.spaces, self.policy, self.seed = envs, spaces, policy, seed
         self.indices = range(first_env, first_env + envs.num_envs)  # among all the envs of the run
         self.device, self.act = policy.device, Compiled(policy)
         self.unfinished: list[_Step] = []  # of the segment being gathered
         self.stopwatch = Stopwatch()
+        self.rebuild, self.rebuilds, self.has_failed = rebuild, Restarts(max_rebuilds), False
+        self.env_states: EnvStates = {}  # as last seen: failed envs may not be able to tell
 
     @property
     def unfinished_steps(self) -> int:
         return len(self.unfinished) * self.envs.num_envs
 
-    def start(self, restarts: int = 0) -> None:
+    def start(self, restarts: int = 0, env_states: EnvStates | None = None) -> None:
         count = self.envs.num_envs
+        self.load_env_states(env_states or {})
         self.restarts = restarts
         self.observation = self.envs.reset([(self.seed, TRAINING, index, restarts) for index in self.indices])
         check_observation(self.observation, self.spaces)
@@ -98,10 +124,24 @@ class Collector:
         episodes = [episode for step in steps for episode in step.result.episodes]
         with self.stopwatch.timing("acting"):
             segment = self._assemble(steps)
-        return Collected(segment, episodes, {}, self.stopwatch.take())
+        metrics = {"collector/env_restarts": float(self.rebuilds.used)} if self.rebuilds.limit else {}
+        return Collected(segment, episodes, metrics, self.stopwatch.take())
+
+    def command(self, commands: Sequence[Command]) -> list[Any]:
+        if not isinstance(self.envs, Steerable):
+            raise UsageError("run.envs can't reach into this vector env. Use env.workers=1 for Gymnasium's own envs.")
+        results = self.envs.command(commands[self.indices.start : self.indices.stop])
+        with suppress(Exception):  # A `state_dict` may need what only a reset sets.
+            self._note_env_states()
+        return results
+
+    def load_env_states(self, states: EnvStates) -> None:
+        if states and isinstance(self.envs, Steerable):
+            self.env_states = {index: states[index] for index in self.indices if index in states}
+            self.envs.load_states([states.get(index) for index in self.indices])
 
     def close(self) -> None:
-        self.envs.close()
+        close_env(self.envs)
 
     def _step(self) -> None:
         with self.stopwatch.timing("acting"), torch.inference_mode():  # An env may train a network of its own.
@@ -112,12 +152,47 @@ class Collector:
         if action.dtype.kind == "f" and not np.isfinite(action).all():
             raise RunError("the policy's action is not finite")
         with self.stopwatch.timing("env"):
-            self.envs.send(action)
-            result = self.envs.receive()
-            check_transition(result, self.spaces)
+            try:
+                self.envs.send(action)
+                result = self.envs.receive()
+                check_transition(result, self.spaces)
+            except (Exception, SystemExit) as error:
+                return self._recover(error)
         self.unfinished.append(_Step(self.observation, self.episode_start, self.state, action, decision.extras, result))
         self.observation, self.state = result.observation, decision.state
         self.episode_start = result.terminated | result.truncated
+
+    def _recover(self, error: BaseException) -> None:
+        self.has_failed = True
+        with suppress(Exception):
+            self._note_env_states()
+        while self.rebuild and self.rebuilds.take(error):
+            close_env(self.envs)
+            try:
+                self.envs = self.rebuild()
+                self._start_fresh_episodes(self.env_states)
+            except Exception as again:
+                error = again
+            else:
+                self.has_failed = False
+                return
+        raise EnvFailure(str(error)) from error
+
+    def _start_fresh_episodes(self, env_states: EnvStates) -> None:
+        """The steps that were gathered stay, and their episodes count as truncated."""
+        unfinished = self.unfinished
+        if unfinished:
+            last = unfinished[-1].result
+            ended, finals = last.terminated | last.truncated, iter(last.final_observations)
+            finals_of_all = [next(finals) if each else _row(last.observation, env) for env, each in enumerate(ended)]
+            unfinished[-1].result = replace(last, truncated=~last.terminated, final_observations=finals_of_all)
+        self.start(self.restarts + 1, env_states)
+        self.unfinished = unfinished
+
+    def _note_env_states(self) -> None:
+        if isinstance(self.envs, Steerable):
+            states = zip(self.indices, self.envs.states(), strict=True)
+            self.env_states = {index: state for index, state in states if state is not None}
 
     def _assemble(self, steps: list[_Step]) -> Segment:
         def over_time(arrays: list[NDArray[Any]]) -> torch.Tensor:
@@ -143,9 +218,12 @@ class Collector:
         )
 
     def state_dict(self) -> dict[str, Any]:
+        if not self.has_failed:
+            self._note_env_states()
         return {
             "restarts": self.restarts,
-            "histories": self.envs.histories(),
+            "histories": ["the env had failed"] if self.has_failed else self.envs.histories(),
+            "env_states": self.env_states,
             "observation": self.observation,
             "episode_start": self.episode_start,
             "state": self.state,
@@ -153,22 +231,28 @@ class Collector:
         }
 
     def load_state_dict(self, saved: dict[str, Any]) -> str | None:
-        if obstacle := self._replay(saved):
-            self.start(saved["restarts"] + 1)
-            return obstacle
+        if "histories" not in saved:
+            self.start(saved["restarts"] + 1, env_states_in(saved))
+            return WORKERS_CHANGED
         self.restarts, self.observation = saved["restarts"], saved["observation"]
         self.episode_start, self.state = saved["episode_start"], saved["state"]
         self.unfinished = [_Step(**step | {"result": Transition(**step["result"])}) for step in saved["unfinished"]]
-        return None
+        if obstacle := self._replay(saved):
+            self._start_fresh_episodes(env_states_in(saved))
+        else:
+            self.load_env_states(env_states_in(saved))
+        return obstacle
 
     def _replay(self, saved: dict[str, Any]) -> str | None:
-        if "histories" not in saved:
-            return WORKERS_CHANGED
         if reasons := [history for history in saved["histories"] if isinstance(history, str)]:
             return reasons[0]
         for index, reached in enumerate(self.envs.restore(saved["histories"])):
-            stored = {name: batch[index] for name, batch in saved["observation"].items()}
+            stored = _row(saved["observation"], index)
             # Stacking pads a graph as the stored batch did.
             if reached is None or not all(np.array_equal(*pair) for pair in stack([reached, stored]).values()):
                 return "the env is not deterministic: the same seed and actions led to another state"
         return None
+
+
+def _row(observation: Arrays, env: int) -> Arrays:
+    return {name: batch[env] for name, batch in observation.items()}

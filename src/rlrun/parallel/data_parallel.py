@@ -1,6 +1,6 @@
 """Training under torchrun. Rank 0 is an ordinary run, whose learner has the other ranks do as it does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from rlrun.algos.contract import Pictures, algorithm_class
 from rlrun.algos.learner import UpdateReport
 from rlrun.config.schema import Settings
 from rlrun.envs.spaces import Spaces
+from rlrun.envs.steering import Command
 from rlrun.errors import RunError
 from rlrun.nets.policy import Policy
 from rlrun.parallel import group
@@ -52,6 +53,9 @@ class FirstRank:
 
     def wait_for_workers(self) -> list[UpdateReport]:
         return []
+
+    def command(self, commands: Sequence[Command]) -> list[Any]:
+        return self._all("command", list(commands))
 
     def pictures(self) -> Pictures:
         return self.rank.learner.pictures()

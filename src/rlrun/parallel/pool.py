@@ -1,6 +1,6 @@
 """The parent's side of asynchronous learning: it hands out rollouts, and alone logs, evaluates and saves."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from multiprocessing.connection import wait
 from typing import Any
 
@@ -11,12 +11,14 @@ from rlrun.algos.learner import UpdateReport, make_algorithm
 from rlrun.algos.optimizer import Optimizer
 from rlrun.config.schema import AdamSettings, Settings
 from rlrun.envs.spaces import Spaces
+from rlrun.envs.steering import Command
+from rlrun.errors import EnvFailure
 from rlrun.experience.ring import Ring
 from rlrun.nets.policy import Policy
 from rlrun.parallel import wire
 from rlrun.parallel.shared import Shared
 from rlrun.parallel.worker import Worker
-from rlrun.system.processes import SECONDS_BETWEEN_CHECKS, Child, close_all, shares
+from rlrun.system.processes import SECONDS_BETWEEN_CHECKS, Child, answers, close_all, shares
 from rlrun.system.stopwatch import Seconds
 
 
@@ -37,27 +39,39 @@ class WorkerPool:
         }
         self.workers = list(self.rollout_sizes)
         self.busy: list[Child] = []
+        self.held: list[UpdateReport] = []  # that came in while a command waited
+        self.failure: EnvFailure | None = None
 
     @property
     def unreported_steps(self) -> int:
-        return sum(self.rollout_sizes[worker] for worker in self.busy)
+        return sum(self.rollout_sizes[worker] for worker in self.busy) + sum(each.steps for each in self.held)
 
     def start(self) -> None:
         self._ask_all([("start",)] * len(self.workers))
 
     def advance(self, step: int) -> list[UpdateReport]:
+        if self.failure:
+            raise self.failure
         for worker in self.workers:
             first_step = step + self.unreported_steps
             if worker not in self.busy and first_step < self.settings.steps and not self.should_pause():
                 worker.ask(("advance", first_step))
                 self.busy.append(worker)
-        return self._next_reports()
+        reports, self.held = self.held or self._next_reports(), []
+        if self.failure and not reports:
+            raise self.failure
+        return reports
 
     def wait_for_workers(self) -> list[UpdateReport]:
-        reports = []
+        reports, self.held = self.held, []
         while self.busy:
             reports += self._next_reports()
         return reports
+
+    def command(self, commands: Sequence[Command]) -> list[Any]:
+        self.held = self.wait_for_workers()
+        parts = self._ask_all([("command", wire.dumps(list(commands)))] * len(self.workers))
+        return [result for part in parts for result in wire.loads(part)]
 
     def pictures(self) -> Pictures:
         return {}
@@ -89,7 +103,10 @@ class WorkerPool:
             ready = wait([worker.pipe for worker in self.busy], SECONDS_BETWEEN_CHECKS)
             for worker in self.busy:  # longest waiting first
                 if worker.pipe in ready or (not ready and not worker.process.is_alive()):
-                    reports: list[UpdateReport] = worker.answer()
+                    try:
+                        reports: list[UpdateReport] = worker.answer()
+                    except EnvFailure as failure:  # It is raised by `advance`, so that waiting for a save goes on.
+                        reports, self.failure = [], self.failure or failure
                     self.busy.remove(worker)
                     return [each._replace(seconds=self._per_worker(each.seconds)) for each in reports]
         return []
@@ -100,4 +117,4 @@ class WorkerPool:
     def _ask_all(self, messages: list[tuple[Any, ...]]) -> list[Any]:
         for worker, message in zip(self.workers, messages, strict=True):
             worker.ask(message)
-        return [worker.answer() for worker in self.workers]
+        return answers(self.workers)

@@ -1,6 +1,8 @@
 """One rank's part in data-parallel learning: its share of the envs, and of each minibatch."""
 
 import signal
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,15 +13,18 @@ from rlrun.algos.learner import LocalLearner, UpdateReport, make_algorithm
 from rlrun.algos.optimizer import Optimizer
 from rlrun.config.schema import Settings
 from rlrun.envs.spaces import Spaces
-from rlrun.experience.collector import WORKERS_CHANGED
+from rlrun.envs.steering import Command
+from rlrun.errors import EnvFailure
+from rlrun.experience.collector import WORKERS_CHANGED, env_states_in
 from rlrun.experience.segment import side_by_side
 from rlrun.nets.normalizer import Normalizer
 from rlrun.nets.policy import Policy, to_device
 from rlrun.parallel import group
+from rlrun.parallel.own_state import load_own_state, own_state
 from rlrun.parallel.sources import make_source
 from rlrun.runs import randomness
 from rlrun.system import torchrun
-from rlrun.system.processes import shares
+from rlrun.system.processes import attempt, in_words, shares
 from rlrun.system.signals import StopRequest
 
 
@@ -45,6 +50,9 @@ class Rank:
         self.policy, self.stop = policy, stop
         group.add_device(policy.device)
         self.shares_steps = isinstance(settings.algo, ReplaySettings)
+        # Rank 0's rows are the run's. Where the others have their own, they keep them in their state.
+        self.has_own_rows = not self.shares_steps and torchrun.rank() > 0
+        self.saves_rows = settings.checkpoint.replay_buffer
         envs = shares(settings.env.num_envs, torchrun.ranks())[torchrun.rank()]
         self.seed, self.first_env = settings.seed, envs.start
         self.steps_per_rollout = settings.env.num_envs * settings.algo.rollout_steps
@@ -68,8 +76,16 @@ class Rank:
 
     def advance(self, step: int) -> list[UpdateReport]:
         learner = self.learner
-        learner.source.fill(learner.rollout_steps, self.stop)
-        if heard := int(group.gather(torch.tensor([self.stop.signal_number or 0])).max()):
+        failure = None
+        try:
+            learner.source.fill(learner.rollout_steps, self.stop)
+        except EnvFailure as error:
+            failure = EnvFailure(f"rank {torchrun.rank()} failed: {in_words('the env', error.__cause__ or error)}")
+        heard, has_failed = group.gather(torch.tensor([[self.stop.signal_number or 0, bool(failure)]])).amax(0).tolist()
+        if has_failed:
+            _raise_on_first_rank(group.gather_values(failure))
+            return []
+        if heard:
             self.stop.request(signal.Signals(heard))  # A signal to any rank stops them all.
             return []
         collected = learner.source.take()
@@ -80,9 +96,13 @@ class Rank:
         episodes = [episode for each in reports for episode in each.episodes]
         return [UpdateReport(self.steps_per_rollout, episodes, metrics, reports[0].seconds)]
 
+    def command(self, commands: Sequence[Command]) -> list[Any]:
+        answers = group.gather_values(attempt(f"rank {torchrun.rank()}", partial(self.learner.command, commands)))
+        _raise_on_first_rank([failure for failure, _ in answers])
+        return [result for _, results in answers for result in results or []]
+
     def state_dict(self) -> dict[str, Any]:
-        own = {"buffers": dict(self.policy.named_buffers()), "random": randomness.get_state(self.policy.device)}
-        states = group.gather_values(self.learner.state_dict() | own)
+        states = group.gather_values(own_state(self.learner, self.has_own_rows and self.saves_rows))
         restarts = max(state["collector"]["restarts"] for state in states)
         return {"algorithm": states[0]["algorithm"], "collector": {"restarts": restarts, "ranks": states}}
 
@@ -93,13 +113,10 @@ class Rank:
         if len(ranks) != torchrun.ranks():
             restarts = saved["collector"]["restarts"] + 1
             self.learner.algorithm.load_state_dict(to_device(saved["algorithm"], device))
-            self.learner.source.start(restarts)
+            self.learner.source.start(restarts, env_states_in(saved["collector"]))
             randomness.seed_worker(self.seed, self.first_env, restarts)
             return WORKERS_CHANGED
-        own = to_device(ranks[torchrun.rank()], device)
-        self.policy.load_state_dict(own["buffers"], strict=False)
-        obstacle = self.learner.load_state_dict(own)
-        randomness.set_state(own["random"], device)
+        obstacle = load_own_state(self.learner, to_device(ranks[torchrun.rank()], device), self.has_own_rows)
         return next(filter(None, group.gather_values(obstacle)), None)
 
     def close(self) -> None:
@@ -110,3 +127,9 @@ class Rank:
             rows.oldest, rows.total = group.broadcast_value((rows.oldest, rows.total))
             for column in rows.columns.values():
                 group.broadcast(torch.from_numpy(column[: rows.total]))
+
+
+def _raise_on_first_rank(failures: Sequence[Exception | None]) -> None:
+    """The others go on following it, so that it can still save."""
+    if torchrun.rank() == 0 and (failure := next(filter(None, failures), None)):
+        raise failure

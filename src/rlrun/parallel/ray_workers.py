@@ -42,9 +42,9 @@ class RayWorkers:
     def start(self, number: int, payload: Payload) -> None:
         self.actors[number] = self.actor_class.remote(payload, str(Path.cwd()))
 
-    def ask(self, numbers: Iterable[int], weights: bytes) -> None:
-        shared = self.ray.put(weights)  # A machine fetches it once, however many workers it has.
-        self.tasks |= {self.actors[number].play.remote(shared): number for number in numbers}
+    def ask(self, numbers: Iterable[int], method: str, argument: bytes) -> None:
+        shared = self.ray.put(argument)  # A machine fetches it once, however many workers it has.
+        self.tasks |= {self.actors[number].serve.remote(method, shared): number for number in numbers}
 
     def answers(self, seconds: float) -> Iterator[tuple[int, bytes | None]]:
         errors = self.ray.exceptions
@@ -65,8 +65,9 @@ class RayWorkers:
 
     def close(self) -> None:
         with self.cleanup:
-            closings = [actor.close.remote() for actor in self.actors.values()]
-            self.ray.wait(closings, num_returns=len(closings), timeout=SECONDS_TO_CLOSE)
+            if closings := [actor.close.remote() for actor in self.actors.values()]:
+                self.ray.wait(closings, num_returns=len(closings), timeout=SECONDS_TO_CLOSE)
+            self.actors = {}
 
 
 class _Actor:
@@ -77,10 +78,10 @@ class _Actor:
         with suppress(OSError):  # Where the machines share it, relative paths mean what they do to the learner.
             os.chdir(folder)
 
-    def play(self, weights: bytes) -> tuple[RunError | None, bytes | None]:
+    def serve(self, method: str, argument: bytes) -> tuple[RunError | None, bytes | None]:
         def work() -> bytes:
             self.worker = self.worker or RolloutWorker(self.payload)
-            return self.worker.play(weights)
+            return getattr(self.worker, method)(argument)
 
         return attempt("a Ray worker", work)
 

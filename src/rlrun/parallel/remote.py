@@ -6,13 +6,14 @@ and a dead worker's replacement collects the very segment that was lost.
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 from rlrun.config.schema import Settings
 from rlrun.envs.spaces import Spaces
-from rlrun.errors import RunError
-from rlrun.experience.collector import WORKERS_CHANGED, Collected
+from rlrun.envs.steering import Command
+from rlrun.errors import RunError, UsageError
+from rlrun.experience.collector import WORKERS_CHANGED, Collected, EnvStates, env_states_in
 from rlrun.experience.segment import side_by_side
 from rlrun.nets.policy import Policy
 from rlrun.parallel import wire
@@ -29,7 +30,8 @@ class WorkerGroup(Protocol):
 
     def start(self, number: int, payload: wire.Payload) -> None: ...
 
-    def ask(self, numbers: Iterable[int], weights: bytes) -> None: ...
+    def ask(self, numbers: Iterable[int], method: str, argument: bytes) -> None:
+        """Call a method of these `RolloutWorker`s."""
 
     def answers(self, seconds: float) -> Iterator[tuple[int, bytes | None]]:
         """Those that come within the time. None stands for a worker that has died."""
@@ -47,45 +49,45 @@ class RemoteCollector:
         self.shares = [envs[share.start : share.stop] for share in shares(len(envs), settings.collector.worker_count)]
         self.weights: bytes | None = None  # that the segment under way is collected with
         self.lag = 0  # updates that they will have missed when that segment is learned from
+        self.collector_states: list[CollectorState] = []
 
-    def start(self, restarts: int = 0) -> None:
-        self._resume([{"restarts": restarts} for _ in self.shares])
+    def start(self, restarts: int = 0, env_states: EnvStates | None = None) -> None:
+        if not self.collector_states:  # Otherwise a command has started the workers.
+            self._resume([{"restarts": restarts, "env_states": env_states or {}} for _ in self.shares])
 
     def fill(self, length: int, should_pause: Callable[[], bool]) -> bool:
         if self.weights is None:
             self._ask(wire.dumps(self.policy.state_dict()), lag=0)
         waiting_since = time.perf_counter()
-        while len(self.answers) < len(self.shares):
-            answers = list(self.workers.answers(SECONDS_BETWEEN_CHECKS))
-            if should_pause():  # before any is replaced: the same signal may have ended them
-                return False
-            for number, answer in answers:
-                if answer is None:
-                    self._replace(number)
-                else:
-                    self.answers[number] = answer
+        if not self._wait(should_pause):
+            return False
         self.seconds_waited = time.perf_counter() - waiting_since
         return True
 
     def take(self) -> Collected:
         assert self.weights is not None
-        results: list[WorkerResult] = [wire.loads(self.answers[number]) for number in range(len(self.shares))]
-        if obstacle := next(filter(None, (each.obstacle for each in results)), None):
-            log.warning("A worker started fresh episodes, so the run is not exactly as it would be: %s.", obstacle)
-        parts = [each.collected for each in results]
+        parts: list[Collected] = self._take_results()
         segment = side_by_side([part.segment for part in parts])
-        metrics = {
+        metrics = {name: sum(part.metrics[name] for part in parts) for name in parts[0].metrics} | {
             "collector/lag": float(self.lag),
             "collector/weight_bytes": float(len(self.weights)),
             "collector/bytes_per_step": sum(map(len, self.answers.values())) / segment.reward.numel(),
         }
         slowest = max((part.seconds for part in parts), key=lambda seconds: sum(seconds.values()))
-        self.collector_states, self.weights = [each.collector_state for each in results], None
+        self.weights = None
         if self.settings.collector.lag:
             self._ask(wire.dumps(self.policy.state_dict()), lag=1)
         episodes = [episode for part in parts for episode in part.episodes]
         overhead = max(0.0, self.seconds_waited - sum(slowest.values()))
         return Collected(segment, episodes, metrics, slowest | {"waiting": overhead})
+
+    def command(self, commands: Sequence[Command]) -> list[Any]:
+        if self.settings.collector.lag:
+            raise UsageError("run.envs can't reach envs that are already a rollout ahead. Use collector.lag=0.")
+        self.start()
+        self._send("command", wire.dumps(list(commands)))
+        self._wait(should_pause=lambda: False)
+        return [result for results in self._take_results() for result in results]
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -96,7 +98,7 @@ class RemoteCollector:
 
     def load_state_dict(self, saved: dict[str, Any]) -> str | None:
         if len(saved.get("bookmarks", ())) != len(self.shares):
-            self.start(saved["restarts"] + 1)
+            self.start(saved["restarts"] + 1, env_states_in(saved))
             return WORKERS_CHANGED
         self._resume(saved["bookmarks"])
         if saved["lagging_weights"] and self.settings.collector.lag:
@@ -116,12 +118,39 @@ class RemoteCollector:
         self.workers.start(number, payload)
 
     def _ask(self, weights: bytes, lag: int) -> None:
-        self.weights, self.lag, self.deaths = weights, lag, [0] * len(self.shares)
+        self.weights, self.lag = weights, lag
+        self._send("play", weights)
+
+    def _send(self, method: str, argument: bytes) -> None:
+        self.request, self.deaths = (method, argument), [0] * len(self.shares)
         self.answers: dict[int, bytes] = {}
-        self.workers.ask(range(len(self.shares)), weights)
+        self.workers.ask(range(len(self.shares)), method, argument)
+
+    def _wait(self, should_pause: Callable[[], bool]) -> bool:
+        """For all answers; false after a pause. A worker that has failed is saved as it is now."""
+        while len(self.answers) < len(self.shares):
+            answers = list(self.workers.answers(SECONDS_BETWEEN_CHECKS))
+            if should_pause():  # before any is replaced: the same signal may have ended them
+                return False
+            for number, answer in answers:
+                if answer is None:
+                    self._replace(number)
+                else:
+                    self.answers[number] = answer
+        self.results: list[WorkerResult] = [wire.loads(self.answers[number]) for number in sorted(self.answers)]
+        for number, result in enumerate(self.results):
+            if result.failure:
+                self.collector_states[number] = result.collector_state
+                raise result.failure
+        return True
+
+    def _take_results(self) -> list[Any]:
+        if obstacle := next(filter(None, (each.obstacle for each in self.results)), None):
+            log.warning("A worker started fresh episodes, so the run is not exactly as it would be: %s.", obstacle)
+        self.collector_states = [each.collector_state for each in self.results]
+        return [each.value for each in self.results]
 
     def _replace(self, number: int) -> None:
-        assert self.weights is not None
         self.deaths[number] += 1
         if self.deaths[number] == MOST_DEATHS_IN_A_SEGMENT:
             raise RunError(f"worker {number} died {MOST_DEATHS_IN_A_SEGMENT} times within one rollout")
@@ -129,6 +158,7 @@ class RemoteCollector:
             log.warning("Worker %d died. Another takes over where it was, once there is a CPU for it.", number)
         else:  # The episode itself may be what kills it.
             log.warning("Worker %d died again. Another starts fresh episodes.", number)
-            self.collector_states[number] = {"restarts": self.collector_states[number]["restarts"] + 1}
+            state = self.collector_states[number]
+            self.collector_states[number] = {"restarts": state["restarts"] + 1, "env_states": env_states_in(state)}
         self._start_worker(number)
-        self.workers.ask([number], self.weights)
+        self.workers.ask([number], *self.request)

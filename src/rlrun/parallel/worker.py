@@ -11,6 +11,7 @@ from rlrun.algos.optimizer import stable_views
 from rlrun.config.schema import AdamSettings, Settings
 from rlrun.envs.spaces import Spaces
 from rlrun.parallel import wire
+from rlrun.parallel.own_state import load_own_state, own_state
 from rlrun.parallel.shared import Shared, SharedOptimizer, copy, statistics
 from rlrun.parallel.sources import make_source
 from rlrun.runs import randomness
@@ -23,6 +24,7 @@ class Worker:
         torch.set_num_threads(1)
         randomness.seed_worker(settings.seed, envs.start)
         self.shared, self.is_first = shared, envs.start == 0
+        self.saves_rows = settings.checkpoint.replay_buffer
         self.policy = algorithm_class(settings.algo).make_policy(settings.algo, spaces).eval()
         self.parameters, self.statistics = stable_views(self.policy.parameters()), statistics(self.policy)
         shared_optimizers = iter(shared.optimizers)  # An algorithm makes its optimisers in the same order everywhere.
@@ -45,17 +47,15 @@ class Worker:
             copy(self.statistics, to=self.shared.statistics)
         return reports
 
+    def command(self, commands: bytes) -> bytes:
+        return wire.dumps(self.learner.command(wire.loads(commands)))
+
     def state_dict(self) -> bytes:
         """Pickled by value: sent as they are, tensors would move to shared memory."""
-        own = {"buffers": dict(self.policy.named_buffers()), "random": randomness.get_state(self.policy.device)}
-        return wire.dumps(self.learner.state_dict() | own)
+        return wire.dumps(own_state(self.learner, self.saves_rows))
 
     def load_state_dict(self, pickled: bytes) -> str | None:
-        state = wire.loads(pickled)
-        self.policy.load_state_dict(state["buffers"], strict=False)
-        obstacle = self.learner.load_state_dict(state)
-        randomness.set_state(state["random"], self.policy.device)
-        return obstacle
+        return load_own_state(self.learner, wire.loads(pickled), with_rows=True)
 
     def close(self) -> None:
         self.learner.close()

@@ -46,6 +46,14 @@ def read(path: Path, device: torch.device | str = "cpu") -> Checkpoint:
     return _unpack(checkpoint, device)
 
 
+def is_storable(value: Any) -> bool:
+    try:
+        _pack(value, "")
+    except (RunError, TypeError):  # The latter is for an array of objects or text.
+        return False
+    return True
+
+
 def _pack(value: Any, where: str) -> Any:
     if isinstance(value, np.ndarray):
         return {_ARRAY: torch.from_numpy(value.copy())}

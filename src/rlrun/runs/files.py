@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 
 from rlrun.config.reading import read_text
 from rlrun.errors import RunError, UsageError
+from rlrun.runs.heartbeat import is_locked
 
 FORMAT_VERSION = 1
 
@@ -79,6 +80,11 @@ def require_unused(folder: Path) -> None:
     """Refuse a folder that holds anything but hidden files and a scheduler's logs."""
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"out={folder} is a file, not a folder.")
+    for name in ("config.yaml", "summary.json"):
+        if any(folder.glob("checkpoints/step-*.pt")) and not (folder / name).exists():
+            raise UsageError(
+                f"{folder} holds a run, but {folder / name} is missing. Restore it, or choose another out=."
+            )
     for path in folder.glob("[!.]*"):
         # A lone summary is what a kill leaves in the moment between a new run's first two files.
         is_stillborn = path.name == "summary.json" and '"step": 0,' in read_text(path)
@@ -108,7 +114,10 @@ def locked(folder: Path) -> Iterator[None]:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire(timeout=0.2)  # `rlrun status` holds it for an instant.
     except Timeout:
-        raise UsageError(f"{folder} is in use: another process is writing to it.") from None
+        message = f"{folder} is in use: another process is writing to it."
+        if is_locked(folder) is None:
+            message += f"\nOr it was killed, as locks here outlast their process. If so, delete {lock.lock_file}"
+        raise UsageError(message) from None
     except OSError as error:
         raise UsageError(f"can't write to {folder}: {error.strerror}.") from error
     try:

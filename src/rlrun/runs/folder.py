@@ -32,7 +32,10 @@ class RunFolder:
         if (folder.path / SWEEP_FILE).is_file():
             raise UsageError(f"{path} is a sweep. Name one of the runs inside it.")
         if not folder.holds_run():
-            problem = "has no config.yaml and summary.json" if folder.path.is_dir() else "is not a folder"
+            missing = " and ".join(
+                each.name for each in (folder.config_file, folder.summary_file) if not each.is_file()
+            )
+            problem = f"has no {missing}" if folder.path.is_dir() else "is not a folder"
             raise UsageError(f"{path} is not a run: it {problem}.")
         folder.summary()  # refuses a newer format before anything else is read
         return folder
@@ -52,7 +55,11 @@ class RunFolder:
         write_text(self.config_file, to_yaml(config | {"out": None}))
 
     def summary(self) -> dict[str, Any]:
-        return read_json(self.summary_file)
+        summary = read_json(self.summary_file)
+        for key, kind in {"status": str, "step": int}.items():
+            if not isinstance(summary.get(key), kind):
+                raise UsageError(f"{self.summary_file} is damaged: it lacks the run's {key}.")
+        return summary
 
     def write_summary(self, summary: dict[str, Any]) -> None:
         write_json(self.summary_file, summary)

@@ -70,12 +70,12 @@ def last_beat(folder: Path) -> Beat | None:
 
 def is_alive(folder: Path, beat: Beat | None) -> bool:
     """On this machine the folder's lock tells at once. Locks may not reach other machines, so there time tells."""
-    if (beat is None or beat.host == socket.gethostname()) and (is_locked := _is_locked(folder)) is not None:
-        return is_locked
+    if (beat is None or beat.host == socket.gethostname()) and (answer := is_locked(folder)) is not None:
+        return answer
     return beat is not None and beat.is_fresh
 
 
-def _is_locked(folder: Path) -> bool | None:
+def is_locked(folder: Path) -> bool | None:
     """None where there is no `flock`. Unlike taking the lock, this needs no right to write."""
     if sys.platform == "win32":
         return None

@@ -34,6 +34,7 @@ from rlrun.system import torchrun
 from rlrun.system.machine import JobSlot, choose_device
 from rlrun.system.signals import StopRequest, handling_signals
 from rlrun.system.streams import surviving_closed_output
+from rlrun.training.callbacks import Callbacks
 from rlrun.training.closing import closing_summary, headline
 from rlrun.training.evaluation import Evaluator, inspect_eval_env
 from rlrun.training.trainer import Trainer
@@ -74,10 +75,11 @@ class Execution:
         folder: RunFolder,
         settings: Settings,
         facts: EnvFacts,
+        callbacks: Callbacks,
         slot: JobSlot | None,
         stop: StopRequest | None,
     ) -> None:
-        self.folder, self.settings, self.facts = folder, settings, facts
+        self.folder, self.settings, self.facts, self.callbacks = folder, settings, facts, callbacks
         self.eval_facts = inspect_eval_env(settings, facts)
         self.slot, self.stop = slot, stop or StopRequest()
         self.device = choose_device(settings.learner_device, slot or JobSlot.of_rank())
@@ -112,6 +114,7 @@ class Execution:
         checkpoint = Checkpoints(self.folder.checkpoints).latest(self.device, self.settings.checkpoint.replay_buffer)
         if checkpoint:
             Spaces.from_dict(checkpoint["spaces"]).require_same(self.facts.spaces, "the env has changed")
+            self.callbacks.check_resumable(checkpoint.get("callbacks", {}))
         elif self.folder.summary()["step"]:
             raise UsageError(f"{self.folder.path} can't be resumed: its checkpoints are gone.")
         return checkpoint
@@ -147,12 +150,11 @@ class Execution:
         alone = self.slot is None or self.slot.jobs == 1
         display = Display(self.folder.summary()["name"], settings.steps, settings.eval.metric, alone)
         recorder = Recorder(self.folder, self.loggers, parts.enter_context(closing(display)))
-        self.trainer = trainer = Trainer(settings, learner, evaluator, recorder, self.stop)
+        self.trainer = trainer = Trainer(settings, learner, evaluator, recorder, self.callbacks, self.stop)
         if checkpoint:
             trainer.restore(checkpoint)
         else:
-            learner.start()
-            trainer.save()
+            trainer.start()
         evaluation = trainer.run()
         self._attach_results(trainer)
         record_sources(self.folder, checkpoint["step"] if checkpoint else 0)  # again, for late imports

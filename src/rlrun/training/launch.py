@@ -2,7 +2,7 @@
 
 import logging
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -22,9 +22,10 @@ from rlrun.runs.folder import RunFolder
 from rlrun.runs.loggers.wandb import check_wandb
 from rlrun.runs.recorder import RECENT_EPISODES
 from rlrun.runs.rows import last_row
-from rlrun.system.imports import outside_code
+from rlrun.system.imports import import_target, outside_code
 from rlrun.system.machine import JobSlot, check_can_compile, choose_device, choose_threads
 from rlrun.system.signals import StopRequest
+from rlrun.training.callbacks import Callbacks
 from rlrun.training.division import check_division
 from rlrun.training.execution import Execution, initial_policy
 from rlrun.training.size import check_memory, minibatch_products
@@ -41,6 +42,8 @@ def preflight(settings: Settings, facts: EnvFacts | None = None, runs_here: bool
     """Refuse settings that can't run, on this machine if it is to run them."""
     check_schedule(settings)
     check_division(settings)
+    for callback in settings.callbacks:
+        import_target(callback.target, "callbacks")
     facts = facts or inspect_env(settings.env)
     check_suitable(settings, facts)
     if not runs_here:
@@ -62,17 +65,20 @@ def check_start(settings: Settings, facts: EnvFacts) -> None:
         initial_policy(settings, facts.spaces)
 
 
-def train(plan: Plan, slot: JobSlot | None = None, stop: StopRequest | None = None) -> Path:
+def train(
+    plan: Plan, slot: JobSlot | None = None, stop: StopRequest | None = None, callbacks: Sequence[object] = ()
+) -> Path:
     """Start a run, or continue it if `out` already holds it. A job of a sweep has a slot and a stop request."""
     settings = plan.settings
     out = Path(settings.out).expanduser() if settings.out else None
     if out and RunFolder(out).holds_run():
-        return _continue(RunFolder.open(out), settings, slot, stop)
+        return _continue(RunFolder.open(out), settings, slot, stop, callbacks)
     if out:
         require_unused(out)
     facts = preflight(settings)
     check_start(settings, facts)
     _warn_of_ignored(settings, facts, plan.changed)
+    all_callbacks = Callbacks(settings, callbacks)
 
     name = f"{settings.algo.name}-{settings.env.id.rpartition(':')[2]}-seed{settings.seed}"
     folder = RunFolder(out or new_folder(RUNS / timestamped(name)))
@@ -90,12 +96,16 @@ def train(plan: Plan, slot: JobSlot | None = None, stop: StopRequest | None = No
                 "code_folders": plan.code_folders if outside_code(settings.to_dict()) else [],
             },
         )
-        Execution(folder, settings, facts, slot, stop).run()
+        Execution(folder, settings, facts, all_callbacks, slot, stop).run()
     return folder.path
 
 
 def resume(
-    folder: RunFolder, assignments: dict[str, Any], slot: JobSlot | None = None, stop: StopRequest | None = None
+    folder: RunFolder,
+    assignments: dict[str, Any],
+    slot: JobSlot | None = None,
+    stop: StopRequest | None = None,
+    callbacks: Sequence[object] = (),
 ) -> Path:
     with locked(folder.path):
         summary = folder.summary()
@@ -115,7 +125,7 @@ def resume(
             check_wandb(settings.wandb)
         facts = preflight(settings)
         _warn_of_ignored(settings, facts, changed)
-        Execution(folder, settings, facts, slot, stop).run()
+        Execution(folder, settings, facts, Callbacks(settings, callbacks), slot, stop).run()
     return folder.path
 
 
@@ -146,7 +156,9 @@ def _automatic_threads(settings: Settings, spaces: Spaces, slot: JobSlot) -> int
     return choose_threads(spaces.has_images, minibatch_products(settings, spaces), slot)
 
 
-def _continue(folder: RunFolder, settings: Settings, slot: JobSlot | None, stop: StopRequest | None) -> Path:
+def _continue(
+    folder: RunFolder, settings: Settings, slot: JobSlot | None, stop: StopRequest | None, callbacks: Sequence[object]
+) -> Path:
     """The same command again, as from a requeued job."""
     stored = keys.learning_settings(_stored_tree(folder))
     if different := keys.differing_keys([stored, keys.learning_settings(settings.to_dict())]):
@@ -156,7 +168,7 @@ def _continue(folder: RunFolder, settings: Settings, slot: JobSlot | None, stop:
             f"Choose another out=, or continue that run with: rlrun resume {quoted(folder.path)}"
         )
     is_finished = folder.summary()["status"] == "finished"
-    return resume(folder, {} if is_finished else keys.operational_settings(settings.to_dict()), slot, stop)
+    return resume(folder, {} if is_finished else keys.operational_settings(settings.to_dict()), slot, stop, callbacks)
 
 
 def _stored_tree(folder: RunFolder) -> keys.Tree:

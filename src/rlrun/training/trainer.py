@@ -1,13 +1,15 @@
 """The training loop: collect a segment, update on it, then evaluate, log and save when due."""
 
 import logging
+from functools import cached_property
+from typing import Any
 
 import torch
 
 from rlrun.algos.learner import Learner, UpdateReport
 from rlrun.config.schema import Settings
 from rlrun.envs.batch import FINAL_EVALUATION, PERIODIC_EVALUATION
-from rlrun.errors import RunError, Stopped
+from rlrun.errors import EnvFailure, RunError, Stopped
 from rlrun.runs import randomness
 from rlrun.runs.archives import Checkpoint
 from rlrun.runs.checkpoints import Checkpoints
@@ -15,7 +17,9 @@ from rlrun.runs.folder import Row
 from rlrun.runs.recorder import Recorder
 from rlrun.runs.scores import Criterion, episode_means
 from rlrun.system.signals import StopRequest
+from rlrun.training.callbacks import Callbacks
 from rlrun.training.evaluation import Evaluation, Evaluator
+from rlrun.training.run import Run
 from rlrun.training.schedule import Schedule
 
 log = logging.getLogger(__name__)
@@ -25,15 +29,30 @@ class Trainer:
     """The one training loop, for every algorithm and every way of collecting."""
 
     def __init__(
-        self, settings: Settings, learner: Learner, evaluator: Evaluator, recorder: Recorder, stop: StopRequest
+        self,
+        settings: Settings,
+        learner: Learner,
+        evaluator: Evaluator,
+        recorder: Recorder,
+        callbacks: Callbacks,
+        stop: StopRequest,
     ) -> None:
-        self.settings, self.learner = settings, learner
+        self.settings, self.learner, self.callbacks = settings, learner, callbacks
         self.evaluator, self.recorder, self.stop = evaluator, recorder, stop
         self.policy, self.timing = learner.policy, recorder.stopwatch.timing
         self.checkpoints, self.schedule = Checkpoints(recorder.folder.checkpoints), Schedule(settings)
         self.step = 0
         self.scheduled_to = 0  # the step up to which evaluations and rows have been considered
         self.kept_to = 0  # the same for kept policies
+        self.is_stopped = False  # by a callback
+        self.last_metrics: Row = {}
+        self.closed_learner: Checkpoint = {}  # its state, if it had to be closed before the last save
+        self.view = Run(self)
+
+    def start(self) -> None:
+        self._call_back("on_start")  # before the first reset, so that the first episodes are the callbacks' too
+        self.learner.start()
+        self.save()
 
     def run(self) -> Evaluation | None:
         """Train to the end and evaluate the final policy. Raises `Stopped`, after saving, on a signal."""
@@ -47,20 +66,29 @@ class Trainer:
         return self._finish()
 
     def is_done(self) -> bool:
-        return self.step >= self.settings.steps or self.recorder.has_reached(self.settings.stop_at_return)
+        has_reached_goal = self.recorder.has_reached(self.settings.stop_at_return)
+        return self.step >= self.settings.steps or has_reached_goal or self.is_stopped
 
     def _collect_and_update(self) -> range:
         """Returns the steps that have been taken since the last iteration."""
-        reports = self.learner.advance(self.step)
+        reports = self._advance()
         self._record(reports)
         steps, self.scheduled_to = range(self.scheduled_to, self.step), self.step
         return steps if reports else range(0)
+
+    def _advance(self) -> list[UpdateReport]:
+        try:
+            return self.learner.advance(self.step)
+        except EnvFailure as failure:
+            error = failure.__cause__ or failure
+        self._save_after_failure()
+        raise error
 
     def _evaluate_if_due(self, steps: range) -> Row:
         episode_length = self.recorder.recent_mean("length") or self.evaluator.max_steps
         if episodes := self.schedule.evaluation_episodes(steps, episode_length):
             self._pause_updates()
-        if not episodes or self.is_done():  # Then the final evaluation follows.
+        if not episodes or self.is_done() or not self._can_evaluate_beside_training:
             return {}
         try:
             evaluation = self._evaluate(episodes, PERIODIC_EVALUATION)
@@ -86,7 +114,11 @@ class Trainer:
         self.save()
         self.stop.raise_if_requested()
         episodes = self.settings.eval.episodes
+        if episodes and not self._can_evaluate_beside_training:
+            self.closed_learner = self.learner.state_dict()
+            self.learner.close()
         final = self._evaluate(episodes, FINAL_EVALUATION) if episodes else None
+        self._call_back("on_end")
         self._write_pictures()
         self.recorder.write_row(self.step, _as_row(final) if final else {})
         self.save()  # again, so that an extension knows of that row
@@ -96,6 +128,13 @@ class Trainer:
         for report in reports:
             self.step += report.steps
             self.recorder.add(self.step, report.episodes, report.metrics, report.seconds)
+            self.last_metrics = report.metrics
+            self._call_back("on_update")
+
+    def _call_back(self, hook: str, *arguments: Any) -> None:
+        for method in self.callbacks.having(hook):
+            with self.timing("callbacks"):
+                method(self.view, *arguments)
 
     def _pause_updates(self) -> None:
         """Wait for any asynchronous workers, so that the weights hold still. Keep the policy if that is due."""
@@ -105,13 +144,24 @@ class Trainer:
         self.kept_to = self.step
 
     def _evaluate(self, episodes: int, purpose: int) -> Evaluation:
-        with self.timing("evaluation"):
-            evaluation = self.evaluator.run(self.policy, episodes, purpose)
+        try:
+            with self.timing("evaluation"):
+                evaluation = self.evaluator.run(self.policy, episodes, purpose)
+        except Exception:
+            self._save_after_failure()
+            raise
         criterion = Criterion(self.settings.eval.metric, self.settings.eval.goal)
         criterion.check_reported(evaluation.episodes, self.recorder.recent)
         with self.timing("saving"):
             self.checkpoints.offer_best(self.policy_checkpoint(), evaluation.summary(), criterion)
+        self._call_back("on_evaluation", _as_row(evaluation))
         return evaluation
+
+    @cached_property
+    def _can_evaluate_beside_training(self) -> bool:
+        if obstacle := self.evaluator.obstacle(self.policy):
+            log.info("A second env can't be opened (%s), so the only evaluation comes after training.", obstacle)
+        return obstacle is None
 
     def _write_pictures(self) -> None:
         with self.timing("logging"), randomness.isolated(self.step, self.policy.device):
@@ -131,13 +181,25 @@ class Trainer:
         own = {
             "recorder": self.recorder.state_dict(),
             "evaluations": (self.schedule.evaluated_at, self.schedule.evaluation_steps),
+            "callbacks": self.callbacks.state_dict(),
+            "stopped_short_of": self.settings.steps if self.is_stopped else None,
             "random": randomness.get_state(self.policy.device),
         }
         with self.timing("saving"):
-            checkpoint = self.policy_checkpoint() | self.learner.state_dict() | own
+            checkpoint = self.policy_checkpoint() | (self.closed_learner or self.learner.state_dict()) | own
             self.checkpoints.save(checkpoint, self.learner.rows, self.settings.checkpoint.replay_buffer)
             self.recorder.folder.update_summary(step=self.step, seconds=self.recorder.seconds)
         self.schedule.note_save()
+
+    def _save_after_failure(self) -> None:
+        try:
+            self._pause_updates()
+            self.save()
+        except RunError as error:  # The first failure is the one to report.
+            log.warning("The last update could not be saved: %s", error)
+        else:
+            hint = "" if self.settings.env.max_restarts else " With env.max_restarts=N, a failed env is rebuilt."
+            log.info("Saved at step %s.%s", f"{self.step:,}", hint)
 
     def restore(self, checkpoint: Checkpoint) -> None:
         self.step = self.scheduled_to = self.kept_to = checkpoint["step"]
@@ -151,7 +213,10 @@ class Trainer:
         self.schedule.evaluated_at, self.schedule.evaluation_steps = checkpoint["evaluations"]
         if obstacle := self.learner.load_state_dict(checkpoint):
             log.warning("Starting fresh episodes, so this resume is not exact: %s. All else is restored.", obstacle)
-        randomness.set_state(checkpoint["random"], self.policy.device)  # last: replaying may draw from them
+        self.is_stopped = checkpoint.get("stopped_short_of") == self.settings.steps  # Other steps mean: go on.
+        self.callbacks.load_state_dict(checkpoint.get("callbacks", {}))
+        self._call_back("on_start")
+        randomness.set_state(checkpoint["random"], self.policy.device)  # last: all the above may draw from them
 
 
 def _as_row(evaluation: Evaluation) -> Row:

@@ -1,0 +1,88 @@
+"""Callbacks, and the state of their own that they and envs keep."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from adapters import ChildInThisProcess
+from helpers import ROOT, assert_same_training, checkpoint, identical, metrics, small, summary, train
+
+import rlrun
+
+LEVEL, CLIMBING = "steered_envs:Level-v0", "steered_envs:Climbing-v0"
+PLACES = [[], ["collector=ray"], ["algo.workers=1"], pytest.param(["env.workers=2"], marks=pytest.mark.full)]
+
+
+@pytest.fixture(autouse=True)
+def workers_in_this_process(rollout_workers, monkeypatch):
+    monkeypatch.setattr("rlrun.parallel.pool.Child", ChildInThisProcess)
+
+
+def harder(way):
+    return f"callbacks=[{{_target_:steered_envs.Harder,way:{way}}}]"
+
+
+@pytest.mark.parametrize("place", PLACES, ids=str)
+@pytest.mark.parametrize(("way", "levels"), [("set", [10, 14, 18, 22]), ("call", [8, 16, 24, 32])])
+def test_commands_reach_the_envs_and_a_resume_is_exact(way, levels, place, cli):
+    arguments = small(LEVEL, harder(way), *place)
+    Path("interrupt").touch()
+    assert cli(*arguments, "out=run").status == 143
+    outcome = cli("resume", "run")
+    assert outcome.status == 0 and "exact" not in outcome.err and "steered_envs.Harder" in outcome.err
+    assert cli(*arguments, "out=whole").status == 0
+    assert [row["levels"] for row in metrics("run")] == levels
+    assert [row["train/return"] for row in metrics("run")] == [row["train/return"] for row in metrics("whole")]
+    assert_same_training("run", "whole")
+
+
+@pytest.mark.parametrize("place", PLACES, ids=str)
+def test_an_envs_own_state_survives_a_resume(place, cli):
+    halves = train(CLIMBING, "steps=128", "schedule_steps=256", *place)
+    assert "exact" not in cli("resume", halves, "steps=256").err
+    assert_same_training(halves, train(CLIMBING, *place))
+
+
+@pytest.mark.parametrize(("env", "callbacks"), [(CLIMBING, "callbacks=[]"), (LEVEL, harder("call"))])
+def test_the_state_also_survives_a_resume_that_is_not_exact(env, callbacks, cli):
+    run = train(env, callbacks, "steps=512")
+    before = metrics(run)[-1]["train/level"]
+    assert "fresh episodes" in cli("resume", run, "steps=768", "collector=ray").err
+    assert metrics(run)[-1]["train/level"] > before + 5
+
+
+@pytest.mark.parametrize(
+    ("callback", "message"),
+    [
+        ("steered_envs.Hardr", "Did you mean Harder?"),
+        ("{_target_:steered_envs.Harder,wai:1}", "unexpected keyword argument 'wai'"),
+        ("{_target_:steered_envs.Harder,api_key:abcdefghij}", "callbacks.api_key looks like a secret"),
+        ("steered_envs.Level", "Level has none of the methods on_start"),
+    ],
+)
+def test_a_callback_that_cannot_work_is_refused_before_there_is_a_folder(callback, message, cli):
+    outcome = cli(*small(LEVEL, f"callbacks=[{callback}]"))
+    assert outcome.status == 2 and message in outcome.err and not Path("runs").exists()
+
+
+def test_envs_that_are_a_rollout_ahead_are_out_of_reach(cli):
+    outcome = cli(*small(LEVEL, harder("set"), "collector=ray", "collector.lag=1"))
+    assert outcome.status == 2 and "Use collector.lag=0" in outcome.err
+
+
+def test_a_secret_reaches_a_callback_and_no_file(monkeypatch):
+    monkeypatch.setenv("MINE", "twelve-chars")
+    run = train(LEVEL, "callbacks=[{_target_:steered_envs.Harder,api_key:'${oc.env:MINE}'}]")
+    assert metrics(run)[-1]["key_length"] == 12
+    assert not [path for path in run.rglob("*.*") if b"twelve-chars" in path.read_bytes()]
+
+
+def test_the_example_curriculum_reaches_its_longest_corridor_across_a_resume(cli):
+    shutil.copytree(ROOT / "examples", "mine")
+    arguments = ["--config-dir=mine", "env=corridor:Corridor-v0", "eval.env.kwargs.length=6", "schedule_steps=3072"]
+    arguments += ["callbacks=[{_target_:curriculum.Lengthen,longest:6}]", "algo.rollout_steps=32", "env.num_envs=8"]
+    run = rlrun.train([*arguments, "steps=768"])
+    assert 2 < metrics(run)[-1]["curriculum/length"] < 6 and cli("resume", run, "steps=3072").status == 0
+    lengths = [row["curriculum/length"] for row in metrics(run)]
+    assert lengths == sorted(lengths) and (lengths[-1], summary(run)["eval_return"]) == (6, -6)
+    assert identical(checkpoint(run)["policy"], checkpoint(rlrun.train([*arguments, "steps=3072"]))["policy"])
