@@ -11,19 +11,21 @@ if TYPE_CHECKING:
 __all__ = ["load", "train"]
 
 
-def train(arguments: Sequence[str] | Mapping[Any, Any]) -> Path:
+def train(arguments: Sequence[str] | Mapping[Any, Any], *, callbacks: Sequence[object] = ()) -> Path:
     """Train as the command line would, for example on `["algo=ppo", "env=CartPole-v1"]`.
 
     A mapping or a `DictConfig` is read as a config file would be. Returns the run's folder, or the sweep's.
-    Raises `ValueError` if the input is refused.
+    `callbacks` are objects, called after those that the settings name. Raises `ValueError` if the input is refused.
     """
     from rlrun.cli import train as command
     from rlrun.runs.console import show_messages
 
     if isinstance(arguments, str):
         raise ValueError(f"rlrun.train takes a list of arguments, such as {arguments.split()}.")
+    if not isinstance(callbacks, list | tuple):
+        raise ValueError("rlrun.train takes a list of callbacks: callbacks=[MyCallback()].")
     show_messages()
-    return command.train(command.request_from(arguments)).absolute()
+    return command.train(command.request_from(arguments), callbacks).absolute()
 
 
 def load(run: str | os.PathLike[str], checkpoint: str | int = "last") -> "Agent":

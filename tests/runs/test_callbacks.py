@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 from adapters import ChildInThisProcess
 from helpers import ROOT, assert_same_training, checkpoint, identical, metrics, small, summary, train
+from steered_envs import Harder
 
 import rlrun
+from rlrun.errors import RunError, Stopped, UsageError
 
 LEVEL, CLIMBING = "steered_envs:Level-v0", "steered_envs:Climbing-v0"
 PLACES = [[], ["collector=ray"], ["algo.workers=1"], pytest.param(["env.workers=2"], marks=pytest.mark.full)]
@@ -20,6 +22,42 @@ def workers_in_this_process(rollout_workers, monkeypatch):
 
 def harder(way):
     return f"callbacks=[{{_target_:steered_envs.Harder,way:{way}}}]"
+
+
+class Witness:
+    def __init__(self):
+        self.seen = []
+
+    def on_start(self, run):
+        run.envs.set_attr("level", 7)
+        self.seen.append(("start", run.step, run.progress))
+
+    def on_update(self, run):
+        self.seen.append(("update", run.step, run.progress))
+        self.metrics, self.folder, self.policy = run.metrics, run.folder, run.policy
+
+    def on_evaluation(self, run, result):
+        self.seen.append(("evaluation", run.step, result["eval/level"]))
+        if run.step == 128:
+            run.stop()
+
+    def on_end(self, run):
+        self.seen.append(("end", run.step, run.envs.call("harder", by=3)))
+        run.log({"mine/last": 5})
+
+
+def test_a_callback_sees_each_stage_steers_the_first_episode_and_can_stop_the_run():
+    witness = Witness()
+    run = rlrun.train(small(LEVEL, "eval.every=128"), callbacks=[witness])
+    assert witness.seen == [
+        *(("start", 0, 0), ("update", 64, 0.25), ("update", 128, 0.5)),
+        *(("evaluation", 128, 0), ("evaluation", 128, 0), ("end", 128, (10, 10, 10, 10))),
+    ]
+    first, last = metrics(run)
+    assert first["train/return"] == pytest.approx(7 * first["train/length"]) and last["mine/last"] == 5
+    assert witness.metrics["loss/value"] == last["loss/value"] and witness.metrics["train/level"] == 7
+    assert witness.folder.samefile(run) and witness.policy.state_dict().keys() == checkpoint(run)["policy"].keys()
+    assert (summary(run)["status"], summary(run)["step"]) == ("finished", 128)
 
 
 @pytest.mark.parametrize("place", PLACES, ids=str)
@@ -51,6 +89,30 @@ def test_the_state_also_survives_a_resume_that_is_not_exact(env, callbacks, cli)
     assert metrics(run)[-1]["train/level"] > before + 5
 
 
+def test_objects_from_python_get_their_state_back_and_are_missed_by_the_command_line(cli):
+    arguments = small(LEVEL, "out=run")
+    Path("interrupt").touch()
+    with pytest.raises(Stopped):
+        rlrun.train(arguments, callbacks=[Harder()])
+    outcome = cli("resume", "run")
+    assert outcome.status == 2 and "holds the state of the callback Harder" in outcome.err
+    rlrun.train(arguments, callbacks=[Harder()])
+    assert_same_training("run", rlrun.train(small(LEVEL), callbacks=[Harder()]))
+    with pytest.raises(UsageError, match="name them in callbacks="):
+        rlrun.train(["-m", *small(LEVEL, "seed=1,2")], callbacks=[Harder()])
+
+
+def test_a_value_that_no_checkpoint_can_hold_reaches_the_env_and_the_resume_says_so(cli):
+    class Give:
+        def on_start(self, run):
+            run.envs.set_attr("api_key", range(3))
+
+    run = rlrun.train(small(LEVEL), callbacks=[Give()])
+    assert metrics(run)[-1]["train/key_length"] == 3
+    told = cli("resume", run, "steps=320").err
+    assert "gave the env's api_key a value that a checkpoint can't hold" in told and "without the callback Give" in told
+
+
 @pytest.mark.parametrize(
     ("callback", "message"),
     [
@@ -63,6 +125,19 @@ def test_the_state_also_survives_a_resume_that_is_not_exact(env, callbacks, cli)
 def test_a_callback_that_cannot_work_is_refused_before_there_is_a_folder(callback, message, cli):
     outcome = cli(*small(LEVEL, f"callbacks=[{callback}]"))
     assert outcome.status == 2 and message in outcome.err and not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("action", "error", "message"),
+    [
+        (lambda run: run.log({"x": float("nan")}), RunError, "x is nan, and not a finite number"),
+        (lambda run: run.envs.get_attr("levl"), AttributeError, "no attribute 'levl'. Did you mean level"),
+        (lambda run: run.envs.set_attr("level", [1, 2]), ValueError, "2 values for 4 envs"),
+    ],
+)
+def test_a_callbacks_mistake_is_named(action, error, message):
+    with pytest.raises(error, match=message):
+        rlrun.train(small(LEVEL), callbacks=[type("Wrong", (), {"on_start": staticmethod(action)})()])
 
 
 def test_envs_that_are_a_rollout_ahead_are_out_of_reach(cli):

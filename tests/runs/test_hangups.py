@@ -2,6 +2,8 @@
 
 import os
 import pty
+import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -61,3 +63,13 @@ def test_a_run_whose_output_nobody_reads_trains_on_though_its_env_prints():
     )
     assert into_a_closed_pipe(*small("Drift", "env.wrappers=chatty.Chatty", "env.workers=1", "out=run")) == 0
     assert summary("run")["status"] == "finished"
+
+
+@pytest.mark.parametrize("command", [["--help"], ["list"], pytest.param(["--cfg", "job"], marks=pytest.mark.full)])
+def test_a_listing_into_a_closed_pipe_ends_quietly(command):
+    assert into_a_closed_pipe(*command) == 0
+
+
+def test_the_commands_printed_for_a_folder_that_starts_with_a_dash_work(cli):
+    told = cli(*small("Drift", "steps=64", "out=-dash")).err
+    assert cli(*shlex.split(re.findall(r"rlrun (eval .*)", told)[0])).status == 0

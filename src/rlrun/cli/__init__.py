@@ -1,6 +1,5 @@
 """The `rlrun` command: choosing what to do, and turning the outcome into an exit status."""
 
-import io
 import logging
 import signal
 import sys
@@ -9,10 +8,12 @@ from types import FrameType
 
 from rlrun.cli import help
 from rlrun.errors import RunError, Stopped, UsageError, did_you_mean
+from rlrun.system.streams import surviving_closed_output
 
 log = logging.getLogger(__name__)
 
 
+@surviving_closed_output()
 def main(arguments: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     if not arguments or {"-h", "--help"} & set(arguments) or arguments[0] == "help":
@@ -26,7 +27,7 @@ def main(arguments: list[str] | None = None) -> int:
     from rlrun.system.signals import handling_signals
 
     show_messages()
-    if isinstance(sys.stdout, io.TextIOWrapper):
+    if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, for names that the locale lacks
     try:
         with handling_signals(_stop_at_once):

@@ -70,28 +70,30 @@ def request_from(arguments: Sequence[str] | Mapping[Any, Any]) -> TrainingReques
     return parse_training(list(map(str, arguments)))
 
 
-def train(request: TrainingRequest) -> Path:
+def train(request: TrainingRequest, callbacks: Sequence[object] = ()) -> Path:
     if request.showing_flag:
         raise UsageError(f"{request.showing_flag} trains nothing, so there would be no run. Use the rlrun command.")
-    return on_all_ranks(lambda: _train(request))
+    return on_all_ranks(lambda: _train(request, callbacks))
 
 
-def _train(request: TrainingRequest) -> Path:
+def _train(request: TrainingRequest, callbacks: Sequence[object]) -> Path:
     composer = request.composer()
     block = composer.hydra_block(request.fixed())
     block.warn_of_ignored()
     with env_override(block.select("hydra.job.env_set") if block.node.job.env_set else {}):
         if "--multirun" in request.flags or (block.is_multirun and "--run" not in request.flags):
             refuse_torchrun()
+            if callbacks:
+                raise UsageError("a sweep's jobs can't share callback objects, so name them in callbacks=[my.Class].")
             overrides = sweep_overrides(request.overrides, composer, block)
 
             from rlrun.sweeps.start import start_sweep
 
             return start_sweep(overrides, composer, block)
-        return _train_once(request, composer)
+        return _train_once(request, composer, callbacks)
 
 
-def _train_once(request: TrainingRequest, composer: Composer) -> Path:
+def _train_once(request: TrainingRequest, composer: Composer, callbacks: Sequence[object]) -> Path:
     given = assignments(request.overrides)
     for key in given:
         if key.replace("/", ".").startswith(("hydra.launcher", "hydra.sweeper")):
@@ -102,7 +104,7 @@ def _train_once(request: TrainingRequest, composer: Composer) -> Path:
     from rlrun.training.hydra_callbacks import notifying_of_job
 
     with notifying_of_job(composer.config_for_callbacks(given, plan.settings)):
-        return launch.train(plan)
+        return launch.train(plan, callbacks=callbacks)
 
 
 def on_all_ranks(run: Callable[[], Path]) -> Path:
