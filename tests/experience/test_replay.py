@@ -4,7 +4,7 @@ from itertools import product
 import numpy as np
 import pytest
 import torch
-from helpers import collect, learner_and_collector, spaces_for
+from helpers import collect, identical, learner_and_collector, spaces_for
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -137,3 +137,15 @@ def test_the_sum_tree_agrees_with_a_search_of_the_running_total(size, seed):
     tree.set(np.arange(size), weights)
     assert tree.find(shares).tolist() == np.searchsorted(weights.cumsum(), shares * weights.sum(), "right").tolist()
     assert weights[tree.find(np.array([1 - 2**-53]))] > 0
+
+
+@pytest.mark.parametrize(("env", "frame_stack"), [("Numbered", 2), ("Masked", 1), ("Nested", 1)])
+def test_batches_read_in_blocks_equal_those_sampled_one_by_one(env, frame_stack, monkeypatch):
+    _, collector = learner_and_collector(env, "algo=dqn", f"env.frame_stack={frame_stack}", envs=3)
+    replay, segment = Replay(collector.spaces, 40, 3, frame_stack), collect(collector, 20)
+    replay.add(segment, segment.reward)
+    monkeypatch.setattr("rlrun.experience.replay.BLOCK_BYTES", 3 * 8 * frame_stack * replay.rows.row_bytes)
+    torch.manual_seed(0)
+    one_by_one = [replay.sample(8, 3, 0.5, 1.0, CPU) for _ in range(7)]
+    torch.manual_seed(0)
+    assert identical(list(replay.sample_many(7, 8, 3, 0.5, CPU)), one_by_one)

@@ -77,7 +77,7 @@ class DQN:
     def update(self, segment: Segment, progress: float) -> dict[str, Tensor | float]:
         settings, policy = self.settings, self.policy
         lr, history = settings.learning_rate(progress), []
-        for batch in self.feed.batches(segment, progress):
+        for batch in self.feed.batches_drawn_ahead(segment, progress):
             td_error, metrics = self.step(batch, lr)
             self.feed.note_errors(batch, td_error)
             if self.feed.is_due(settings.target_every):

@@ -1,8 +1,9 @@
 """What the learners with a replay buffer share: its settings, and the pacing of updates."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
-from typing import Any, ClassVar, Self
+from itertools import repeat
+from typing import Any, ClassVar, Self, TypeVar
 
 from pydantic import model_validator
 from torch import Tensor
@@ -15,6 +16,8 @@ from rlrun.experience.replay import Replay, replay_bytes
 from rlrun.experience.segment import Segment, flatten_time
 from rlrun.nets.inputs import Inputs
 from rlrun.nets.settings import PolicySettings
+
+Item = TypeVar("Item")
 
 
 class ReplaySettings(PolicySettings, AdamSettings):
@@ -75,15 +78,22 @@ class Feed:
 
     def due_updates(self, segment: Segment) -> Iterator[None]:
         """Store the segment, then yield once for each update that is due."""
+        return self.counting(repeat(None, self.store(segment)))
+
+    def store(self, segment: Segment) -> int:
+        """Returns the number of updates that are due."""
         steps = segment.reward.numel()
         self.replay.add(segment.on_host, self.reward(segment.on_host))
         self.inputs.update(flatten_time(segment.observation))
         filling = min(steps, self.steps_to_fill)
         self.steps_to_fill -= filling
         due, self.credit = divmod(self.credit + (steps - filling) * self.ratio, 1)
-        for _ in range(due):
+        return due
+
+    def counting(self, batches: Iterable[Item]) -> Iterator[Item]:
+        for batch in batches:
             self.updates += 1
-            yield
+            yield batch
 
     def is_due(self, every: int) -> bool:
         return self.updates % every == 0

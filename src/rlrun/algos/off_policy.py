@@ -64,6 +64,14 @@ class StepFeed(Feed):
                 self._prioritise()
         self._prioritise()  # A GPU is waited for only here, after the segment's last update.
 
+    def batches_drawn_ahead(self, segment: Segment, progress: float) -> Iterator[Batch]:
+        """Quicker, and the same as `batches` if the updates between them draw no random numbers."""
+        settings, device = self.settings, segment.reward.device
+        if settings.prioritized or not settings.has_built_in_encoder:
+            return self.batches(segment, progress)
+        due = self.store(segment)
+        return self.counting(self.replay.sample_many(due, settings.batch_size, settings.n_step, settings.gamma, device))
+
     def note_errors(self, batch: Batch, error: Tensor) -> None:
         if self.settings.prioritized:
             self.errors.append((batch.ids, error.detach()))

@@ -5,6 +5,7 @@ the rows of its frame stack, so a frame is stored once however many stacks show 
 episode takes a row for each of its frames, and those rows are never sampled themselves.
 """
 
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from rlrun.experience.segment import Segment
 from rlrun.nets.policy import Tensors, to_tensors
 
 NO_ROW = -1
+BLOCK_BYTES = 2**18  # of rows that are read at once; more would not stay in the cache
 LEAST_ERROR = 1e-6  # keeps every step's priority above zero
 
 
@@ -32,6 +34,14 @@ class Batch(NamedTuple):
     next_observation: Tensors
     weight: Tensor  # undoes the bias of priorities; at most 1
     ids: Ids
+
+    def split(self, size: int) -> Iterator["Batch"]:
+        def parts(field: Any) -> Iterable[Any]:
+            if isinstance(field, dict):
+                return [dict(zip(field, each, strict=True)) for each in zip(*map(parts, field.values()), strict=True)]
+            return field.split(size) if isinstance(field, Tensor) else field.reshape(-1, size)
+
+        return map(Batch, *map(parts, self))
 
 
 def layout(spaces: Spaces, frame_stack: int) -> Layout:
@@ -78,8 +88,17 @@ class Replay:
             self.stacks = np.concatenate([self.stacks[:, 1:], ids[:, None]], 1)
 
     def sample(self, size: int, n_step: int, gamma: float, importance_exponent: float, device: torch.device) -> Batch:
-        rows = self.rows
-        ids = last = self.draw(size)
+        return self._read(self.draw(size), n_step, gamma, importance_exponent, device)
+
+    def sample_many(self, count: int, size: int, n_step: int, gamma: float, device: torch.device) -> Iterator[Batch]:
+        """What `count` calls of `sample` give without priorities, read in blocks, which takes fewer calls of NumPy."""
+        most = max(1, BLOCK_BYTES // (size * self.frame_stack * self.rows.row_bytes))
+        for done in range(0, count, most):
+            ids = np.concatenate([self.draw(size) for _ in range(min(most, count - done))])
+            yield from self._read(ids, n_step, gamma, 0, device).split(size)
+
+    def _read(self, ids: Ids, n_step: int, gamma: float, importance_exponent: float, device: torch.device) -> Batch:
+        rows, size, last = self.rows, len(ids), ids
         reward, discount = rows.read("reward", ids), np.full(size, gamma, np.float32)
         for _ in range(n_step - 1):  # A step has no successor at its episode's end, nor while it is the newest.
             successor = self.successor[last % rows.capacity]
