@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -32,7 +33,7 @@ def graphs(monkeypatch):
     """Captured graphs run as they are, which spares the C++ compiler. Lists them."""
     captured = []
     monkeypatch.setattr("rlrun.system.compiled.compile_graph", lambda graph, _: captured.append(graph) or graph)
-    monkeypatch.setattr(torch, "compile", lambda function, compile=torch.compile: compile(function, backend="eager"))
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager", fullgraph=True))
     return captured
 
 
@@ -144,6 +145,7 @@ def test_a_run_that_began_eagerly_stays_so_until_it_is_told_to_compile(graphs, c
 def test_without_a_compiler_auto_runs_eagerly_and_true_is_refused(cli, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     assert first_compiled_step("Drift") is None
+    assert cli(*small("Drift", "compile=auto", "device=cpu")).status == 0
     outcome = cli(*small("Drift", "compile=true", "device=cpu"))
     assert outcome.status == 2 and "no-such-compiler was not found" in outcome.err
 

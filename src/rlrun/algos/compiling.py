@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 # Seconds, measured on small networks. Only their ratios matter, and those vary little between machines.
 SAVED_BY_A_GRADIENT_STEP, SAVED_BY_ACTING = 0.8e-3, 0.1e-3
-LEAST_SAVING = 35  # Compiling with an empty cache takes about 25.
+LEAST_SAVING = 40  # Compiling with an empty cache takes about 30.
 SAVING_FORGONE = 3  # by an eager start, in which a run can fail or be stopped without waiting for the compiler
 
 MEASURED_RULES = {f"rlrun.algos.{rule.lower()}.{rule}" for rule in ("PPO", "A2C", "DQN", "TD3", "SAC")}
