@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.nets.encoders import IN_PLACE
+from rlrun.system.capture import is_capturing
 
 
 class StackedMLP(nn.Module):
@@ -26,5 +27,9 @@ class StackedMLP(nn.Module):
         count = len(values)
         for depth, (weight, bias) in enumerate(zip(self.weights.parameters(), self.biases.parameters(), strict=True)):
             layer = (weight, bias) if count == self.count else (weight[:count], bias[:count])
-            values = torch.baddbmm(layer[1], self.activation(values) if depth else values, layer[0])
+            values = self.activation(values) if depth else values
+            if weight.shape[2] == 1 and is_capturing():  # Compiled, this is several times as fast as a thin product.
+                values = (values * layer[0].mT).sum(2, keepdim=True) + layer[1]
+            else:
+                values = torch.baddbmm(layer[1], values, layer[0])
         return values
