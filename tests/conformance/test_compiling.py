@@ -145,6 +145,7 @@ def test_a_run_that_began_eagerly_stays_so_until_it_is_told_to_compile(graphs, c
 def test_without_a_compiler_auto_runs_eagerly_and_true_is_refused(cli, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     assert first_compiled_step("Drift") is None
+    assert cli(*small("Drift", "compile=auto", "device=cpu")).status == 0
     outcome = cli(*small("Drift", "compile=true", "device=cpu"))
     assert outcome.status == 2 and "no-such-compiler was not found" in outcome.err
 

@@ -50,7 +50,7 @@ def preflight(settings: Settings, facts: EnvFacts | None = None, runs_here: bool
         return facts
     device = choose_device(settings.learner_device, JobSlot())
     check_memory(settings, facts.spaces, device)
-    if settings.compile:
+    if settings.compile is True:
         check_can_compile(device)
     if settings.eval.video:
         check_can_record(settings.env)
