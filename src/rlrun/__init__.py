@@ -1,7 +1,7 @@
 """rlrun's Python interface: `train` and `load`. They import torch only when called."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,12 +11,20 @@ if TYPE_CHECKING:
 __all__ = ["load", "train"]
 
 
-def train(arguments: Sequence[str] | Mapping[Any, Any], *, callbacks: Sequence[object] = ()) -> Path:
+def train(
+    arguments: Sequence[str] | Mapping[Any, Any],
+    *,
+    env: Callable[..., Any] | None = None,
+    callbacks: Sequence[object] = (),
+) -> Path:
     """Train as the command line would, for example on `["algo=ppo", "env=CartPole-v1"]`.
 
     A mapping or a `DictConfig` is read as a config file would be. Returns the run's folder, or the sweep's.
-    `callbacks` are objects, called after those that the settings name. Raises `ValueError` if the input is refused.
+    `env` is a class or function that makes an env, in place of an id. `callbacks` are objects, called after those
+    that the settings name. Raises `ValueError` if the input is refused.
     """
+    import multiprocessing
+
     from rlrun.cli import train as command
     from rlrun.runs.console import show_messages
 
@@ -24,8 +32,15 @@ def train(arguments: Sequence[str] | Mapping[Any, Any], *, callbacks: Sequence[o
         raise ValueError(f"rlrun.train takes a list of arguments, such as {arguments.split()}.")
     if not isinstance(callbacks, list | tuple):
         raise ValueError("rlrun.train takes a list of callbacks: callbacks=[MyCallback()].")
+    if getattr(multiprocessing.current_process(), "_inheriting", False):
+        raise RuntimeError(
+            "a subprocess imported the script, which called rlrun.train again. "
+            'Put that call under `if __name__ == "__main__":`.'
+        )
     show_messages()
-    return command.train(command.request_from(arguments), callbacks).absolute()
+    request = command.request_from(arguments)
+    folder = command.train(request, callbacks) if env is None else command.train_on(env, request, callbacks)
+    return folder.absolute()
 
 
 def load(run: str | os.PathLike[str], checkpoint: str | int = "last") -> "Agent":

@@ -9,8 +9,9 @@ import torch
 from rlrun.algos.contract import algorithm_class
 from rlrun.compose.stored import load_settings
 from rlrun.config.schema import Settings
+from rlrun.envs import given
+from rlrun.envs.assembly import make_env
 from rlrun.envs.atari import LIFE_LOST
-from rlrun.envs.build import make_env
 from rlrun.envs.spaces import Spaces, stack
 from rlrun.nets.policy import Policy, load_weights, to_tensors
 from rlrun.runs import randomness
@@ -40,11 +41,13 @@ class Agent:
     def __init__(self, saved: SavedPolicy) -> None:
         self._settings: Settings = saved.settings
         self._spaces, self._policy = saved.spaces, saved.policy
+        self._factory = given.factory_of(saved.folder.path)
         self.reset()
 
     def make_env(self, render_mode: str | None = None) -> gym.Env[Any, Any]:
         """One env as the run had it, with its wrappers and preprocessing."""
-        return make_env(self._settings.env, render_mode)
+        with given.providing(self._settings.env.id, self._factory):
+            return make_env(self._settings.env, render_mode)
 
     def reset(self) -> None:
         """Forget the past. Call it at the start of each episode."""

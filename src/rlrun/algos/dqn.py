@@ -40,7 +40,9 @@ class DQNSettings(OffPolicySettings):
     temperature_end: Positive
 
     def obstacle(self, spaces: Spaces) -> str | None:
-        return ActionObstacle("needs discrete actions") if spaces.actions.kind == "Box" else super().obstacle(spaces)
+        if spaces.actions.kind in ("Box", "Hybrid"):
+            return ActionObstacle("needs discrete actions")
+        return super().obstacle(spaces)
 
     def unused(self, spaces: Spaces) -> Unused:
         yield from super().unused(spaces)

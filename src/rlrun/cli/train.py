@@ -1,7 +1,7 @@
 """The command without a name: a run, a sweep, or a look at the config that they would have."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,8 @@ from rlrun.compose.library import Sources
 from rlrun.compose.mapping import as_sources
 from rlrun.compose.overrides import Assignments, assignments, key_of, parse, value_of
 from rlrun.compose.plan import Composer
+from rlrun.envs import given
+from rlrun.envs.catalog import id_of
 from rlrun.errors import UsageError
 from rlrun.sweeps.grid import sweep_overrides
 from rlrun.system import torchrun
@@ -76,6 +78,21 @@ def train(request: TrainingRequest, callbacks: Sequence[object] = ()) -> Path:
     return on_all_ranks(lambda: _train(request, callbacks))
 
 
+def train_on(factory: given.Factory, request: TrainingRequest, callbacks: Sequence[object]) -> Path:
+    if not callable(factory):
+        raise UsageError(
+            f"env= takes a class or function that makes envs, not a {type(factory).__name__}: a run needs several.\n"
+            "Write env=MyEnv or env=lambda: MyEnv(size=5). An id goes among the arguments."
+        )
+    if any(each.partition("=")[0] in ("env", "env.id") for each in request.overrides):
+        raise UsageError("the env is given both among the arguments and as a factory. Leave out one of them.")
+    env_id = id_of(factory)
+    with given.providing(env_id, factory):
+        folder = train(replace(request, overrides=[*request.overrides, f"env={env_id}"]), callbacks)
+    given.remember(folder, factory)
+    return folder
+
+
 def _train(request: TrainingRequest, callbacks: Sequence[object]) -> Path:
     composer = request.composer()
     block = composer.hydra_block(request.fixed())
@@ -94,16 +111,16 @@ def _train(request: TrainingRequest, callbacks: Sequence[object]) -> Path:
 
 
 def _train_once(request: TrainingRequest, composer: Composer, callbacks: Sequence[object]) -> Path:
-    given = assignments(request.overrides)
-    for key in given:
+    assigned = assignments(request.overrides)
+    for key in assigned:
         if key.replace("/", ".").startswith(("hydra.launcher", "hydra.sweeper")):
             raise UsageError(f"{key}: Hydra's launcher and sweeper need -m.")
-    plan = composer.plan(given)
+    plan = composer.plan(assigned)
 
     from rlrun.training import launch
     from rlrun.training.hydra_callbacks import notifying_of_job
 
-    with notifying_of_job(composer.config_for_callbacks(given, plan.settings)):
+    with notifying_of_job(composer.config_for_callbacks(assigned, plan.settings)):
         return launch.train(plan, callbacks=callbacks)
 
 

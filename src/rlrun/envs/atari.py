@@ -35,6 +35,8 @@ def emulator_arguments(settings: EnvSettings) -> dict[str, Any]:
             "on Atari, env.pixels, env.kwargs.frameskip and env.kwargs.obs_type don't apply.\n"
             "Use env.action_repeat, env.image_size and env.grayscale."
         )
+    if settings.kwargs.get("continuous"):
+        raise UsageError("env.kwargs.continuous: rlrun plays Atari with discrete actions only. Leave it out.")
     return identify(settings.id).spec.kwargs | settings.kwargs | {"frameskip": 1, "obs_type": "ram"}
 
 

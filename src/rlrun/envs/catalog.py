@@ -78,6 +78,18 @@ def identify(env_id: str) -> EnvName:
     return EnvName(f"{module}{colon}{local_id}", family, spec)
 
 
+def id_of(factory: given.Factory) -> str:
+    """What a run stores: the path that leads other programs to this factory, or else a name in `__main__`."""
+    module, name = getattr(factory, "__module__", ""), getattr(factory, "__name__", "")
+    if module != "__main__" and getattr(sys.modules.get(module), name, None) is factory:
+        with contextlib.suppress(UsageError):
+            spec = identify(f"{module}:{name}").spec
+            if not (spec.kwargs or spec.max_episode_steps):  # The path may lead to a registration that adds these.
+                return f"{module}:{name}"
+    name = getattr(getattr(factory, "func", factory), "__name__", type(factory).__name__)  # through a partial
+    return f"__main__:{re.sub('[^A-Za-z0-9_]', '', name) or 'env'}"
+
+
 def _unregistered(env_id: str, creator: Any) -> EnvName:
     return EnvName(env_id, None, EnvSpec("Unregistered", creator), is_registered=False)
 

@@ -4,10 +4,7 @@ They travel to a run's other processes inside its pickled `EnvSettings`.
 """
 
 import copyreg
-import functools
 import pickle
-import re
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -26,17 +23,6 @@ Factory = Callable[..., Any]
 _factories: dict[str, Factory] = {}  # by id, while they are in use
 _received: dict[str, bytes] = {}  # from the process that started this one
 _trained: dict[Path, Factory] = {}  # by the folder of the run or sweep
-
-
-def name_of(factory: Factory) -> tuple[str, bool]:
-    """The id that a run stores, and whether another program could import the factory by it."""
-    module, name = getattr(factory, "__module__", ""), getattr(factory, "__name__", "")
-    if module != "__main__" and getattr(sys.modules.get(module), name, None) is factory:
-        return f"{module}:{name}", True
-    while isinstance(factory, functools.partial):
-        factory = factory.func
-    name = getattr(factory, "__name__", type(factory).__name__)
-    return f"__main__:{re.sub('[^A-Za-z0-9_]', '', name) or 'env'}", False
 
 
 @contextmanager

@@ -22,11 +22,16 @@ class SpaceMonitor:
         self.bounded = [(part, *bounds) for part in parts if (bounds := _bounds(part))]
         self.unseen_images = [part for part in parts if part.kind == "image"]
 
+    def check_rollout(self, observations: Mapping[str, NDArray[Any]], finals: Mapping[str, NDArray[Any]]) -> None:
+        self.check(observations)
+        self.check(finals)
+        self._check_brightness(observations)
+
     def check(self, observations: Mapping[str, NDArray[Any]]) -> None:
         """Each array has any number of leading axes."""
         for part, low, high in self.bounded:
             values = observations[part.name]
-            if part.name not in self.warned and (is_outside := (values < low) | (values > high)).any():
+            if values.size and part.name not in self.warned and (is_outside := (values < low) | (values > high)).any():
                 place = tuple(np.argwhere(is_outside)[0])
                 element = list(map(int, place[len(place) - len(part.shape) :]))
                 low, high = (np.broadcast_to(bound, values.shape)[place] for bound in (low, high))
@@ -37,7 +42,7 @@ class SpaceMonitor:
                     f"{effect}Correct the env's observation_space, or its observations.",
                 )
 
-    def check_brightness(self, observations: Mapping[str, NDArray[Any]]) -> None:
+    def _check_brightness(self, observations: Mapping[str, NDArray[Any]]) -> None:
         """On the first rollout that isn't blank. Later ones may be dark by right."""
         for part in list(self.unseen_images):
             least, most = (float(each(observations[part.name])) for each in (np.min, np.max))

@@ -15,8 +15,8 @@ from rlrun.envs.creation import create
 from rlrun.envs.masks import MASK
 from rlrun.envs.randomness import EnvRandomness
 from rlrun.envs.spaces import Arrays, Spaces
-from rlrun.envs.steering import close_env
-from rlrun.envs.vector import Flags, HostVectorEnv, row
+from rlrun.envs.steering import Command, EnvState, Steering, close_env
+from rlrun.envs.vector import Flags, HostVectorEnv, members, row
 from rlrun.errors import RunError, UsageError
 from rlrun.system.watchdog import watchdog
 
@@ -66,6 +66,7 @@ class NativeEnvs:
         assert isinstance(env, VectorEnv)
         self.randomness.adopt(env)
         self.batch = HostVectorEnv(env)
+        self.steerings = [Steering(each) for each in members(env)]
         self.takes_dummy_steps = self.batch.mode == AutoresetMode.NEXT_STEP
         _require_size(env, num_envs, settings.id)
 
@@ -138,6 +139,22 @@ class NativeEnvs:
 
     def restore(self, histories: Sequence[History]) -> list[Arrays | None]:
         return [None] * self.num_envs
+
+    def command(self, commands: Sequence[Command]) -> list[Any]:
+        """An env that is one object carries out a command once, and each of its envs gives that result."""
+        if len(self.steerings) < len(commands) and len({repr(each.arguments) for each in commands}) > 1:
+            raise UsageError("this vector env is one object, so run.envs.set_attr takes one value for all its envs.")
+        with watchdog, self.randomness:
+            results = [steering.carry_out(each) for steering, each in zip(self.steerings, commands, strict=False)]
+        return results * (self.num_envs // len(results))
+
+    def states(self) -> list[EnvState]:
+        return [steering.state() for steering in self.steerings] + [None] * (self.num_envs - len(self.steerings))
+
+    def load_states(self, states: Sequence[EnvState]) -> None:
+        for steering, state in zip(self.steerings, states, strict=False):
+            if state is not None:
+                steering.load(state)
 
     def close(self) -> None:
         close_env(self.batch.env)

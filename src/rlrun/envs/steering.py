@@ -8,7 +8,9 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import gymnasium as gym
 
-from rlrun.errors import did_you_mean
+from rlrun.envs.interface import layers
+from rlrun.envs.vector import FirstOfBatch, members
+from rlrun.errors import UsageError, did_you_mean
 from rlrun.system.watchdog import watchdog
 
 log = logging.getLogger(__name__)
@@ -43,7 +45,7 @@ class Steerable(Protocol):
 class Steering:
     """Carries out commands on one env, and remembers enough of them to bring a new env to the same state."""
 
-    def __init__(self, env: gym.Env[Any, Any]) -> None:
+    def __init__(self, env: Any) -> None:
         self.layers = list(_layers(env))
         self.stateful = [layer for layer in self.layers if _has_state(layer)]
         self.count = 0  # Commands are numbered, so that none is repeated on an env that has had it.
@@ -51,6 +53,8 @@ class Steering:
         self.unstorable: set[str] = set()
 
     def carry_out(self, command: Command, number: int | None = None) -> Any:
+        if isinstance(self.layers[-1], gym.vector.AsyncVectorEnv):
+            raise UsageError("run.envs can't reach into an AsyncVectorEnv. Give a plain env, and use env.workers.")
         name = command.name
         owner = next((layer for layer in self.layers if hasattr(layer, name)), self.layers[-1])
         if command.sets:
@@ -98,11 +102,10 @@ def close_env(env: Any) -> None:
 
 
 def _layers(env: Any) -> Iterator[Any]:
-    """Its wrappers from the outside in, then the env itself."""
-    while isinstance(env, gym.Wrapper):
-        yield env
-        env = env.env
-    yield env
+    """Also through a vector env that stands in for a plain one, down to the first env that it holds."""
+    yield from layers(env)
+    if isinstance(inner := env.unwrapped, FirstOfBatch):
+        yield from _layers(members(inner.batch.env)[0])
 
 
 def _has_state(layer: object) -> bool:

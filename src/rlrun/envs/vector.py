@@ -36,7 +36,7 @@ class HostVectorEnv:
         result = self.env.reset(**arguments)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
             raise RunError("the vector env's reset() must return (observations, info), where info is a dict")
-        self.device = _device_of(result[0])
+        self.device, self.is_over = _device_of(result[0]), np.zeros(self.num_envs, bool)
         return to_numpy(result)
 
     def reset_only(self, ended: Flags) -> tuple[Any, dict[str, Any]]:
@@ -50,12 +50,13 @@ class HostVectorEnv:
         for name, values in {"rewards": reward, "terminated": terminated, "truncated": truncated}.items():
             if np.size(values) != self.num_envs or np.asarray(values).dtype == object:
                 raise RunError(f"the vector env's {name} should have a number for each env, not {values!r:.100}")
-        flags = (np.array(each, bool).ravel() for each in (terminated, truncated))
-        return observation, np.array(reward, np.float64).ravel(), next(flags), next(flags), info
+        terminated, truncated = (np.array(each, bool).ravel() for each in (terminated, truncated))
+        self.is_over = terminated & (self.mode != AutoresetMode.SAME_STEP)
+        return observation, np.array(reward, np.float64).ravel(), terminated, truncated, info
 
     def masks(self) -> Any:
         assert self.mask_method
-        return to_numpy(self.mask_method())
+        return to_numpy(self.mask_method(self.is_over))
 
     def last_of_episode(self, observation: Any, info: dict[str, Any], index: int, truncated: bool) -> tuple[Any, Any]:
         """The final observation and info of an env whose episode ended in the step that returned these."""
@@ -109,6 +110,11 @@ class FirstOfBatch(gym.Env[Any, Any]):
         self.batch.env.close()
 
 
+def members(env: VectorEnv[Any, Any, Any]) -> list[Any]:
+    """The objects that hold its envs' attributes: one for each env, or one for all."""
+    return list(env.unwrapped.envs) if isinstance(env.unwrapped, SyncVectorEnv) else [env]
+
+
 def row(batch: Any, index: int) -> Any:
     """One env's part of a batch. In an info, `_key` says which envs have `key`."""
     if isinstance(batch, Mapping):
@@ -142,11 +148,14 @@ def _device_of(observation: Any) -> Any:
     return observation.device if _is_tensor(observation) else None
 
 
-def _mask_method(env: VectorEnv[Any, Any, Any]) -> Callable[[], Any] | None:
-    for layer in layers(env):
-        if callable(method := getattr(layer, "action_masks", None)):
-            return method
+def _mask_method(env: VectorEnv[Any, Any, Any]) -> Callable[[Flags], Any] | None:
+    """A function of which games are over, as such an env may have no answer."""
+    if owner := next((layer for layer in layers(env) if callable(getattr(layer, "action_masks", None))), None):
+        return lambda is_over: owner.action_masks()
     inner = env.unwrapped
-    if isinstance(inner, SyncVectorEnv | AsyncVectorEnv) and all(inner.call("has_wrapper_attr", "action_masks")):
-        return lambda: list(inner.call("action_masks"))
-    return None
+    if not (isinstance(inner, SyncVectorEnv | AsyncVectorEnv) and all(inner.call("has_wrapper_attr", "action_masks"))):
+        return None
+    if isinstance(inner, AsyncVectorEnv):
+        return lambda is_over: list(inner.call("action_masks"))
+    methods = [each.get_wrapper_attr("action_masks") for each in inner.envs]
+    return lambda is_over: [None if over else method() for method, over in zip(methods, is_over, strict=True)]

@@ -203,8 +203,10 @@ class Collector:
 
         finals = [final for step in steps for final in step.result.final_observations]
         no_finals = {name: array[:0] for name, array in self.observation.items()}
+        observation, final = stack([step.observation for step in steps]), stack(finals) if finals else no_finals
+        self.spaces.monitor.check_rollout(observation, final)
         return Segment(
-            observation=to_tensors(stack([step.observation for step in steps]), CPU),
+            observation=to_tensors(observation, CPU),
             action=over_time([step.action for step in steps]),
             reward=over_time([step.result.reward for step in steps]),
             terminated=over_time([step.result.terminated for step in steps]),
@@ -213,7 +215,7 @@ class Collector:
             extras={name: torch.stack([step.extras[name] for step in steps]).cpu() for name in steps[0].extras},
             first_state=on_host(steps[0].state),
             last_state=on_host(self.state),
-            final_observation=to_tensors(stack(finals) if finals else no_finals, CPU),
+            final_observation=to_tensors(final, CPU),
             last_observation=to_tensors(self.observation, CPU),
         )
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rlrun.envs.native import NativeEnvs
-from rlrun.experience.collector import Collected, Collector
+from rlrun.experience.collector import Collected, Collector, EnvStates
 from rlrun.experience.segment import Segment
 from rlrun.nets.policy import CPU, State, Tensors
 
@@ -30,8 +30,8 @@ class RealStepCollector(Collector):
     def unfinished_steps(self) -> int:
         return int(self.real_steps.sum()) if self.unfinished else 0
 
-    def start(self, restarts: int = 0) -> None:
-        super().start(restarts)
+    def start(self, restarts: int = 0, env_states: EnvStates | None = None) -> None:
+        super().start(restarts, env_states)
         self.is_pending: list[NDArray[np.bool_]] = []  # for each of `unfinished`: real, and in no segment yet
         self.real_steps = np.zeros(self.envs.num_envs, int)
         self.follows_gap = torch.zeros(self.envs.num_envs, dtype=torch.bool)
@@ -61,9 +61,14 @@ class RealStepCollector(Collector):
         self.is_pending, self.real_steps = list(is_pending[first:]), is_pending.sum(0)
         return collected._replace(segment=segment)
 
+    def _start_fresh_episodes(self, env_states: EnvStates) -> None:
+        self.start(self.restarts + 1, env_states)
+
     def _step(self) -> None:
         is_dummy, before = self.envs.is_resetting, self.state
         super()._step()
+        if not self.unfinished:  # The envs failed, and were rebuilt.
+            return
         self.is_pending.append(~is_dummy)
         self.real_steps += ~is_dummy
         self.episode_start = self.episode_start | is_dummy

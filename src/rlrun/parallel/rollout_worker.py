@@ -7,10 +7,12 @@ import torch
 
 from rlrun.algos.contract import algorithm_class
 from rlrun.config.schema import Settings
+from rlrun.envs.batch import TRAINING
 from rlrun.envs.factory import make_envs
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import EnvFailure, RunError
 from rlrun.experience.collector import Collected, Collector
+from rlrun.experience.real_steps import collector_class
 from rlrun.nets.policy import Policy
 from rlrun.parallel import wire
 from rlrun.runs import randomness
@@ -22,8 +24,10 @@ CollectorState = dict[str, Any]
 
 def make_collector(settings: Settings, spaces: Spaces, policy: Policy, envs: range, threads: int) -> Collector:
     """For these of the run's envs."""
-    build = partial(make_envs, settings.env, spaces, len(envs), threads, settings.checkpoint.max_replay_steps)
-    return Collector(build(), spaces, policy, settings.seed, envs.start, build, settings.env.max_restarts)
+    first = settings.seed, TRAINING, envs.start
+    build = partial(make_envs, settings.env, spaces, len(envs), threads, settings.checkpoint.max_replay_steps, first)
+    batch = build()
+    return collector_class(batch)(batch, spaces, policy, settings.seed, envs.start, build, settings.env.max_restarts)
 
 
 class WorkerResult(NamedTuple):

@@ -5,6 +5,7 @@ from importlib.util import find_spec
 import torch
 
 from rlrun.config.schema import Settings
+from rlrun.envs.given import require_portable
 from rlrun.errors import UsageError, missing_extra
 from rlrun.system import torchrun
 
@@ -12,6 +13,13 @@ from rlrun.system import torchrun
 def check_division(settings: Settings) -> None:
     _check_workers(settings)
     _check_collector(settings)
+    in_processes = {
+        "env.workers": settings.env.workers,
+        "algo.workers": settings.algo.workers,
+        "collector=ray": settings.collector.worker_count,
+    }
+    for key in filter(in_processes.get, in_processes):
+        require_portable(settings.env.id, key)
     if torchrun.ranks() > 1:
         _check_ranks(settings)
 

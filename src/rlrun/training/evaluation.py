@@ -1,6 +1,7 @@
 """Measuring a policy on envs of its own, in a way that leaves training untouched."""
 
 import logging
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean, pstdev
@@ -23,13 +24,14 @@ from rlrun.envs.batch import (
     summarise,
 )
 from rlrun.envs.build import EnvFacts, inspect_env
-from rlrun.envs.factory import make_envs
+from rlrun.envs.factory import make_one_env
 from rlrun.envs.restarts import Restarts
 from rlrun.envs.spaces import Arrays, concatenate
 from rlrun.envs.steering import close_env
 from rlrun.errors import UsageError
 from rlrun.nets.policy import Policy, to_tensors
 from rlrun.runs import randomness
+from rlrun.runs.display import SECONDS_BETWEEN_LINES
 from rlrun.runs.scores import episode_means, success_rate
 from rlrun.system.signals import StopRequest
 
@@ -102,7 +104,7 @@ class Evaluator:
             while True:
                 try:
                     while len(self.envs) < count:
-                        self.envs.append(make_envs(env, self.spaces, 1))
+                        self.envs.append(make_one_env(env, self.spaces, self.copy(len(self.envs))))
                     return self.play(policy, self.envs[:count], episodes, purpose, finished=finished)
                 except Exception as error:
                     if not self.restarts.take(error):
@@ -119,7 +121,7 @@ class Evaluator:
             return None
         with randomness.isolated(episode_seed((self.settings.seed, PERIODIC_EVALUATION), 0), policy.device):
             try:
-                self.envs.append(make_envs(self.settings.eval_env, self.spaces, 1))
+                self.envs.append(make_one_env(self.settings.eval_env, self.spaces, self.copy(0)))
                 self.envs[0].reset([(self.settings.seed, PERIODIC_EVALUATION, 0)])
             except Exception as error:
                 self.close()
@@ -152,11 +154,17 @@ class Evaluator:
             for index, one_env in enumerate(envs[: len(wanted)])
         ]
         state, episode_start = policy.initial_state(len(running)), np.ones(len(running), bool)
+        line_due = time.monotonic() + SECONDS_BETWEEN_LINES
         while running:
             self.stop.raise_if_requested()
             if before_step:
                 before_step()
-            observation = to_tensors(concatenate([env.observation for env in running]), device)
+            if time.monotonic() > line_due:
+                line_due = time.monotonic() + SECONDS_BETWEEN_LINES
+                log.info("Evaluating: %d of %d episodes are done.", len(finished), episodes)
+            arrays = concatenate([env.observation for env in running])
+            self.spaces.monitor.check(arrays)
+            observation = to_tensors(arrays, device)
             with torch.no_grad():
                 action, _, state = policy(
                     observation,

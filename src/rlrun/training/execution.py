@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -37,6 +38,8 @@ from rlrun.system.streams import surviving_closed_output
 from rlrun.training.callbacks import Callbacks
 from rlrun.training.closing import closing_summary, headline
 from rlrun.training.evaluation import Evaluator, inspect_eval_env
+from rlrun.training.gap import evaluation_gap
+from rlrun.training.pace import reporting_pace
 from rlrun.training.trainer import Trainer
 from rlrun.training.video import record
 
@@ -62,7 +65,7 @@ def initial_policy(settings: Settings, spaces: Spaces) -> Policy:
             portable = {name: each for name, each in weights.items() if name.startswith(policy.portable)}
             weights = policy.state_dict() | portable
         else:
-            theirs.require_same(spaces, f"init_from={settings.init_from}")
+            replace(theirs, masked=spaces.masked).require_same(spaces, f"init_from={settings.init_from}")
         load_weights(policy, weights, f"init_from={settings.init_from}")
     return policy
 
@@ -130,8 +133,10 @@ class Execution:
         threads = counted(self.threads, "thread") + (f" in each of {torchrun.ranks()} ranks" * (torchrun.ranks() > 1))
         place = "" if self.slot else f" -> {folder.path}"  # A sweep has named its own folder.
         log.info("%s %s on %s, %s, %s%s", verb, settings.algo.name, settings.env.id, self.device, threads, place)
-        if startup_note := settings.algo.startup_note(self.facts.spaces, settings.steps):
-            log.info("%s", startup_note)
+        for note in filter(None, [*self.facts.notes, settings.algo.startup_note(self.facts.spaces, settings.steps)]):
+            log.info("%s", note)
+        for warning in self.facts.warnings:
+            log.warning("%s", warning)
         record_sources(folder, checkpoint["step"] if checkpoint else 0)
         self.loggers.open(checkpoint["recorder"]["logged"][0] if checkpoint else 0)
 
@@ -155,7 +160,10 @@ class Execution:
             trainer.restore(checkpoint)
         else:
             trainer.start()
-        evaluation = trainer.run()
+        with reporting_pace(trainer):
+            evaluation = trainer.run()
+        if evaluation and (gap := evaluation_gap(recorder.recent, evaluation.episodes)):
+            log.warning("%s", gap)
         self._attach_results(trainer)
         record_sources(self.folder, checkpoint["step"] if checkpoint else 0)  # again, for late imports
         return evaluation.summary() if evaluation else {}

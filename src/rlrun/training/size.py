@@ -95,4 +95,4 @@ def _network_bytes(settings: Settings, spaces: Spaces) -> tuple[int, int]:
     weights = sum(parameter.numel() * parameter.element_size() for parameter in policy.parameters())
     widths = sum(layer.out_features for layer in policy.modules() if isinstance(layer, nn.Linear))
     # For images, the floats and the first feature maps come to a few times the input.
-    return weights, 4 * (widths + 3 * sum(math.prod(part.shape) for part in spaces.parts))
+    return weights, 4 * (widths + 3 * sum(max(math.prod(part.shape), sum(part.sizes)) for part in spaces.parts))
