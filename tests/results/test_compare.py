@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from stored_runs import store
 
 from rlrun.results.statistics import bootstrap_interval, interquartile_mean, probability_of_beating
 
@@ -29,18 +29,6 @@ def test_the_interval_agrees_with_scipy(count):
     # Few scores give few distinct means, so compare shares of the distribution and not positions in it.
     for end, share in zip(bootstrap_interval(sample), (0.025, 0.975), strict=True):
         assert (means < end - 1e-9).mean() - 0.005 < share < (means < end + 1e-9).mean() + 0.005
-
-
-def store(name, score, seed, env="CartPole-v1", status="finished", preset="tuned", **algo):
-    folder = Path("runs", name)
-    folder.mkdir(parents=True)
-    config = {"seed": seed, "preset": preset, "device": name, "env": {"id": env}, "algo": {"name": "ppo", **algo}}
-    (folder / "config.yaml").write_text(yaml.safe_dump(config))
-    (folder / "summary.json").write_text(
-        json.dumps({"status": status, "step": 200, "seconds": 4, "eval_return": score})
-    )
-    rows = [{"step": 100 * row, "seconds": 2 * row, "train/return": row * (score or 0)} for row in (1, 2)]
-    (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows) + '{"step": 3')
 
 
 def test_runs_are_grouped_by_what_differs_and_ranked_within_their_env(cli):

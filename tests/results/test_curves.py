@@ -1,0 +1,96 @@
+import base64
+import json
+import os
+import re
+import tracemalloc
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from helpers import train
+from matplotlib.figure import Figure
+from stored_runs import store
+
+from rlrun.results.series import read_series
+
+
+@pytest.fixture
+def drawn(cli, monkeypatch):
+    """Runs compare, and gives each chart's title and its lines as (style, last value)."""
+    figures = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
+
+    def run(*arguments):
+        assert cli("compare", "runs", *arguments).status == 0
+        return [
+            (axes.get_title(), [(line.get_linestyle(), line.get_ydata()[-1]) for line in axes.lines])
+            for axes in figures.pop().axes
+        ]
+
+    return run
+
+
+def test_unfinished_runs_are_drawn_dashed_and_left_out_of_the_mean(drawn):
+    store("going", 50, 2, status="interrupted")
+    assert drawn("out=a.png")[0] == ("train/return", [("--", 100)])
+    store("a", 1, 0)
+    store("b", 3, 1)
+    assert drawn("out=a.png")[0] == ("train/return", [("--", 100), ("-", 4)])
+
+
+def test_any_logged_key_can_be_drawn(drawn, cli):
+    store("a", 1, 0)
+    expected = [("loss/value", [("-", 0.5)]), ("train/return", [("-", 2)])]
+    assert drawn("out=a.png", "plot=[loss/value,train/return]") == expected
+    assert drawn("out=a.png", "plot=loss/*") == expected[:1]
+    for arguments, words in ((["out=a.png", "plot=loss/valeu"], "mean loss/value?"), (["plot=step"], "Add out=")):
+        outcome = cli("compare", "runs", *arguments)
+        assert outcome.status == 2 and words in outcome.err
+
+
+def test_the_report_has_training_and_evaluation_curves_and_the_losses(drawn):
+    train("Tens")
+    titles = [title for title, lines in drawn("out=report.html") if lines]
+    assert titles[:2] == ["train/return", "eval/return"] and {"loss/policy", "loss/value"} <= set(titles)
+
+
+def test_a_long_file_is_read_in_little_memory_and_keeps_its_mean():
+    count, path = 5_000, Path("metrics.jsonl")
+    rows = ({"step": step, "seconds": step} | {f"loss/{key}": step % 7 for key in range(10)} for step in range(count))
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    tracemalloc.start()
+    series = read_series(path, ["loss/*"])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak / count < 400  # bytes a row
+    assert len(series) == 10 and np.allclose(series["loss/0"].value, 3, atol=0.2)
+
+
+def test_control_characters_reach_neither_the_terminal_nor_the_report(cli):
+    store("a\x07", 1, 0, env="Env\x01", note="\x1b[2J\x9b\n\ufffe")
+    store("b", 2, 0, env="Env\x01", note="plain")
+    outcome = cli("compare", "runs", "out=report.html")
+    page = Path("report.html").read_text()
+    for text in (outcome.out, outcome.err, page):
+        assert text.replace("\n", "").isprintable()
+    assert r"algo.note=\x1b[2J\x9b\n\ufffe" in outcome.out
+    ElementTree.fromstring(base64.b64decode(re.search(r'base64,([^"]*)', page)[1]))
+
+
+@pytest.mark.parametrize("out", ["sealed/table.csv", "sealed/below/table.csv", "open/sealed.csv"])
+def test_a_read_only_out_gets_a_message(out, cli):
+    store("a", 1, 0)
+    assert cli("compare", "runs", "out=open/sealed.csv").status == 0
+    before = Path("open/sealed.csv").read_bytes()
+    Path("sealed").mkdir(0o555)
+    for path, mode in ((".", 0o755), ("open", 0o777), ("open/sealed.csv", 0o444)):
+        Path(path).chmod(mode)
+    user = os.geteuid()
+    os.seteuid(user or 65534)  # Root may write anywhere.
+    try:
+        outcome = cli("compare", "runs", "goal=min", f"out={out}")
+    finally:
+        os.seteuid(user)
+    assert outcome.status == 2 and f"can't write {out}: Permission denied" in outcome.err
+    assert Path("open/sealed.csv").read_bytes() == before
