@@ -47,8 +47,6 @@ class WandbServer(ThreadingHTTPServer):
             return {"upsertBucket": {"bucket": bucket, "inserted": True}}
         if "RunResumeStatus" in query:
             return {"model": {"id": "p", "name": project, "bucket": self._resumed(path, name)}}
-        if "RunStoppedStatus" in query:
-            return {"project": {"run": {"stopped": self.runs[path].fields["displayName"] == self.name_to_stop}}}
         if "CreateRunFiles" in query:
             files = [{"name": each, "uploadUrl": f"{self.url}/upload/{path}/{each}"} for each in variables["files"]]
             return {"createRunFiles": {"runID": name, "uploadHeaders": [], "files": files}}
@@ -63,7 +61,7 @@ class WandbServer(ThreadingHTTPServer):
         if summary := body.get("files", {}).get("wandb-summary.json"):
             run.summary = json.loads(summary["content"][-1])
         run.ending |= {key: body[key] for key in ("exitcode", "preempting") if key in body}
-        return {"limits": {}}
+        return {"limits": {}, "stopped": run.fields["displayName"] == self.name_to_stop}
 
     def _resumed(self, path, name):
         if run := self.runs.get(path):

@@ -42,7 +42,7 @@ def test_unfinished_runs_are_drawn_dashed_and_left_out_of_the_mean(drawn):
 def test_any_logged_key_can_be_drawn(drawn, cli):
     store("a", 1, 0)
     expected = [("loss/value", [("-", 0.5)]), ("train/return", [("-", 2)])]
-    assert drawn("out=a.png", "plot=[loss/value,train/return]") == expected
+    assert drawn("out=a.png", "plot=loss/value,train/return") == expected
     assert drawn("out=a.png", "plot=loss/*") == expected[:1]
     for arguments, words in ((["out=a.png", "plot=loss/valeu"], "mean loss/value?"), (["plot=step"], "Add out=")):
         outcome = cli("compare", "runs", *arguments)

@@ -9,6 +9,7 @@ import sys
 import pytest
 import wandb
 from helpers import metrics, small, summary, train
+from wandb.sdk.lib.run_stopping import RunStopChecker
 from wandb_server import WandbServer
 
 from rlrun.runs.recorder import Recorder
@@ -110,3 +111,14 @@ def test_a_schedulers_signal_marks_the_run_as_preempted(number, is_preempted, se
     assert cli(*small("Cue", "wandb.mode=online")).status == 128 + number
     (received,) = server.runs.values()
     assert received.ending == {"exitcode": 128 + number} | ({"preempting": True} if is_preempted else {})
+
+
+def test_the_stop_button_ends_only_its_own_job(server, cli, monkeypatch):
+    monkeypatch.setenv("WANDB_RUN_ID", "for-one-run")
+    monkeypatch.setattr(RunStopChecker.__init__, "__kwdefaults__", {"poll_interval": 0.05})
+    server.name_to_stop = "steps=20000"
+    monkeypatch.setenv("WANDB_X_FILE_STREAM_TRANSMIT_INTERVAL", "0.05")
+    outcome = cli("-m", *small("Cue", "steps=20000,128", "out=sweep"))
+    assert outcome.status == 1 and "steps=20000: it was stopped from W&B" in outcome.err
+    assert [summary(f"sweep/steps={steps}")["status"] for steps in (20000, 128)] == ["interrupted", "finished"]
+    assert [run.ending for run in server.runs.values()] == [{"exitcode": 130}, {"exitcode": 0}]

@@ -63,7 +63,15 @@ def compare(arguments: list[str]) -> None:
 
     from rlrun.cli.compare import compare_runs
 
-    compare_runs(folders, assignments(rest), as_json="--json" in flags)
+    compare_runs(folders, rest, as_json="--json" in flags)
+
+
+def status(arguments: list[str]) -> None:
+    flags, folders = split_flags(arguments, ["--json", "--watch"], [])
+
+    from rlrun.cli.status import show_status
+
+    show_status([Path(each).expanduser() for each in folders], as_json="--json" in flags, watch="--watch" in flags)
 
 
 def export(arguments: list[str]) -> None:
@@ -84,4 +92,11 @@ def list_contents(arguments: list[str]) -> None:
     print_listing([Path(folder) for folder in flags.values()])
 
 
-NAMED = {"resume": resume, "eval": evaluate, "compare": compare, "export": export, "list": list_contents}
+NAMED = {
+    "resume": resume,
+    "status": status,
+    "eval": evaluate,
+    "compare": compare,
+    "export": export,
+    "list": list_contents,
+}

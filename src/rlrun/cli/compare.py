@@ -3,9 +3,7 @@
 import json
 import logging
 from pathlib import Path
-from typing import Any
 
-from rlrun.config.keys import spell
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.results import curves, report, tables
 from rlrun.results.compare import Comparison, compare
@@ -18,8 +16,8 @@ KEYS = ("out", "metric", "goal", "plot")
 FORMATS = ("html", "csv", "png", "pdf", "svg")
 
 
-def compare_runs(folders: list[Path], assignments: dict[str, Any], as_json: bool) -> None:
-    options = _options(assignments)
+def compare_runs(folders: list[Path], arguments: list[str], as_json: bool) -> None:
+    options = _options(arguments)
     out = Path(options["out"]).expanduser() if "out" in options else None
     file_format = out.suffix[1:].lower() if out else None
     plot = [key.strip(" '\"") for key in options["plot"].strip("[]").split(",")] if "plot" in options else []
@@ -43,8 +41,9 @@ def compare_runs(folders: list[Path], assignments: dict[str, Any], as_json: bool
         log.info("Wrote %s", out)
 
 
-def _options(assignments: dict[str, Any]) -> dict[str, str]:
-    options = {key: spell(value).strip("'\"") for key, value in assignments.items()}
+def _options(arguments: list[str]) -> dict[str, str]:
+    """All are text, and Hydra's grammar would take `plot=a,b` for a sweep."""
+    options = {key.lstrip("+"): value.strip("'\"") for key, _, value in (each.partition("=") for each in arguments)}
     if unknown := [key for key in options if key not in KEYS]:
         known = ", ".join(f"{key}=" for key in KEYS)
         raise UsageError(f"unknown key '{unknown[0]}'.{did_you_mean(unknown[0], KEYS)} compare takes {known}.")

@@ -7,6 +7,7 @@ Usage
   rlrun algo=NAME env=ID [key=value ...]    train
   rlrun -m algo=NAME env=ID key=a,b,c ...   sweep over every combination
   rlrun resume DIR [key=value ...]          continue a run or a sweep
+  rlrun status [DIR...] [--watch]           the state of runs and sweeps
   rlrun eval RUN [key=value ...]            score or watch a policy
   rlrun compare DIR... [out=FILE]           rank settings, and draw curves
   rlrun export RUN [out=policy.onnx]        write a policy as ONNX
@@ -63,6 +64,20 @@ Keys
 Flags
   -cd, --config-dir DIR      a folder with Python files that the run needs
 """,
+    "status": """\
+Show each run's state, progress and latest scores, and how to continue those
+that have stopped.
+
+Usage
+  rlrun status [DIR...] [--watch | --json]
+
+Each DIR is a run, a sweep, or a folder that holds them. The default is runs/,
+or this folder if it has no runs/.
+
+Flags
+  --watch      keep the table up to date, until Ctrl-C
+  --json       print it to stdout as JSON
+""",
     "eval": """\
 Score a run's policy, and watch it.
 
@@ -93,10 +108,14 @@ Usage
 Each DIR is a run, a sweep, or a folder that holds them.
 
 Keys
-  out=FILE     report.html, table.csv, or curves as .png, .pdf or .svg
+  metric=NAME     rank by is_success, length, loss/value or any other metric;
+                  default: the runs' own eval.metric
+  goal=max|min    whether more or less of it is better
+  out=FILE        report.html, table.csv, or curves as .png, .pdf or .svg
+  plot=KEY,KEY    the keys of metrics.jsonl to draw, such as 'loss/*'
 
 Flags
-  --json       print the comparison to stdout as JSON
+  --json          print the comparison to stdout as JSON
 """,
     "export": """\
 Write a run's policy as an ONNX graph, from raw observations to actions.

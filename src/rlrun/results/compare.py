@@ -154,7 +154,5 @@ def _ranking_warnings(env: str, groups: list[Group]) -> Iterator[str]:
     for group in groups:
         if len({run.seed for run in group.runs}) < len(group.runs):
             yield f"{env}: {group.name} has a seed more than once, and repeats are not independent evidence."
-    if task := [
-        key for key in keys.differing_keys([each.settings for each in groups]) if keys.is_under(key, TASK_KEYS)
-    ]:
+    if task := [key for key in groups[0].settings if keys.is_under(key, TASK_KEYS)]:
         yield f"{env}: the groups differ in {', '.join(task)}, so their scores may not measure the same task."

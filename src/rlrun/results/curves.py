@@ -23,6 +23,7 @@ STYLE = {
     "axes.spines.right": False,
     "axes.grid": True,
     "axes.titlesize": "medium",
+    "figure.constrained_layout.h_pad": 0.1,
     "grid.alpha": 0.25,
 }
 
@@ -55,7 +56,7 @@ class Curves:
 
     @property
     def height(self) -> float:
-        return 0.6 + self.rows * (2.4 if self.columns == 3 else 3.0) + 0.2 * min(len(self.groups), COLOURED_GROUPS)
+        return 0.6 + self.rows * (2.5 if self.columns == 3 else 3.0) + 0.2 * min(len(self.groups), COLOURED_GROUPS)
 
     def draw_on(self, figure: Any, with_title: bool) -> None:
         from matplotlib.lines import Line2D
@@ -98,6 +99,7 @@ class Curves:
                 if is_coloured:
                     band = bootstrap_interval(curves, resamples=1000)
                     axes.fill_between(grid, *band, alpha=0.18, linewidth=0, **style)
+        axes.set_xlim(0, 1.04 * axes.dataLim.x1 or 1)
 
 
 def draw(envs: list[Curves], file_format: str, with_titles: bool = True) -> bytes:

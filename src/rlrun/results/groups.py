@@ -99,13 +99,12 @@ def group_runs(env: str, runs: list[Run], criterion: Criterion) -> list[Group]:
     for run in sorted(runs, key=lambda run: run.seed):
         members[repr([run.settings.get(key) for key in different])].append(run)
 
-    # Settings that merely follow from the algorithm or the preset would bury the ones that were chosen.
-    chosen = {"algo.name", "preset"}.union(*varied_keys(runs).values())
-    shown = [key for key in different if key in chosen or keys.is_under(key, TASK_KEYS)] or ["algo.name"]
-
-    groups = [
-        Group(env, criterion, {key: each[0].settings.get(key) for key in shown}, each) for each in members.values()
-    ]
+    # Runs without a score must not lengthen the names in the ranking.
+    ranked_keys, all_keys = _naming_keys([run for run in runs if run.score is not None]), _naming_keys(runs)
+    groups = []
+    for each in members.values():
+        shown = ranked_keys if any(run.score is not None for run in each) else all_keys
+        groups.append(Group(env, criterion, {key: each[0].settings.get(key) for key in shown}, each))
     groups.sort(key=lambda group: criterion.rank(fmean(group.scores) if group.scores else None))
     for group, following in pairwise(group for group in groups if group.scores):
         group.runner_up = following
@@ -118,3 +117,10 @@ def varied_keys(runs: list[Run]) -> dict[str, list[str]]:
     for run in runs:
         kinds[run.kind].append(run.settings)
     return {kind: keys.differing_keys(settings) for kind, settings in kinds.items()}
+
+
+def _naming_keys(runs: list[Run]) -> list[str]:
+    """Settings that merely follow from the algorithm or the preset would bury the ones that were chosen."""
+    chosen = {"algo.name", "preset"}.union(*varied_keys(runs).values())
+    different = keys.differing_keys([run.settings for run in runs])
+    return [key for key in different if key in chosen or keys.is_under(key, TASK_KEYS)] or ["algo.name"]

@@ -25,6 +25,7 @@ FILE_ONLY = {"file_only": True}  # as a log call's `extra`
 
 class _ConsoleHandler(logging.Handler):
     prefix = ""
+    relay: Path | None = None  # a file that takes the warnings, while another's display has the terminal
 
     def emit(self, record: logging.LogRecord) -> None:
         if getattr(record, "file_only", False):
@@ -36,7 +37,12 @@ class _ConsoleHandler(logging.Handler):
         if not record.exc_info:
             lines = _fitted(message, console.width - len(label)) if console.is_terminal else message.split("\n")
             message = ("\n" + " " * len(label)).join(lines)
-        console.print(Text.assemble(self.prefix, (label, style), message), soft_wrap=True)
+        line = Text.assemble(self.prefix, (label, style), message)
+        if self.relay is None or not self.relay.exists():
+            console.print(line, soft_wrap=True)
+        elif label:
+            with suppress(OSError), self.relay.open("ab") as file:
+                file.write(f"{line.plain}\n".encode())
 
 
 def _fitted(message: str, width: int) -> Iterator[str]:
@@ -66,13 +72,18 @@ def show_messages() -> None:
 
 
 @contextmanager
-def prefixed(name: str) -> Iterator[None]:
-    """Tell this job's lines from those of others on the same terminal."""
-    _to_console.prefix = f"{printable(name)} | "
+def prefixed(name: str, relay: Path | None = None) -> Iterator[None]:
+    """Tell this job's lines from those of others on the same terminal. While `relay` exists, only warnings go there."""
+    _to_console.prefix, _to_console.relay = f"{printable(name)} | ", relay
     try:
         yield
     finally:
-        _to_console.prefix = ""
+        _to_console.prefix, _to_console.relay = "", None
+
+
+def can_be_live() -> bool:
+    is_relayed = _to_console.relay is not None and _to_console.relay.exists()
+    return console.is_terminal and not console.is_dumb_terminal and not is_relayed
 
 
 @contextmanager
@@ -109,9 +120,7 @@ def stdout_to_stderr() -> Iterator[None]:
 
 
 def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], to_stdout: bool = False) -> None:
-    table = Table(
-        title=Text("\n".join(map(printable, title.split("\n"))), "bold"), title_justify="left", box=None, pad_edge=False
-    )
+    table = Table(box=None, pad_edge=False)
     for name in header:
         table.add_column(Text(printable(name)), overflow="fold")
     for row in rows:
@@ -120,7 +129,7 @@ def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]
     # Piped output has no width to fit.
     printer = Console(file=stream, width=None if stream.isatty() else 1000, markup=False, highlight=False)
     with printer.capture() as capture:
-        printer.print(table)
+        printer.print(Text("\n".join(map(printable, title.split("\n"))), "bold"), table)
     print("\n".join(line.rstrip() for line in capture.get().splitlines()), file=stream, flush=True)
 
 

@@ -12,7 +12,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from rlrun.runs.console import FILE_ONLY, console, duration, number, printable
+from rlrun.runs.console import FILE_ONLY, can_be_live, console, duration, number, printable
 from rlrun.runs.scores import SUCCESS_NAMES, Episodes, episode_means
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ class Display:
 
     def __init__(self, title: str, steps: int, metric: str, may_be_live: bool) -> None:
         self.title, self.steps = printable(title), steps
-        is_live = may_be_live and console.is_terminal and not console.is_dumb_terminal
+        is_live = may_be_live and can_be_live()
         self.live = (
             Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) if is_live else None
         )

@@ -20,6 +20,7 @@ from rlrun.runs.console import prefixed, show_messages
 from rlrun.runs.folder import SWEEP_FILE, RunFolder
 from rlrun.runs.sweep_folder import Job
 from rlrun.sweeps.backends import is_submitit
+from rlrun.sweeps.progress import messages_file
 from rlrun.sweeps.requeue import requeueing
 from rlrun.system.imports import search_in
 from rlrun.system.machine import JobSlot
@@ -74,7 +75,11 @@ class Task:
             return f"{socket.gethostname()} can't see {self.sweep}. Put out= on a file system that the machines share"
         self._prepare_process()
         run = self._run_under_scheduler if is_submitit(self.launcher) else self._run_and_share_signals
-        with prefixed(job.name), handling_signals(stop.handle), self._watching(stop, self.is_in_pool):
+        with (
+            prefixed(job.name, messages_file(self.sweep)),
+            handling_signals(stop.handle),
+            self._watching(stop, self.is_in_pool),
+        ):
             return run(job, stop)
 
     def _prepare_process(self) -> None:
@@ -89,14 +94,14 @@ class Task:
         show_messages()
 
     def _run_and_share_signals(self, job: Job, stop: StopRequest) -> str | None:
-        """A signal to this job stops the whole sweep."""
+        """A signal to this job stops the whole sweep. W&B's Stop button stops only the job."""
         try:
             return self._error_of(job, stop)
         except Stopped as stopped:
             stop.request(stopped.signal_number)
-            return None
+            return "it was stopped from W&B" if stop.is_for_one_run else None
         finally:
-            if stop.signal_number:
+            if stop.signal_number and not stop.is_for_one_run:
                 StopFile(self.sweep).write(stop.signal_number)
 
     def _run_under_scheduler(self, job: Job, stop: StopRequest) -> str | None:

@@ -17,11 +17,11 @@ from rlrun.compose.stored import announce, changes, check_resumable, stored_laye
 from rlrun.compose.validation import resolve, validate
 from rlrun.config import keys
 from rlrun.errors import RunError, UsageError
-from rlrun.runs.console import duration, number, print_table, quoted
+from rlrun.runs.console import quoted
 from rlrun.runs.files import locked, new_folder, require_unused
 from rlrun.runs.folder import SWEEP_FILE
 from rlrun.runs.sweep_folder import Job, Sweep
-from rlrun.sweeps import search
+from rlrun.sweeps import progress, search
 from rlrun.sweeps.checks import check_all
 from rlrun.sweeps.grid import as_jobs, grid_plans
 from rlrun.sweeps.launcher import check_launcher, launcher_overrides, run_jobs
@@ -168,12 +168,13 @@ def _apply(sweep: Sweep, job: Job, given: dict[str, Any]) -> str | None:
 def _run(sweep: Sweep, hydra_node: DictConfig | None = None) -> None:
     sweep.save()
     try:
-        if sweep.search:
-            search.run(sweep, hydra_node)
-        else:
-            jobs = _unfinished(sweep)
-            log.info("Running %d of %d jobs -> %s", len(jobs), len(sweep.jobs), sweep.path)
-            run_jobs(sweep, jobs, hydra_node)
+        with progress.showing_progress(sweep):
+            if sweep.search:
+                search.run(sweep, hydra_node)
+            else:
+                jobs = _unfinished(sweep)
+                log.info("Running %d of %d jobs -> %s", len(jobs), len(sweep.jobs), sweep.path)
+                run_jobs(sweep, jobs, hydra_node)
     finally:
         _print_results(sweep)
     if failed := [job for job in sweep.jobs if sweep.status(job) != "finished"]:
@@ -187,17 +188,7 @@ def _print_results(sweep: Sweep) -> None:
     if sweep.search:
         search.print_results(sweep)
     else:
-        rows = [
-            (
-                job.name,
-                each["status"],
-                f"{each.get('step', 0):,}",
-                duration(each.get("seconds", 0)),
-                number(each.get("eval_return")),
-            )
-            for job, each in zip(sweep.jobs, summaries, strict=True)
-        ]
-        print_table("\nResults", ("job", "status", "steps", "time", "eval return"), rows)
+        progress.print_results(sweep)
     log.info("\n  Compare   rlrun compare %s out=report.html", quoted(sweep.path))
     if any(summary["status"] != "finished" for summary in summaries):
         log.info("  Continue  rlrun resume %s", quoted(sweep.path))

@@ -39,6 +39,7 @@ class StopRequest:
             raise Stopped(self.signal_number)
 
     def handle(self, signal_number: int, frame: FrameType | None) -> None:
+        self.is_for_one_run = False
         # A second Ctrl-C or SIGTERM is for an env that hangs. One within a second is the first, relayed.
         if signal_number in (signal.SIGINT, signal.SIGTERM) and self() and time.monotonic() - self.requested_at > 1:
             raise Stopped(signal_number)
