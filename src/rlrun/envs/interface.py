@@ -101,7 +101,7 @@ def _reset(env: Any) -> tuple[Any, dict[str, Any]]:
     try:
         result = env.reset(seed=0)
     except TypeError as error:
-        if not (found := re.search(r"reset\(\) got an unexpected keyword argument '(seed|options)'", str(error))):
+        if not (found := re.search(r"unexpected keyword argument '(seed|options)'", str(error))):
             raise
         raise RunError(
             f"its reset() takes no `{found[1]}`.\n"
