@@ -146,7 +146,7 @@ def test_callbacks_reach_a_vector_env(arguments):
 @pytest.mark.full
 def test_envpool_follows_the_runs_seed():
     pytest.importorskip("envpool")
-    pool = ["env=rlrun.envs.envpool:EnvPool", "env.kwargs.task=CartPole-v1"]
+    pool = ["env=envpool:CartPole-v1"]
     assert_same_training(train("Cue", *pool), train("Cue", *pool))
     with rlrun.load(train("Cue", *pool)).make_env() as env:
         first, again, other = (env.reset(seed=seed)[0].tolist() for seed in (1, 1, 2))

@@ -51,7 +51,7 @@ def inspect_env(settings: EnvSettings) -> EnvFacts:
         _refuse_running_statistics(env)
         observation, info = trial_reset(env, settings.id)
         spaces = describe(env, observation, info, settings)
-        notes = [spaces.masks.describe(spaces.actions)] if spaces.masked else []
+        notes = [spaces.masks.describe(observation, info, spaces.actions)] if spaces.masked else []
         if isinstance(inner := env.unwrapped, FirstOfBatch):
             notes.append(check_batching(inner.batch, settings))
         first = _encoded(spaces, observation, info, settings.id)

@@ -6,7 +6,8 @@ import os
 import re
 import sys
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -16,6 +17,7 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_i
 
 import rlrun.envs.registry  # noqa: F401
 from rlrun.envs import given
+from rlrun.envs.envpool import EnvPool
 from rlrun.envs.families import FAMILIES
 from rlrun.envs.installed import likely_module
 from rlrun.envs.screen import choose_mujoco_backend
@@ -43,6 +45,8 @@ def identify(env_id: str) -> EnvName:
     module, colon, local_id = env_id.rpartition(":")
     if factory := given.lookup(env_id):
         return _unregistered(env_id, factory)
+    if module == "envpool":
+        return _in_envpool(local_id)
     if colon and _is_unregistered(import_module(module, "env"), local_id):
         return _unregistered(env_id, import_target(env_id, "env"))
     _import_family(local_id)
@@ -62,8 +66,7 @@ def identify(env_id: str) -> EnvName:
         local_id = latest.id
     if (spec := gym.registry.get(local_id)) is None:
         raise _unknown(local_id, module)
-    source = _source(spec)
-    family = next((key for key, each in FAMILIES.items() if source.startswith(each.module)), None)
+    family = _family(spec)
     if family == "mujoco":
         choose_mujoco_backend()
     if family == "atari":
@@ -73,7 +76,7 @@ def identify(env_id: str) -> EnvName:
                 f"{local_id} skips frames at random, which rlrun doesn't do.\n"
                 f"Use {name} (no sticky actions) or ALE/{name}-v5 (sticky actions)."
             )
-    elif source == "gymnasium.envs":
+    elif _source(spec) == "gymnasium.envs":
         raise _unknown(local_id, module)  # Gymnasium keeps retired ids registered, only to raise.
     return EnvName(f"{module}{colon}{local_id}", family, spec)
 
@@ -92,6 +95,17 @@ def id_of(factory: given.Factory) -> str:
 
 def _unregistered(env_id: str, creator: Any) -> EnvName:
     return EnvName(env_id, None, EnvSpec("Unregistered", creator), is_registered=False)
+
+
+def _in_envpool(task: str) -> EnvName:
+    """A task that Gymnasium has too gets the same presets."""
+    twin = gym.registry.get(task)
+    family = _family(twin) if twin and _source(twin).startswith("gymnasium.") else None
+    return replace(_unregistered(f"envpool:{task}", partial(EnvPool, task)), family=family)
+
+
+def _family(spec: EnvSpec) -> str | None:
+    return next((key for key, each in FAMILIES.items() if _source(spec).startswith(each.module)), None)
 
 
 def _is_unregistered(module: ModuleType, name: str) -> bool:

@@ -36,5 +36,6 @@ class Snapshot(NamedTuple):
             f"copies of the env differ after the same seeded reset, in {', '.join(names[:3]) or 'the observation'}. "
             "If each copy draws its own layout when it is built, evaluation meets layouts that training never saw. "
             "If it has an unseeded generator, runs won't repeat.\n"
-            "Draw from self.np_random in reset(), after super().reset(seed=seed), or fix the layout."
+            "Draw from self.np_random in reset(), after super().reset(seed=seed), "
+            "or draw the layout from a generator with a fixed seed."
         )

@@ -34,7 +34,7 @@ def create(
     spec = name.spec if own_time_limit else replace(name.spec, max_episode_steps=None)
     is_batch = spec.vector_entry_point is not None and (vectorized or spec.entry_point is None)
     creator = load_creator(spec.vector_entry_point if is_batch else spec.entry_point)
-    if name.family == "mujoco":
+    if name.family == "mujoco" and name.is_registered:
         _redirect_mujoco_warnings()
     if isinstance(creator, type):
         require_env_type(creator, name.id)

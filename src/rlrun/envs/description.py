@@ -16,7 +16,7 @@ from rlrun.envs.vector import FirstOfBatch
 from rlrun.errors import UsageError
 
 GRAPHS_INSPECTED = 10
-WIDE_RANGE = 200  # of an action. The first random actions then lie some tens from its centre.
+WIDE_AROUND_ZERO, WIDE_RANGE = 100, 1000  # of an action. From 0 to 100 or to 255 is usually meant as it is.
 
 
 def describe(env: gym.Env[Any, Any], observation: Any, info: dict[str, Any], settings: EnvSettings) -> Spaces:
@@ -64,16 +64,14 @@ def mild_action(spaces: Spaces, observation: Arrays) -> Any:
 def wide_bounds(spaces: Spaces) -> Iterator[str]:
     """A warning, if an action's bounds look as if they meant "no limit"."""
     for path, leaf in spaces.actions.leaves():
-        bounds = zip(leaf.low, leaf.high, strict=True)
-        if leaf.kind == "Box" and (
-            wide := [each for each in bounds if WIDE_RANGE <= each[1] - each[0] < LARGEST_RANGE]
-        ):
-            yield (
-                f"the env's {dotted('action', path)} has bounds of {wide[0][0]:g} to {wide[0][1]:g}. A policy explores "
-                "that whole range, so if they only stand for 'no limit', it will hardly learn.\n"
-                "Then narrow the action_space to the useful range, or, for ppo and a2c, make the bounds infinite."
-            )
-            return
+        for low, high in zip(leaf.low, leaf.high, strict=True) if leaf.kind == "Box" else ():
+            if (WIDE_AROUND_ZERO if low < 0 < high else WIDE_RANGE) <= high - low < LARGEST_RANGE:
+                yield (
+                    f"the env's {dotted('action', path)} has bounds of {low:g} to {high:g}. A policy explores that "
+                    "whole range, so if they only stand for 'no limit', it will hardly learn.\n"
+                    "Then narrow the action_space to the useful range, or, for ppo and a2c, make the bounds infinite."
+                )
+                return
 
 
 def brief(space: gym.Space[Any]) -> str:

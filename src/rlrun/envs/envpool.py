@@ -1,4 +1,4 @@
-"""EnvPool's envs: env=rlrun.envs.envpool:EnvPool env.kwargs.task=Hopper-v5"""
+"""EnvPool's envs: env=envpool:Hopper-v5"""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ class EnvPool(VectorEnv[Any, Any, Any]):
     def __init__(self, task: str, num_envs: int, **options: Any) -> None:
         self.envpool = import_extra("envpool", "envpool", "EnvPool")
         if task not in (tasks := self.envpool.list_all_envs()):
-            raise UsageError(f"env.kwargs.task: EnvPool has no '{task}'.{did_you_mean(task, tasks)}")
+            raise UsageError(f"unknown env: EnvPool has no '{task}'.{did_you_mean(task, tasks)}")
         if fixed := options.keys() & {"seed", "batch_size"}:
             raise UsageError(f"env.kwargs.{min(fixed)}: rlrun sets that for EnvPool, so that one seed gives one run.")
         self.task, self.num_envs, self.options = task, num_envs, options

@@ -35,12 +35,13 @@ class Masks:
                 "this policy needs the env's action_masks(). Use agent.make_env(), "
                 "or pass info={'action_mask': env.action_masks()}"
             )
-        mask = observation[MASK] if self.source == "observation" else info.get(MASK)
-        return self._flags(_newest(mask) if self.is_stacked else mask, actions)
+        return self._flags(self._given(observation, info), actions)
 
-    def describe(self, actions: Actions) -> str:
+    def describe(self, observation: Any, info: Mapping[str, Any], actions: Actions) -> str:
         text = f"Action masks come from {SOURCES[self.source]}; env.action_masks=false turns them off."
-        if all(leaf.kind != "MultiBinary" for _, leaf in actions.leaves()):
+        mask = self._given(observation, info)
+        has_a_flag_for_each_value = not _is_nested(mask, actions) and len(_flattened(mask)) == sum(actions.sizes)
+        if has_a_flag_for_each_value or all(leaf.kind != "MultiBinary" for _, leaf in actions.leaves()):
             return text
         if self.binary == "gymnasium":
             return f"{text}\nIn a MultiBinary mask, 0 and 1 force that value and 2 leaves it free, as in Gymnasium."
@@ -48,6 +49,10 @@ class Masks:
             f"{text}\nIn a MultiBinary mask, 0 forces 0 and 1 leaves the element free. "
             "If 1 should force 1, as in Gymnasium, add env.binary_masks=gymnasium."
         )
+
+    def _given(self, observation: Any, info: Mapping[str, Any]) -> Any:
+        mask = observation[MASK] if self.source == "observation" else info.get(MASK)
+        return _newest(mask) if self.is_stacked else mask
 
     def _flags(self, mask: Any, actions: Actions) -> NDArray[np.bool_]:
         total = sum(actions.sizes)

@@ -11,7 +11,7 @@ from rlrun.envs.parts import Part
 
 log = logging.getLogger(__name__)
 
-FAINT = 1 / 50  # of an image's declared range; the normaliser takes less than this for noise
+FAINT = 0.1  # of an image's declared range. The normaliser's floor keeps a fainter image faint.
 
 
 class SpaceMonitor:
