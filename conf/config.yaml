@@ -16,6 +16,7 @@ out: null               # the run's folder; null: a new one under runs/
 init_from: null         # a run whose last policy is the starting point
 log_every: null         # steps between rows of metrics; null: a 200th of the run, at most 10,000
 callbacks: []           # import paths, or {_target_: path, argument: value}; see docs/extending.md
+tensorboard: false      # also write the metrics and pictures to RUN/tensorboard/
 
 env:
   id: null              # set by env=ID, env=module:ID, or env=module:Class for an unregistered class or function

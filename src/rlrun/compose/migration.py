@@ -28,6 +28,7 @@ GENERATIONS = [
         # New keys go here.
         Added("eval.metric", "return"),
         Added("eval.goal", "max"),
+        Added("tensorboard", False),
         Added("eval.env.kwargs", {}),
         Added("eval.env.wrappers", None),
         Added("callbacks", []),

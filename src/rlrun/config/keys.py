@@ -15,6 +15,7 @@ OPERATIONAL = (
     "threads",
     "compile",
     "log_every",
+    "tensorboard",
     "env.workers",
     "env.timeout",
     "env.max_restarts",

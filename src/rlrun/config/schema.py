@@ -272,6 +272,7 @@ class Settings(Section):
     out: Annotated[str, Field(min_length=1)] | None
     init_from: str | None
     log_every: Count | None
+    tensorboard: bool
     callbacks: Targets
     env: EnvSettings
     algo: SerializeAsAny[AlgoSettings]

@@ -15,7 +15,7 @@ from rlrun.config import keys
 from rlrun.config.schema import Settings
 from rlrun.envs.build import EnvFacts, inspect_env
 from rlrun.envs.spaces import Spaces
-from rlrun.errors import UsageError
+from rlrun.errors import UsageError, import_extra
 from rlrun.runs.console import quoted
 from rlrun.runs.files import locked, new_folder, require_unused
 from rlrun.runs.folder import RunFolder
@@ -50,6 +50,8 @@ def preflight(settings: Settings, facts: EnvFacts | None = None, runs_here: bool
         return facts
     device = choose_device(settings.learner_device, JobSlot())
     check_memory(settings, facts.spaces, device)
+    if settings.tensorboard:
+        import_extra("tensorboard", "tensorboard", "tensorboard=true")
     if settings.compile is True:
         check_can_compile(device)
     if settings.eval.video:

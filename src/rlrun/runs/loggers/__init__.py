@@ -9,6 +9,7 @@ from typing import Any
 from rlrun.config.schema import Settings
 from rlrun.runs.folder import Row, RunFolder
 from rlrun.runs.loggers.base import Logger, MetricsFile
+from rlrun.runs.loggers.tensorboard import TensorBoardLogger
 from rlrun.runs.loggers.wandb import WandbLogger
 from rlrun.system.signals import StopRequest
 
@@ -20,6 +21,7 @@ class Loggers(Logger):
 
     def __init__(self, settings: Settings, folder: RunFolder, stop: StopRequest, in_sweep: bool) -> None:
         self.wanted = [MetricsFile(folder), WandbLogger(settings, folder, stop, in_sweep)]
+        self.wanted += [TensorBoardLogger(folder)] * settings.tensorboard
         self.opened: list[Logger] = []
         self.failed: list[Logger] = []  # They are still closed, to keep what they have.
 
