@@ -12,8 +12,10 @@ import pytest
 from helpers import ROOT, metrics, small, started, summary, wait_until
 from stored_runs import store
 
+from rlrun.results.status import RunStatus, sweep_status
 from rlrun.runs import heartbeat
 from rlrun.runs.files import locked
+from rlrun.runs.sweep_folder import Job, Sweep
 
 
 @pytest.fixture
@@ -118,3 +120,20 @@ def test_an_empty_folder_has_no_runs_and_a_missing_one_is_refused(runs, cli):
     assert runs() == {} and "There are no runs" in cli("status").out
     outcome = cli("status", "nowhere")
     assert outcome.status == 2 and "nowhere is not a folder" in outcome.err
+
+
+def test_the_latest_evaluation_is_found_however_far_back_it_is(runs, monkeypatch):
+    rows = [{"step": step} | ({"eval/return": step} if step in (1, 20) else {}) for step in range(1, 100)]
+    (store("a", None, 0, status="interrupted") / "metrics.jsonl").write_text(
+        "".join(json.dumps(row) + "\n" for row in rows) + '{"step": 100, "eval/return": 1'
+    )
+    for size in (7, 64, 10_000):
+        monkeypatch.setattr("rlrun.runs.rows.BLOCK_BYTES", size)
+        assert runs()["runs/a"]["score"] == 20
+
+
+def test_a_searchs_time_left_counts_the_trials_to_come():
+    search = {"options": {"n_trials": 4}, "seeds": [1, 2], "config": {"steps": 100}}
+    sweep = Sweep(Path(), [Job("", f"trial=0 seed={seed}", "", {}) for seed in (1, 2)], [], [], search)
+    jobs = [RunStatus(Path(), "running", 50, 100, steps_per_second=10), RunStatus(Path(), "pending", steps=100)]
+    assert sweep_status(sweep, jobs).seconds_left == pytest.approx(5 + 10 + 3 * 2 * 10)

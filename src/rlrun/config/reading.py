@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from contextlib import suppress
 from copy import deepcopy
 from functools import lru_cache
 from pathlib import Path
@@ -75,6 +76,15 @@ def read_yaml(path: Path) -> Tree:
     if not isinstance(tree, dict | None):
         raise UsageError(f"{path}, line 1: expected lines of the form 'key: value'.")
     return tree or {}
+
+
+def read_one_of_many(path: Path) -> Tree:
+    """`read_yaml` for thousands of similar files. A section that they share is parsed once, so don't change it."""
+    with suppress(yaml.YAMLError):
+        sections = [_loaded(each) for each in re.split(r"^(?=[a-z])", read_text(path), flags=re.MULTILINE) if each]
+        if all(isinstance(each, dict) for each in sections):
+            return {key: value for each in sections for key, value in each.items()}
+    return read_yaml(path)
 
 
 @lru_cache(maxsize=128)  # Composing one config reads each of its files several times.

@@ -124,7 +124,10 @@ def job_status(sweep: Sweep, job: Job) -> RunStatus:
 def sweep_status(sweep: Sweep, jobs: list[RunStatus]) -> SweepStatus:
     statuses, beat = {job.status for job in jobs}, last_beat(sweep.path)
     if "running" in statuses or is_alive(sweep.path, beat):
-        return SweepStatus(sweep.path, "running", jobs, _seconds_left(jobs))
+        left = _seconds_left(jobs + _future_trials(sweep))
+        if left and sweep.search and (minutes := sweep.search["options"].get("max_minutes")):
+            left = min(left, max(60 * minutes - sweep.search.get("seconds", 0), _seconds_left(jobs) or 0))
+        return SweepStatus(sweep.path, "running", jobs, left)
     if beat or "dead" in statuses:  # Only a kill leaves a heartbeat behind.
         status = "dead"
     elif statuses & {"pending", "interrupted"}:
@@ -152,6 +155,15 @@ def _add_progress(run: RunStatus, folder: RunFolder, beat: Beat | None) -> None:
 def _latest(folder: RunFolder, key: str) -> float | None:
     value = last_row(folder.metrics_file, key).get(key)
     return value if isinstance(value, int | float) and math.isfinite(value) else None
+
+
+def _future_trials(sweep: Sweep) -> list[RunStatus]:
+    """The runs that a search has yet to add, if none is pruned."""
+    if not sweep.search:
+        return []
+    started = {job.name.split()[0] for job in sweep.jobs if job.name.startswith("trial=")}
+    count = (sweep.search["options"]["n_trials"] - len(started)) * len(sweep.search["seeds"])
+    return [RunStatus(sweep.path, "pending", steps=sweep.search["config"]["steps"])] * count
 
 
 def _seconds_left(jobs: list[RunStatus]) -> float | None:

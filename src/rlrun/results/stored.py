@@ -6,6 +6,7 @@ from typing import Any
 
 from rlrun.compose.migration import migrate
 from rlrun.config.keys import Tree
+from rlrun.config.reading import read_one_of_many
 from rlrun.errors import UsageError
 from rlrun.runs.folder import SWEEP_FILE, RunFolder
 from rlrun.runs.sweep_folder import Sweep
@@ -51,7 +52,7 @@ def read_summary(folder: RunFolder) -> dict[str, Any]:
 
 
 def read_config(folder: RunFolder) -> Tree:
-    config = migrate(folder.config(), folder.config_file)
+    config = migrate(read_one_of_many(folder.config_file), folder.config_file)
     if not isinstance(config["env"].get("id"), str) or not isinstance(config.get("seed"), int):
         raise UsageError(f"{folder.config_file} is damaged: it lacks env.id or seed.")
     return config

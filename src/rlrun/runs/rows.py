@@ -1,7 +1,7 @@
 """Reading a metrics file of any length in little memory."""
 
 import json
-import mmap
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +9,8 @@ from pathlib import Path
 from rlrun.errors import UsageError
 
 Row = dict[str, float]
+
+BLOCK_BYTES = 16_384
 
 
 def read_rows(path: Path) -> Iterator[Row]:
@@ -31,18 +33,15 @@ def read_rows(path: Path) -> Iterator[Row]:
 
 def last_row(path: Path, key: str = "step") -> Row:
     """The last whole row that has this key, or an empty one. The file is searched from its end."""
-    # An empty file can't be mapped, which is a ValueError.
-    with (
-        suppress(OSError, ValueError),
-        path.open("rb") as file,
-        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text,
-    ):
-        end = len(text)
-        while (found := text.rfind(json.dumps(key).encode(), 0, end)) >= 0:
-            end = text.rfind(b"\n", 0, found) + 1
-            text.seek(end)
-            if key in (row := _parse(text.readline())):
-                return row
+    quoted_key, cut_line = json.dumps(key).encode(), b""
+    with suppress(OSError), path.open("rb") as file:
+        for end in range(file.seek(0, os.SEEK_END), 0, -BLOCK_BYTES):
+            start = file.seek(max(0, end - BLOCK_BYTES))
+            lines = (file.read(end - start) + cut_line).split(b"\n")
+            cut_line = lines.pop(0) if start else b""
+            for line in reversed(lines):
+                if quoted_key in line and key in (row := _parse(line)):
+                    return row
     return {}
 
 
