@@ -124,6 +124,12 @@ def test_an_item_of_a_list_can_be_set(shown):
     assert shown("env=CartPole algo.net.hidden.1=5")["algo"]["net"]["hidden"] == [64, 5]
 
 
+def test_a_mapping_of_values_adds_to_the_choice(shown):
+    assert shown("algo=dqn env=Pong algo={lr:1} env={num_envs:3}") == shown(
+        "algo=dqn env=Pong algo.lr=1 env.num_envs=3"
+    )
+
+
 def test_the_search_path_adds_folders(shown):
     write(config="defaults: [{env: b}]\nhydra: {searchpath: [file://mine/more]}", more__env__b="id: Acrobot")
     assert shown("-cp mine") == shown("hydra.searchpath=[mine/more] env=b") == shown("env=Acrobot")
@@ -181,6 +187,31 @@ def test_glob_sweeps_a_group_into_hydras_subdirs(planned):
     assert len({job.config["wandb"]["group"] for job in sweep.jobs}) == 1
 
 
+HYDRA_CALLBACK = """
+from pathlib import Path
+from hydra.experimental.callback import Callback
+
+class Diary(Callback):
+    def __getattribute__(self, name):
+        def note(config, job_return=None, **_):
+            with Path("events").open("a") as file:
+                print(name, *[config.seed, job_return.return_value] if job_return else [], file=file)
+        return note if name.startswith("on_") else super().__getattribute__(name)
+"""
+
+
+def test_hydras_callbacks_hear_of_runs_and_sweeps_but_not_of_refusals(cli):
+    Path("diary.py").write_text(HYDRA_CALLBACK)
+    write(config="hydra: {callbacks: {diary: {_target_: diary.Diary}}}")
+    arguments = "-cp", "mine", *TINY, "env=tiny_envs:Constant-v0"
+    assert cli(*arguments, "algo=sac").status == cli(*arguments, "env.workers=99").status == 2
+    assert cli(*arguments).status == cli(*arguments, "-m", "seed=1,2").status == 0
+    assert Path("events").read_text().splitlines() == [
+        *("on_run_start", "on_job_start", "on_job_end 0 5.0", "on_run_end 0 5.0", "on_multirun_start"),
+        *("on_job_start", "on_job_end 1 5.0", "on_job_start", "on_job_end 2 5.0", "on_multirun_end"),
+    ]
+
+
 def test_a_mapping_is_read_as_the_command_line_is(shown):
     nested = {"algo": {"name": "dqn", "net": {"hidden": (3, 4)}}, "env": "Pong", "out": Path("x")}
     dotted = {"algo": "dqn", "algo.net.hidden": [3, 4], "env.id": "Pong", "out": "x"}
@@ -226,6 +257,7 @@ def test_asking_train_for_the_config_trains_nothing():
         ("", "env=CartPole hydra.run.dri=x", "Did you mean hydra.run.dir?"),
         ("", "env=CartPole hydra.run.dir=x out=y", "both name the folder"),
         ("", "env=CartPole out=${hydra:nothing.here}x ~seed", "seed=null"),
+        ("", "env=CartPole ~algo", "every run needs one"),
         ("", "env=CartPole -m algo=glob(z*)", "gives no values"),
         ("", "env=CartPole -m seed=range(1,1e9)", "the limit is 20,000"),
         ("", "env=CartPole -m seed=range(200) steps=range(1,200)", "the limit is 20,000"),
@@ -254,6 +286,9 @@ def test_a_misspelt_key_or_name_is_refused_without_loading_torch():
     run = str(TESTS / "fixtures/format-1/ppo")
     calls += [
         ["resume", shutil.copytree(run, "run"), "algo.gama=1"],
+        ["export", run, "ot=x"],
+        ["eval", run, "epsodes=1"],
+        ["eval", run, "env.time_limt=1"],
     ]
     code = f"""
 import sys

@@ -35,7 +35,7 @@ def test_evaluation_has_its_own_arguments_and_wrappers_and_eval_can_override_the
             "the env that eval.env describes",
         ),
         ("eval.env.kwargs.api_key=abcdefghij", "eval.env.kwargs.api_key looks like a secret"),
-        ("eval.episodes=1e9", "should be at most 1,000,000"),
+        ("eval.episodes=1e9", "should be less than or equal to 1000000"),
     ],
 )
 def test_an_evaluation_that_would_fail_is_refused_before_training(override, message, cli):

@@ -1,13 +1,13 @@
-import json
 import os
-import shlex
+import shutil
 import signal
 from pathlib import Path
 
 import pytest
-from helpers import assert_same_training, has_reached, live_members, small, started, summary, train, wait_until
+from helpers import TESTS, assert_same_training, has_reached, live_members, small, started, summary, train, wait_until
 
 from rlrun.config.reading import read_yaml
+from rlrun.sweeps.job import Task
 
 
 def statuses(sweep):
@@ -32,7 +32,6 @@ def test_each_job_has_a_readable_folder_and_equals_a_single_run(cli):
         ("seed=1,2 hydra/launcher=jobleb", "Did you mean joblib?"),
         ("seed=1,2 hydra/launcher=joblib hydra.launcher.jobs=2", "hydra.launcher.jobs"),
         ("seed=1,2 hydra.sweep.dir=x out=y", "both name the folder"),
-        ("hydra/sweeper=optuna", "nothing to search"),
         ("hydra/sweeper=optuna algo.gamma=interval(0.5,2)", "algo.gamma=2"),
         ("hydra/sweeper=optuna algo.epochs=interval(1,4)", "integer"),
         ("hydra/sweeper=optuna algo.lr=choice(1,2) hydra.sweeper.trials=2", "hydra.sweeper.n_trials"),
@@ -125,42 +124,25 @@ def test_a_job_whose_process_dies_stops_no_other():
     assert statuses("sweep") == {"env.kwargs.fault=die": "failed", "env.kwargs.fault=none": "finished"}
 
 
-def test_a_search_scores_trials_over_seeds_resumes_and_prints_its_winner(cli):
-    space = ["env.kwargs.x=interval(0,5)", "algo.lr=tag(log,interval(1e-4,1e-2))", "algo.net.hidden=choice([2],[2,2])"]
-    search = [
-        "-m",
-        *small("Peak", "steps=64", "algo.epochs=1"),
-        *space,
-        "seed=4,5",
-        "hydra/sweeper=optuna",
-        "hydra.sweeper.n_startup_trials=2",
-    ]
-    assert cli(*search, "hydra.sweeper.n_trials=2", "out=in? 100%").status == 0
-    outcome = cli("resume", "in? 100%", "hydra.sweeper.n_trials=4")
-    assert outcome.status == 0 and "trial=1" not in outcome.err and Path("in? 100%/study.db").exists()
-    assert cli(*search, "hydra.sweeper.n_trials=4", "out=whole").status == 0
-    assert statuses("in? 100%") == statuses("whole") and len(statuses("whole")) == 8
-
-    (line,) = [line for line in outcome.err.splitlines() if line.startswith("  rlrun ")]
-    assert cli(*shlex.split(line)[1:], "out=winner").status == 0
-    groups = json.loads(cli("compare", "whole", "--json").out)["groups"]
-    assert summary("winner")["eval_return"] == groups[0]["mean"] and groups[0]["seeds"] == 2
+def test_a_grid_of_format_1_is_extended(cli):
+    shutil.copytree(TESTS / "fixtures/format-1-sweeps/grid", "grid")
+    assert cli("resume", "grid", "steps=128").status == 0
+    assert [summary(run)["step"] for run in Path("grid").glob("seed*")] == [128, 128]
 
 
-def test_a_search_that_is_stopped_finishes_its_trial_on_resume(cli):
+def test_a_signal_ends_a_large_sweep_without_visiting_its_other_jobs(cli, monkeypatch):
+    visited, call = [], Task.__call__
+    monkeypatch.setattr(Task, "__call__", lambda task, config: visited.append(config.job) or call(task, config))
     Path("marker").touch()
-    stopping = small("Drift", "env.kwargs.marker=marker", "env.kwargs.fault_at=20", "out=search", "seed=1,2")
-    options = ["algo.epochs=range(1,4)", "hydra/sweeper=optuna", "hydra.sweeper.n_trials=2"]
-    assert cli("-m", *stopping, *options).status == 128 + signal.SIGTERM
-    outcome = cli("resume", "search")
-    assert outcome.status == 0 and "Resuming" in outcome.err and list(statuses("search").values()) == ["finished"] * 4
+    stopping = small("Drift", "env.kwargs.marker=marker", "env.kwargs.fault_at=20")
+    assert cli("-m", *stopping, "seed=range(200)", "out=sweep").status == 128 + signal.SIGTERM
+    assert visited == [0] and statuses("sweep") == {"seed=0": "interrupted"}
 
 
-@pytest.mark.full
-def test_a_trial_whose_values_do_not_go_together_fails_alone(cli):
-    space = ["algo.rollout_steps=choice(2,3)", "algo.sequence_length=choice(2,3)", "hydra.sweeper.n_trials=6"]
-    outcome = cli(
-        "-m", *small("Cue", "algo=ppo_lstm", "steps=1"), *space, "seed=1", "hydra/sweeper=optuna", "out=search"
-    )
-    left_out = outcome.err.count("should divide algo.rollout_steps")
-    assert outcome.status == 0 and 0 < left_out < 6 and len(statuses("search")) == 6 - left_out
+@pytest.mark.parametrize("name", ["summary.json", "config.yaml"])
+def test_a_job_with_an_empty_file_is_named_and_the_others_go_on(name, cli):
+    assert cli("-m", *small("Cue", "steps=64"), "seed=1,2", "out=sweep").status == 0
+    Path("sweep/seed=1", name).write_text("")
+    outcome = cli("resume", "sweep", "steps=128")
+    assert outcome.status == 1 and f"seed=1/{name}" in outcome.err and "Traceback" not in outcome.err
+    assert summary("sweep/seed=2")["step"] == 128

@@ -7,6 +7,7 @@ from rlrun.cli.arguments import split_flags, split_folders
 from rlrun.compose.overrides import assignments
 from rlrun.errors import UsageError
 from rlrun.runs.console import stdout_to_stderr
+from rlrun.runs.folder import SWEEP_FILE, RunFolder
 
 
 def train_or_show(arguments: list[str]) -> None:
@@ -30,7 +31,6 @@ def resume(arguments: list[str]) -> None:
 def _resume(arguments: list[str]) -> Path:
     from rlrun.cli.train import refuse_torchrun
     from rlrun.compose.stored import refuse_misspelt_overrides
-    from rlrun.runs.folder import SWEEP_FILE, RunFolder
 
     _, (path,), rest = split_folders(arguments, "resume DIR")
     if (path / SWEEP_FILE).is_file():
@@ -50,10 +50,16 @@ def _resume(arguments: list[str]) -> Path:
 def evaluate(arguments: list[str]) -> None:
     flags, (run,), rest = split_folders(arguments, "eval RUN", ["--json"])
 
+    from rlrun.cli.options import eval_options
+    from rlrun.compose.stored import refuse_misspelt_overrides
+
+    options, overrides = eval_options(assignments(rest))
+    refuse_misspelt_overrides(RunFolder.open(run).config_file, overrides)
+
     from rlrun.cli.evaluate import evaluate_run
 
     with stdout_to_stderr():
-        result = evaluate_run(run, assignments(rest))
+        result = evaluate_run(run, options, overrides)
     if "--json" in flags:
         print(json.dumps(result))
 
@@ -77,10 +83,14 @@ def status(arguments: list[str]) -> None:
 def export(arguments: list[str]) -> None:
     _, (run,), rest = split_folders(arguments, "export RUN")
 
+    from rlrun.cli.options import export_options
+
+    options = export_options(assignments(rest))
+
     from rlrun.results.export import export_run
 
     with stdout_to_stderr():
-        export_run(run, assignments(rest))
+        export_run(run, options.out, options.checkpoint)
 
 
 def list_contents(arguments: list[str]) -> None:

@@ -3,47 +3,25 @@
 import logging
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import torch
-from pydantic import Field
 
 from rlrun.agent import SavedPolicy
+from rlrun.cli.options import EvalOptions
 from rlrun.compose.stored import changes
-from rlrun.compose.validation import check
 from rlrun.config import keys
-from rlrun.config.schema import Count, Natural, Section
 from rlrun.envs.build import inspect_env
 from rlrun.runs.console import counted, number
 from rlrun.runs.scores import episode_means
 from rlrun.system.machine import JobSlot, choose_device, choose_threads
 from rlrun.training import video
-from rlrun.training.evaluation import MOST_EPISODES, Evaluator
+from rlrun.training.evaluation import Evaluator
 
 log = logging.getLogger(__name__)
 
-RUN_KEYS = ("env", "eval.env", "eval.sample", "eval.max_steps", "seed", "device", "threads")
-EVAL_ENV_KEYS = ("env.kwargs", "env.wrappers")
 
-
-class EvalOptions(Section):
-    """The keys of `rlrun eval` that are not settings of the run."""
-
-    episodes: Annotated[Count, Field(le=MOST_EPISODES)] = 20
-    checkpoint: Literal["last", "best"] | Natural = "last"
-    video: bool = False
-    render: bool = False
-
-
-def evaluate_run(run: Path, assignments: dict[str, Any]) -> dict[str, Any]:
-    synonyms = {"eval.episodes": "episodes", "eval.video": "video"}
-    assignments = {synonyms.get(key, key): value for key, value in assignments.items()}
-    overrides = {key: value for key, value in assignments.items() if keys.is_under(key, RUN_KEYS)}
-    own = {key: value for key, value in assignments.items() if key not in overrides}
-    options = check(EvalOptions, own, [], known=[*EvalOptions.model_fields, *RUN_KEYS])
-
-    # What the command says of the env holds against the run's own `eval.env`.
-    overrides = {f"eval.{key}" if keys.is_under(key, EVAL_ENV_KEYS) else key: each for key, each in overrides.items()}
+def evaluate_run(run: Path, options: EvalOptions, overrides: dict[str, Any]) -> dict[str, Any]:
     # The run may come from another machine, so its own device is no guide.
     saved = SavedPolicy(run, options.checkpoint, {"device": "auto"} | overrides)
     settings = saved.settings

@@ -120,8 +120,8 @@ def _train_once(request: TrainingRequest, composer: Composer, callbacks: Sequenc
     from rlrun.training import launch
     from rlrun.training.hydra_callbacks import notifying_of_job
 
-    with notifying_of_job(composer.config_for_callbacks(assigned, plan.settings)):
-        return launch.train(plan, callbacks=callbacks)
+    with notifying_of_job(composer.config_for_callbacks(assigned, plan.settings)) as notifiers:
+        return launch.train(plan, callbacks=[*callbacks, *notifiers])
 
 
 def on_all_ranks(run: Callable[[], Path]) -> Path:

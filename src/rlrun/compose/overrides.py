@@ -28,6 +28,8 @@ def parse(argument: str, sweeping: bool = False) -> Override:
     key, equals, text = argument.partition("=")
     if not equals and not key.startswith("~"):
         raise UsageError(f"'{argument}' is not of the form key=value. See rlrun --help.")
+    if key in ("~algo", "~env"):
+        raise UsageError(f"{key}: every run needs one. To choose another, write {key[1:]}=NAME.")
     if text == "None":  # as Python users and W&B's sweep agent write it
         text = "null"
     if key.lstrip("+") in VERBATIM_KEYS and text != "null" and not text.startswith(("'", '"')):
@@ -60,12 +62,16 @@ def value_of(override: Override) -> Any:
 
 def assignments(arguments: list[str]) -> Assignments:
     """The value of each key, for a command that takes no sweeps."""
-    values = {}
+    values: Assignments = {}
     for argument in arguments:
         override = parse(argument)
         if override.is_sweep_override():
             raise UsageError(f"{argument} gives several values. Add -m to sweep them, or write a list as [a,b].")
-        values[key_of(override)] = value_of(override)
+        key, value = key_of(override), value_of(override)
+        if key in ("algo", "env") and isinstance(value, dict):  # It adds to `algo=NAME`, and doesn't replace it.
+            values |= {f"{key}.{name}": each for name, each in value.items()}
+        else:
+            values[key] = value
     return values
 
 
@@ -81,7 +87,7 @@ def as_argument(key: str, value: Any) -> str:
 
 def for_hydra(key: str, value: Any, plus: str = "") -> str:
     """An argument that Hydra's own lexer takes."""
-    return f"{plus * (value is not DELETE)}{parse(as_argument(key, value)).input_line}"
+    return f"~{key}" if value is DELETE else f"{plus}{parse(as_argument(key, value)).input_line}"
 
 
 def override_layer(given: Assignments) -> Layer:

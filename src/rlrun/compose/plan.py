@@ -88,6 +88,10 @@ class Composer:
         """Without presets."""
         return _default_tree(self._compose(given))
 
+    def lineage(self, given: Assignments) -> list[str]:
+        """The algorithm, after those that it is a variant of."""
+        return [name.removeprefix("algo/") for name, *_ in self._compose(given).parts if name.startswith("algo/")]
+
     def options(self, group: str) -> list[str]:
         """What `glob()` chooses from."""
         return self.library.options(group) or (known_ids() if group == "env" else [])
@@ -169,7 +173,7 @@ class Composer:
         if not flat.get("env.id"):
             raise UsageError("no env was chosen. Try: rlrun algo=ppo env=CartPole-v1")
         env, preset = identify(str(flat["env.id"])), str(flat["preset"])
-        algos = [name.removeprefix("algo/") for name, *_ in composed.parts if name.startswith("algo/")]
+        algos = self.lineage(given)
         presets = {algo: layers for algo in algos if (layers := presets_of(self.library, algo, preset, env))}
         for name, config, layer in composed.parts:
             if name.startswith("env/") and not config.file:

@@ -24,6 +24,8 @@ from rlrun.config.keys import merge
 if TYPE_CHECKING:
     from rlrun.envs.spaces import Spaces
 
+MOST_EPISODES = 1_000_000  # of an evaluation
+
 
 def _as_number(value: Any) -> Any:
     if isinstance(value, bool):
@@ -183,7 +185,7 @@ class EvalSettings(Section):
     """The `eval` section."""
 
     every: Natural | None
-    episodes: Natural
+    episodes: Annotated[Natural, Field(le=MOST_EPISODES)]
     metric: Annotated[str, Field(min_length=1)]
     goal: Literal["max", "min"]
     sample: bool

@@ -5,7 +5,7 @@ import math
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,8 +13,6 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rlrun.agent import SavedPolicy
-from rlrun.compose.validation import check
-from rlrun.config.schema import Natural, Section
 from rlrun.envs.actions import LARGEST_RANGE, Actions
 from rlrun.envs.masks import MASK
 from rlrun.envs.parts import dotted
@@ -29,13 +27,6 @@ log = logging.getLogger(__name__)
 TOLERANCE = 1e-5  # of the action range
 STATE_TOLERANCE = 1e-4  # of the state's largest number
 CHECKED_BATCH = 3
-
-
-class ExportOptions(Section):
-    """The keys of `rlrun export`."""
-
-    out: str | None = None
-    checkpoint: Literal["last", "best"] | Natural = "last"
 
 
 class _Graph(nn.Module):
@@ -73,13 +64,10 @@ def _mask_part(spaces: Spaces) -> str | None:
     return None
 
 
-def export_run(run: Path, assignments: dict[str, Any]) -> None:
-    options = check(ExportOptions, assignments, [])
-    if options.out and Path(options.out).suffix != ".onnx":
-        raise UsageError(f"out={options.out}: the name should end in .onnx.")
+def export_run(run: Path, out: str | None, checkpoint: str | int) -> None:
     for module in ("onnx", "onnxscript", "onnxruntime"):
         import_extra(module, "onnx", "rlrun export")
-    saved = SavedPolicy(run, options.checkpoint)
+    saved = SavedPolicy(run, checkpoint)
     if saved.spaces.has_graphs:
         raise UsageError(
             "a policy that reads graphs can't be exported: its shapes depend on each graph's size.\n"
@@ -92,9 +80,9 @@ def export_run(run: Path, assignments: dict[str, Any]) -> None:
     observations = [{name: each[name] for name in graph.names} for each in probes]
     model = _convert(graph, observations[0])
     signature = _verify(model, graph, observations)
-    out = Path(options.out).expanduser() if options.out else saved.folder.path / "policy.onnx"
-    write_output(out, model)
-    log.info("Wrote %s, the policy of step %s. It acts as the policy does in onnxruntime.", out, f"{saved.step:,}")
+    path = Path(out).expanduser() if out else saved.folder.path / "policy.onnx"
+    write_output(path, model)
+    log.info("Wrote %s, the policy of step %s. It acts as the policy does in onnxruntime.", path, f"{saved.step:,}")
     log.info("%s", signature)
 
 

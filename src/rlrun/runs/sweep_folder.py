@@ -1,12 +1,13 @@
 """A sweep's folder: `sweep.json`, and one run folder for each job."""
 
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from rlrun.compose.migration import migrate
 from rlrun.config.keys import Tree, flatten
 from rlrun.errors import UsageError
 from rlrun.runs.files import read_json, write_json
@@ -36,6 +37,7 @@ class Sweep:
     code_folders: list[str]
     search: dict[str, Any] | None = None  # for Optuna, whose jobs are added trial by trial
     errors: dict[str, str] = field(default_factory=dict)  # by folder, for jobs that failed without a summary
+    damaged: dict[str, str] = field(default_factory=dict)  # by folder: which of its files can't be read. Not stored.
 
     @staticmethod
     def open(path: Path) -> "Sweep":
@@ -53,15 +55,35 @@ class Sweep:
     def save(self) -> None:
         for job in self.jobs:
             job.pending = self.pending(job)
-        document = {key: value for key, value in asdict(self).items() if key != "path"}
+        document = {key: value for key, value in vars(self).items() if key not in ("path", "damaged")}
+        document["jobs"] = [vars(job) for job in self.jobs]
         write_json(self.path / SWEEP_FILE, _to_json(document))
 
     def run_folder(self, job: Job) -> RunFolder:
         return RunFolder(self.path / job.folder)
 
+    @property
+    def intact_jobs(self) -> list[Job]:
+        return [job for job in self.jobs if job.folder not in self.damaged]
+
+    def error_of(self, job: Job) -> str | None:
+        return self.damaged.get(job.folder) or self.errors.get(job.folder) or self.summary(job).get("error")
+
+    def find_damage(self) -> None:
+        """Set aside the jobs whose files can't be read, so that the others can go on."""
+        for job in self.jobs:
+            folder = self.run_folder(job)
+            try:
+                if folder.config_file.exists() or folder.checkpoints.exists():
+                    migrate(RunFolder.open(folder.path).config(), folder.config_file)
+            except UsageError as error:
+                self.damaged[job.folder] = str(error)
+
     def pending(self, job: Job) -> dict[str, Any]:
         """Only keys that the sweep changed count, so that it never undoes a resume of the job on its own."""
         folder = self.run_folder(job)
+        if job.folder in self.damaged:
+            return job.pending
         if not (job.pending and folder.holds_run()):
             return {}
         taken = flatten(folder.config())
@@ -71,6 +93,8 @@ class Sweep:
         return pending
 
     def summary(self, job: Job) -> dict[str, Any]:
+        if job.folder in self.damaged:
+            return {"status": "failed", "error": self.damaged[job.folder]}
         if self.run_folder(job).holds_run():
             summary = self.run_folder(job).summary()
             is_extended = summary["status"] == "finished" and self.pending(job).keys() & {"steps", "stop_at_return"}

@@ -132,14 +132,14 @@ class Task:
         search_in(self.code_folders)
         folder = RunFolder(self.sweep / job.folder)
         stop.raise_if_requested()
-        with self._slot() as index, notifying_of_job(self._config_for_callbacks(job)):
+        with self._slot() as index, notifying_of_job(self._config_for_callbacks(job)) as notifiers:
             # Ray shows every GPU to a job that asks for none.
             slot = JobSlot(self.jobs.index(job) if self.launcher == "ray" else index, self.side_by_side)
             if folder.holds_run():
-                launch.resume(folder, job.pending, slot, stop)
+                launch.resume(folder, job.pending, slot, stop, notifiers)
             else:
                 settings = validate(stored_layers(job.config | {"out": str(folder.path)}))
-                launch.train(Plan(settings, job.group, job.name, self.code_folders), slot, stop)
+                launch.train(Plan(settings, job.group, job.name, self.code_folders), slot, stop, notifiers)
 
     def _config_for_callbacks(self, job: Job) -> DictConfig | None:
         if self.hydra_node is None:

@@ -1,49 +1,44 @@
-"""Hyperparameter search with Optuna. A trial's score is its mean final evaluation over several seeds."""
+"""What a hyperparameter search is: its space, seeds, options and fixed settings."""
 
-import logging
-import shlex
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
-from statistics import fmean
-from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
+from typing import Any
 
 from hydra.core.override_parser.types import Override
 
-from rlrun.compose.overrides import as_argument, key_of, override_layer, value_of
+from rlrun.compose.migration import migrate
+from rlrun.compose.overrides import Assignments, as_argument, key_of, override_layer, parse, value_of
 from rlrun.compose.plan import Composer, Plan
 from rlrun.compose.stored import stored_layers
 from rlrun.compose.validation import check, validate
 from rlrun.config import keys
-from rlrun.config.schema import Count, Natural, Section, Settings
+from rlrun.config.reading import read_yaml
+from rlrun.config.schema import Count, Natural, Positive, Section, Settings
 from rlrun.errors import UsageError, import_extra
-from rlrun.runs.console import number, print_table
-from rlrun.runs.sweep_folder import Job, Sweep
+from rlrun.runs.scores import Criterion
 from rlrun.sweeps.checks import check_all
 from rlrun.sweeps.grid import values_of
-from rlrun.sweeps.launcher import run_jobs
-from rlrun.sweeps.space import dimension_of, distributions, extremes, trial_values
-
-if TYPE_CHECKING:
-    import optuna
-
-log = logging.getLogger(__name__)
+from rlrun.sweeps.space import Space, dimension_of, extremes
+from rlrun.training.launch import preflight
+from rlrun.training.suitability import ignored_settings
 
 Search = dict[str, Any]  # as stored in sweep.json
 
 DEFAULT_SEEDS = [1, 2, 3]
-ADJUSTABLE = ("device", "threads", "compile", "checkpoint", "wandb")  # They leave the trials comparable.
+ADJUSTABLE = ("device", "threads", "compile", "checkpoint", "wandb", "tensorboard")  # Trials stay comparable.
+CONFIRMING_SEEDS = 5
 
 
 class SearchOptions(Section):
-    """The `hydra.sweeper` keys of a search. See conf/sweeper/optuna.yaml."""
+    """The `hydra.sweeper` keys of a search. See conf/hydra/sweeper/optuna.yaml."""
 
     n_trials: Count
     n_jobs: Count
     n_startup_trials: Natural
     seed: Natural
+    # Older searches lack these, and did without.
+    max_minutes: Positive | None = None
+    prune: bool = False
+    confirm_seeds: Natural = 0
 
 
 def define(
@@ -51,12 +46,10 @@ def define(
 ) -> tuple[Search, Plan]:
     """A checked search, and the plan that its trials vary."""
     import_extra("optuna", "optuna", "hydra/sweeper=optuna")
-    seeds = next((values_of(each, composer) for each in overrides if each.key_or_group == "seed"), DEFAULT_SEEDS)
-    others = [each for each in overrides if each.key_or_group != "seed"]
+    seeds = next((values_of(each, composer) for each in overrides if key_of(each) == "seed"), DEFAULT_SEEDS)
+    others = [each for each in overrides if key_of(each) != "seed"]
     fixed = {key_of(each): value_of(each) for each in others if not each.is_sweep_override()}
-    space = {each.key_or_group: dimension_of(each, composer) for each in others if each.is_sweep_override()}
-    if not space:
-        raise UsageError("there is nothing to search. Give a range, such as 'algo.lr=tag(log,interval(1e-4,1e-2))'.")
+    space = {key_of(each): dimension_of(each, composer) for each in others if each.is_sweep_override()}
     if refused := space.keys() & {"algo", "env", "env.id", "preset"}:
         raise UsageError(f"{refused.pop()} can't be searched. Run one search for each.")
     if len(set(map(str, seeds))) < len(seeds):
@@ -65,139 +58,70 @@ def define(
     if not plan.settings.eval.episodes:
         raise UsageError("a search scores trials by their final evaluation, so eval.episodes can't be 0.")
 
-    flags = {"--config-dir": composer.sources.config_dir, "--config-name": composer.sources.config_file}
+    is_built_in = not space
+    space = space or _built_in_space(composer, fixed, plan)
+    automatic = {"prune": is_built_in, "confirm_seeds": CONFIRMING_SEEDS * is_built_in}
+    config, sources = plan.settings.to_dict() | {"out": None}, composer.sources
+    flags = {"--config-dir": sources.config_dir, "--config-name": sources.config_file}
     command = [f"{flag}={path.absolute()}" for flag, path in flags.items() if path]
+    command += [as_argument(key, value) for key, value in fixed.items() if key != "out" and not key.startswith("hydra")]
     search: Search = {
         "space": space,
         "seeds": seeds,
-        "options": _options({}, options),
-        "config": plan.settings.to_dict() | {"out": None},
+        "options": _options(automatic, {key: value for key, value in options.items() if value is not None}),
+        "config": config,
         "group": plan.group,
-        "command": command
-        + [as_argument(key, value) for key, value in fixed.items() if key != "out" and not key.startswith("hydra")],
+        "command": command,
+        "changed": [key for key in plan.changed if key not in ("out", "seed")],
+        "starts_with_defaults": is_built_in,
+        "trials": [],
     }
-    trials = [*extremes(search["space"]), *(extremes(search["space"])[0] | {"seed": seed} for seed in seeds)]
+    trials = [*extremes(space), *(extremes(space)[0] | {"seed": seed} for seed in seeds)]
     varied = replace(plan, changed=(*plan.changed, *space))
-    check_all(
-        [replace(varied, settings=_settings(search, each), name=keys.describe(each)) for each in trials], launcher
-    )
+    plans = [replace(varied, settings=settings_of(search, each), name=keys.describe(each)) for each in trials]
+    check_all(plans, launcher)
     return search, plan
 
 
-def adjust(search: Search, options: dict[str, Any], given: dict[str, Any]) -> None:
+def adjust(search: Search, options: dict[str, Any], given: Assignments) -> None:
     """Apply a resume's overrides."""
     import_extra("optuna", "optuna", "resuming a search")
     if refused := [key for key in given if not keys.is_under(key, ADJUSTABLE)]:
         raise UsageError(f"{refused[0]} can't change in a search: its trials would no longer be comparable.")
     search["options"] = _options(search["options"], options)
-    search["config"] = _settings(search, given).to_dict()
+    search["config"] = settings_of(search, given).to_dict()
 
 
 def identity(search: Search) -> Any:
-    return search["space"], search["seeds"], keys.learning_settings(search["config"])
+    config = migrate(search["config"], "sweep.json")
+    return search["space"], search["seeds"], keys.learning_settings(config), Criterion.of(config)
 
 
 def extreme_configs(search: Search) -> list[keys.Tree]:
     return [keys.merge(search["config"], override_layer(values).values) for values in extremes(search["space"])]
 
 
-def run(sweep: Sweep, hydra_node: Any) -> None:
-    import optuna
-
-    assert sweep.search is not None
-    options = SearchOptions(**sweep.search["options"])
-    with _study(sweep) as study:
-        while True:
-            trials: list[Any] = study.get_trials(states=[optuna.trial.TrialState.RUNNING])  # left by a stop
-            # A kill in the middle of `ask` leaves a trial with only some of its values.
-            for trial in [each for each in trials if len(each.params) < len(sweep.search["space"])]:
-                study.tell(trial.number, state=optuna.trial.TrialState.FAIL)
-                trials.remove(trial)
-            if not trials:
-                for _ in range(min(options.n_jobs, options.n_trials - len(study.trials))):
-                    # Seeded by the trial's number, so that a resumed search asks what an unbroken one would.
-                    seed = (options.seed * 100_003 + len(study.trials)) % 2**32
-                    study.sampler = optuna.samplers.TPESampler(
-                        seed=seed, n_startup_trials=options.n_startup_trials, constant_liar=True
-                    )
-                    trials.append(study.ask(distributions(sweep.search["space"])))
-            if not trials:
-                return
-            _run_trials(sweep, study, trials, hydra_node)
-
-
-def print_results(sweep: Sweep) -> None:
-    assert sweep.search is not None
-    with _study(sweep) as study:
-        trials = sorted(study.trials, key=lambda trial: (trial.value is None, -(trial.value or 0)))
-    states = {"FAIL": "failed", "RUNNING": "unfinished"}
-    rows = [
-        (
-            str(each.number),
-            states.get(each.state.name) or number(each.value),
-            keys.describe(trial_values(sweep.search["space"], each)),
-        )
-        for each in trials
-    ]
-    print_table(f"\nTrials, on seeds {keys.spell(sweep.search['seeds'])}", ("trial", "eval return", "settings"), rows)
-    if trials and trials[0].value is not None:
-        best = [as_argument(*item) for item in trial_values(sweep.search["space"], trials[0]).items()]
-        log.info("\nThe best, whose score flatters it until it is confirmed on other seeds:")
-        log.info("  %s", shlex.join(["rlrun", *sweep.search["command"], *best]))
-
-
-def _run_trials(sweep: Sweep, study: "optuna.Study", trials: list[Any], hydra_node: Any) -> None:
-    import optuna
-
-    jobs = {trial.number: _jobs(sweep, trial) for trial in trials}
-    sweep.save()
-    run_jobs(sweep, [job for each in jobs.values() for job in each if sweep.status(job) != "finished"], hydra_node)
-    for trial_number, trial_jobs in jobs.items():
-        scores = [sweep.summary(job).get("eval_return") for job in trial_jobs]
-        if not scores or None in scores:
-            study.tell(trial_number, state=optuna.trial.TrialState.FAIL)
-        else:
-            score = fmean(each for each in scores if each is not None)
-            study.tell(trial_number, score)
-            log.info(
-                "Trial %d scored %s; the best so far is %s.", trial_number, number(score), number(study.best_value)
-            )
-
-
-def _jobs(sweep: Sweep, trial: Any) -> list[Job]:
-    """A trial's jobs, added to the sweep if they are new. It has none if its values don't go together."""
-    assert sweep.search is not None
-    values, known = trial_values(sweep.search["space"], trial), {job.folder: job for job in sweep.jobs}
-    jobs = []
-    for seed in sweep.search["seeds"]:
-        name = f"trial={trial.number} {keys.describe(values)} seed={seed}"
-        try:
-            config = _settings(sweep.search, values | {"seed": seed}).to_dict()
-        except UsageError as error:
-            log.warning("Trial %d is left out: %s", trial.number, error)
-            return []
-        job = Job(keys.folder_name(name), name, f"{sweep.search['group']} {keys.describe(values)}", config)
-        jobs.append(known.setdefault(job.folder, job))
-    sweep.jobs = list(known.values())
-    return jobs
-
-
-@contextmanager
-def _study(sweep: Sweep) -> Iterator["optuna.Study"]:
-    import optuna
-
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    storage = f"sqlite:///{quote(str(sweep.path.absolute() / 'study.db'))}"
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-        yield optuna.create_study(storage=storage, study_name="rlrun", direction="maximize", load_if_exists=True)
-
-
-def _settings(search: Search, values: dict[str, Any]) -> Settings:
+def settings_of(search: Search, values: Assignments) -> Settings:
     config = search["config"]
     if config["schedule_steps"] == config["steps"]:
         config = config | {"schedule_steps": None}  # so that it follows a searched `steps`
     return validate([*stored_layers(config), override_layer(values)])
+
+
+def _built_in_space(composer: Composer, fixed: Assignments, plan: Plan) -> Space:
+    """That of the algorithm, or of the one that it is a variant of; without keys that are given or have no effect."""
+    files = [path for algo in composer.lineage(fixed) if (path := composer.library.find(f"search/{algo}"))]
+    ranges = keys.flatten(read_yaml(files[-1])) if files else {}
+    facts = preflight(plan.settings, runs_here=False)
+    free = [key for key in ranges if key not in (*fixed, *plan.changed)]
+    space = {
+        key: dimension_of(parse(f"{key}={ranges[key]}"), composer)
+        for key in free
+        if not ignored_settings(plan.settings, facts, [key])
+    }
+    if not space:
+        raise UsageError("there is nothing to search. Give a range, such as 'algo.lr=tag(log,interval(1e-4,1e-2))'.")
+    return space
 
 
 def _options(current: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

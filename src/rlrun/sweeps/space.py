@@ -39,11 +39,11 @@ def distributions(space: Space) -> dict[str, Any]:
     return {key: distribution(dimension) for key, dimension in space.items()}
 
 
-def trial_values(space: Space, trial: Any) -> dict[str, Any]:
+def values_for(space: Space, params: dict[str, Any]) -> dict[str, Any]:
     """A trial's settings. Real numbers are rounded, so that the name of a run says exactly what it used."""
     values = {}
     for key, dimension in space.items():
-        if (value := trial.params.get(key)) is None:
+        if (value := params.get(key)) is None:
             continue
         if "choices" in dimension:
             value = next(each for each in dimension["choices"] if keys.spell(each) == value)
@@ -52,6 +52,19 @@ def trial_values(space: Space, trial: Any) -> dict[str, Any]:
             value = min(max(round(value, 3 - math.floor(math.log10(span))), dimension["low"]), dimension["high"])
         values[key] = value
     return values
+
+
+def params_for(space: Space, values: dict[str, Any]) -> dict[str, Any]:
+    """The inverse of `values_for`, for those of the values that lie in the space."""
+    params = {}
+    for key, dimension in space.items():
+        if values.get(key) in dimension.get("choices", []):
+            params[key] = keys.spell(dimension["choices"][dimension["choices"].index(values[key])])
+        elif (
+            "low" in dimension and values.get(key) is not None and dimension["low"] <= values[key] <= dimension["high"]
+        ):
+            params[key] = values[key]
+    return params
 
 
 def extremes(space: Space) -> list[dict[str, Any]]:

@@ -71,11 +71,12 @@ def resume_sweep(path: Path, arguments: list[str]) -> None:
     given = assignments(rest)
     with locked(path):
         sweep = Sweep.open(path)
+        sweep.find_damage()
         is_replaced = any(each.startswith("hydra/launcher=") for each in launcher)
         sweep.launcher = launcher if is_replaced else sweep.launcher + launcher
         check_launcher(sweep.launcher)
         configs = [job.config for job in sweep.jobs] + (search.extreme_configs(sweep.search) if sweep.search else [])
-        folders = map(sweep.run_folder, sweep.jobs)
+        folders = map(sweep.run_folder, sweep.intact_jobs)
         configs += [resolve(stored_layers(folder.config())) for folder in folders if folder.holds_run()]
         if code := list(dict.fromkeys(name for config in configs for name in outside_code(config))):
             announce(code, sweep.code_folders)
@@ -84,7 +85,7 @@ def resume_sweep(path: Path, arguments: list[str]) -> None:
         elif sweeper:
             raise UsageError(f"{next(iter(sweeper))} doesn't apply: this sweep is no search.")
         _refuse_swept(sweep, given)
-        reasons = [reason for job in sweep.jobs if given and (reason := _apply(sweep, job, given))]
+        reasons = [reason for job in sweep.intact_jobs if given and (reason := _apply(sweep, job, given))]
         if reasons and not sweep.search and not _unfinished(sweep):
             raise UsageError(f"no job would go on. {reasons[0]}")
         _run(sweep)
@@ -116,7 +117,9 @@ def _same_sweep(stored: Sweep, wanted: Sweep) -> Sweep:
             f"Choose another out=, or continue that one with: rlrun resume {quoted(stored.path)}"
         )
     wanted.errors = stored.errors
-    if wanted.search:
+    if wanted.search and stored.search:
+        progress = {key: stored.search[key] for key in ("trials", "seconds", "confirmation") if key in stored.search}
+        wanted.search = {key: each for key, each in wanted.search.items() if key != "trials"} | progress
         operational = keys.operational_settings(wanted.search["config"])
         adjusted = {key: value for key, value in operational.items() if keys.is_under(key, search.ADJUSTABLE)}
         wanted.jobs = [
@@ -128,12 +131,13 @@ def _same_sweep(stored: Sweep, wanted: Sweep) -> Sweep:
             keys.operational_settings(job.config),
         )
         job.pending = earlier.pending | {key: after.get(key) for key in keys.differing_keys([before, after])}
+    wanted.find_damage()
     return wanted
 
 
 def _unfinished(sweep: Sweep) -> list[Job]:
     # Those never started go first: a job that killed the sweep's process might do so again.
-    jobs = [job for job in sweep.jobs if sweep.status(job) != "finished"]
+    jobs = [job for job in sweep.intact_jobs if sweep.status(job) != "finished"]
     return sorted(jobs, key=lambda job: sweep.status(job) != "not started")
 
 
@@ -168,29 +172,41 @@ def _apply(sweep: Sweep, job: Job, given: dict[str, Any]) -> str | None:
 def _run(sweep: Sweep, hydra_node: DictConfig | None = None) -> None:
     sweep.save()
     try:
-        with progress.showing_progress(sweep):
-            if sweep.search:
-                search.run(sweep, hydra_node)
-            else:
-                jobs = _unfinished(sweep)
-                log.info("Running %d of %d jobs -> %s", len(jobs), len(sweep.jobs), sweep.path)
-                run_jobs(sweep, jobs, hydra_node)
+        (_run_search if sweep.search else _run_grid)(sweep, hydra_node)
     finally:
-        _print_results(sweep)
+        _print_next_steps(sweep)
     if failed := [job for job in sweep.jobs if sweep.status(job) != "finished"]:
-        reasons = (sweep.errors.get(job.folder) or sweep.summary(job).get("error") or "unfinished" for job in failed)
+        reasons = (sweep.error_of(job) or "unfinished" for job in failed)
         lines = (f"{job.name}: {reason.strip().splitlines()[-1]}" for job, reason in zip(failed, reasons, strict=True))
         raise RunError("\n".join([f"{len(failed)} of {len(sweep.jobs)} jobs failed.", *lines]))
 
 
-def _print_results(sweep: Sweep) -> None:
-    summaries = [sweep.summary(job) for job in sweep.jobs]
-    if sweep.search:
-        search.print_results(sweep)
-    else:
+def _run_grid(sweep: Sweep, hydra_node: DictConfig | None) -> None:
+    try:
+        with progress.showing_progress(sweep):
+            jobs = _unfinished(sweep)
+            log.info("Running %d of %d jobs -> %s", len(jobs), len(sweep.jobs), sweep.path)
+            run_jobs(sweep, jobs, hydra_node)
+    finally:
         progress.print_results(sweep)
+
+
+def _run_search(sweep: Sweep, hydra_node: DictConfig | None) -> None:
+    from rlrun.sweeps import winner  # They import Optuna, which is an extra.
+    from rlrun.sweeps.trials import SearchRunner
+
+    runner = SearchRunner(sweep, hydra_node)
+    try:
+        with progress.showing_progress(sweep):
+            runner.run()
+            winner.confirm(runner)
+    finally:
+        winner.report(runner)
+
+
+def _print_next_steps(sweep: Sweep) -> None:
     log.info("\n  Compare   rlrun compare %s out=report.html", quoted(sweep.path))
-    if any(summary["status"] != "finished" for summary in summaries):
+    if any(sweep.status(job) != "finished" for job in sweep.jobs):
         log.info("  Continue  rlrun resume %s", quoted(sweep.path))
     if any(sweep.path.glob("*/wandb/offline-run-*")):
         log.info("  W&B       wandb sync %s/*/wandb/offline-run-*", quoted(sweep.path))

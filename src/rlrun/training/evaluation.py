@@ -39,7 +39,6 @@ log = logging.getLogger(__name__)
 
 DEFAULT_MAX_STEPS = 10_000
 MOST_ENVS = 10
-MOST_EPISODES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -75,8 +74,6 @@ class _EvalEnv:
 
 def inspect_eval_env(settings: Settings, training: EnvFacts) -> EnvFacts:
     """Refuse an evaluation that would fail, while there is no training to lose."""
-    if settings.eval.episodes > MOST_EPISODES:
-        raise UsageError(f"eval.episodes={settings.eval.episodes}: should be at most {MOST_EPISODES:,}.")
     if settings.eval_env == settings.env:
         return training
     try:

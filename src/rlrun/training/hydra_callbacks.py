@@ -1,14 +1,16 @@
 """The callbacks of `hydra.callbacks`, called as `@hydra.main` would call them."""
 
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from pathlib import Path
+from typing import Any
 
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.errors import HydraException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf, read_write
+from omegaconf import DictConfig, OmegaConf
 
 from rlrun.compose.internals import Callbacks
 from rlrun.errors import UsageError
@@ -33,37 +35,47 @@ def notifying_of_sweep(config: DictConfig, folder: Path) -> Iterator[None]:
         callbacks.on_multirun_end(config=config, config_name=None)
 
 
+class JobNotifier:
+    """One of rlrun's own callbacks, so Hydra's hear of a job only once it is accepted and has its folder."""
+
+    def __init__(self, config: DictConfig) -> None:
+        self.config, self.callbacks = deepcopy(config), instantiate_callbacks(config)
+        self.is_single = config.hydra.mode == RunMode.RUN
+        self.folder: Path | None = None
+
+    def on_start(self, run: Any) -> None:
+        config, self.folder = self.config, run.folder
+        config.hydra.runtime.output_dir = config.hydra.run.dir = str(run.folder.absolute())
+        config.hydra.sweep.subdir = run.folder.name
+        if self.is_single:
+            self.callbacks.on_run_start(config=config, config_name=None)
+        self.callbacks.on_job_start(config=config, task_function=self.on_start)
+
+    def finish(self, error: BaseException | None) -> None:
+        """The job's return value is its evaluation return."""
+        if self.folder is None:
+            return
+        config = self.config
+        outcome = JobReturn(
+            overrides=config.hydra.overrides.task,
+            cfg=OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"]),
+            hydra_cfg=OmegaConf.masked_copy(config, "hydra"),
+            working_dir=str(Path.cwd()),
+            task_name=config.hydra.job.name,
+            status=JobStatus.FAILED if error else JobStatus.COMPLETED,
+        )
+        outcome.return_value = error or RunFolder(self.folder).summary()["eval_return"]
+        self.callbacks.on_job_end(config=config, job_return=outcome)
+        if self.is_single:
+            self.callbacks.on_run_end(config=config, config_name=None, job_return=outcome)
+
+
 @contextmanager
-def notifying_of_job(config: DictConfig | None) -> Iterator[Callable[[Path], None]]:
-    """Gives the function to call once the run has its folder. The job's return value is its evaluation return."""
-    if config is None:
-        yield lambda folder: None
-        return
-    config, outcome = deepcopy(config), JobReturn()
-    callbacks, is_single = instantiate_callbacks(config), config.hydra.mode == RunMode.RUN
-    started: list[Path] = []
-
-    def start(folder: Path) -> None:
-        started.append(folder)
-        with read_write(config.hydra):
-            config.hydra.runtime.output_dir = str(folder.absolute())
-            config.hydra.run.dir, config.hydra.sweep.subdir = str(folder), folder.name
-        if is_single:
-            callbacks.on_run_start(config=config, config_name=None)
-        callbacks.on_job_start(config=config, task_function=start)
-
+def notifying_of_job(config: DictConfig | None) -> Iterator[list[JobNotifier]]:
+    """Gives the callbacks to add to the run's own."""
+    notifiers = [JobNotifier(config)] if config else []
     try:
-        yield start
-        outcome.status = JobStatus.COMPLETED
-        outcome.return_value = RunFolder(started[0]).summary()["eval_return"] if started else None
-    except BaseException as error:
-        outcome.status, outcome.return_value = JobStatus.FAILED, error
-        raise
+        yield notifiers
     finally:
-        if started:
-            outcome.cfg = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-            outcome.hydra_cfg, outcome.overrides = OmegaConf.masked_copy(config, "hydra"), config.hydra.overrides.task
-            outcome.working_dir, outcome.task_name = str(Path.cwd()), config.hydra.job.name
-            callbacks.on_job_end(config=config, job_return=outcome)
-            if is_single:
-                callbacks.on_run_end(config=config, config_name=None, job_return=outcome)
+        for notifier in notifiers:
+            notifier.finish(sys.exception())

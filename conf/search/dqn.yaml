@@ -1,0 +1,8 @@
+# What a search varies when it is given no ranges, for DQN.
+
+algo.lr: tag(log,interval(1e-4,5e-3))
+algo.gamma: choice(0.9,0.95,0.98,0.99,0.997)
+algo.n_step: choice(1,3,5,10)
+algo.tau: tag(log,interval(0.005,0.2))
+algo.exploration_share: interval(0.05,0.6)
+algo.epsilon_end: tag(log,interval(0.005,0.2))
