@@ -1,3 +1,4 @@
+import functools
 import gc
 import hashlib
 import os
@@ -46,6 +47,7 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_collection_finish():
     gc.freeze()  # Spares every later collection a walk through torch and the tests themselves.
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -106,3 +108,13 @@ def shared_run(tmp_path_factory, worker_id):
             return out if out.exists() else train(*arguments).rename(out)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def quick_export():
+    """torch's exporter builds its table of operators anew each time, which is a third of a small export."""
+    from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ONNXRegistry, "from_torchlib", functools.cache(ONNXRegistry.from_torchlib))
+        yield

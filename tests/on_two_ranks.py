@@ -1,7 +1,11 @@
-"""Run by torchrun: several runs in one pair of processes. Each rank leaves what it had in `RUN.rank-N.pt`."""
+"""Run by torchrun, with algorithms as arguments: several runs in one pair of processes.
+
+Each rank leaves what it had in `RUN.rank-N.pt`.
+"""
 
 import os
 import signal
+import sys
 from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
@@ -15,7 +19,6 @@ from rlrun.cli import main
 from rlrun.errors import RunError, Stopped
 from rlrun.parallel.rank import Rank
 
-ALGORITHMS = ["ppo", "ppo_lstm", "ppo_gnn", "a2c", "dqn", "sac", "dreamer"]
 ONE_UPDATE = ["steps=64", "algo.epochs=3", "algo.batch_size=64"]
 EARLY_STOP = ["algo.target_kl=1e-3", "algo.batch_size=16", "algo.lr=3e-3", "algo.anneal_lr_to=1"]
 
@@ -42,7 +45,7 @@ def train(name, *overrides, at_second_turn=None):
 
 
 if __name__ == "__main__":
-    for algo in ALGORITHMS:
+    for algo in sys.argv[1:]:
         train(algo, f"algo={algo}", f"out={algo}")
         train("unused", f"algo={algo}", f"out={algo}-halves", "steps=128", "schedule_steps=256")
         assert main(["resume", f"{algo}-halves", "steps=256"]) == 0

@@ -5,7 +5,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, SMALL, assert_same_training, started, summary
+from helpers import ROOT, SMALL, assert_same_training, full, started, summary
 
 import rlrun
 
@@ -15,7 +15,7 @@ def examples_outside_the_repository():
     shutil.copytree(ROOT / "examples", "mine")
 
 
-@pytest.mark.parametrize("algo", ["ppo", "ppo_residual", "reinforce"])
+@pytest.mark.parametrize("algo", [full("ppo"), "ppo_residual", "reinforce"])
 def test_each_example_learns_the_example_env(algo):
     run = rlrun.train(
         ["--config-dir=mine", f"algo={algo}", "env=corridor:Corridor-v0", "env.kwargs.length=3", "steps=4e3"]
@@ -23,6 +23,7 @@ def test_each_example_learns_the_example_env(algo):
     assert (summary(run)["eval_return"], summary(run)["eval_episodes_cut"]) == (-3, 0)
 
 
+@pytest.mark.full
 def test_a_users_algorithm_sweeps_and_resumes_exactly_in_a_new_process():
     arguments = ["--config-dir=mine", "algo=reinforce", "env=corridor:Corridor-v0", *SMALL]
     sweep = rlrun.train(["-m", *arguments, "steps=128,256", "schedule_steps=256"])

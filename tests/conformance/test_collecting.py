@@ -3,7 +3,7 @@
 import pytest
 import tiny_envs
 import torch
-from helpers import metrics, settings_for, summary, train
+from helpers import full, metrics, settings_for, summary, train
 
 from rlrun.algos.contract import algorithm_class
 
@@ -54,7 +54,7 @@ def test_evaluation_does_not_favour_short_episodes():
     assert metrics(run)[-1]["eval/length"] == 50.5
 
 
-@here_and_in_a_worker
+@pytest.mark.parametrize(("algo", "collector"), [ROUTES[0], *(full(*route) for route in ROUTES[1:])])
 def test_no_episode_seed_is_shared_between_runs_or_with_evaluation(algo, collector, rollout_workers):
     tiny_envs.SeedLog.seeds.clear()
     for seed in range(10):
@@ -72,6 +72,7 @@ def test_no_episode_seed_is_shared_between_runs_or_with_evaluation(algo, collect
     assert len(set(seeds)) == len(seeds) > 400
 
 
+@pytest.mark.full
 def test_an_endless_episode_is_cut_and_said_to_be(cli):
     outcome = cli("env=tiny_envs:Endless-v0", "steps=1", "eval.episodes=1", "out=run")
     assert "1 of 1 evaluation episodes were cut at 10000 steps" in outcome.err

@@ -4,9 +4,11 @@ import pytest
 import torch
 from adapters import if_it_has
 from helpers import (
+    UPDATE_RULES,
     checkpoint,
-    every_algorithm,
+    full,
     learner_and_collector,
+    quick_on,
     settings_for,
     skip_if_refused,
     spaces_for,
@@ -43,8 +45,8 @@ def update_on_another_device(algo, env, *overrides):
     return device
 
 
-@every_algorithm
-@pytest.mark.parametrize("env", ["Offside", "Masked", "Nested"])
+@quick_on(*UPDATE_RULES, "ppo_lstm", "ppo_gnn", "hpa3c")
+@pytest.mark.parametrize("env", ["Offside", "Masked", full("Nested")])
 def test_an_update_mixes_no_devices_and_waits_once(algo, env):
     assert update_on_another_device(algo, env).waits == 1
 

@@ -9,6 +9,7 @@ from adapters import if_it_has, imagines, is_off_policy
 from helpers import (
     checkpoint,
     each_update_rule,
+    full,
     identical,
     learn,
     metrics,
@@ -67,12 +68,18 @@ def test_actions_stay_within_uneven_bounds_and_find_both_optima(algo):
     assert action == pytest.approx([4, -98], abs=0.4)
 
 
-@quick_on("ppo", "dqn")
-@pytest.mark.parametrize(("env", "best"), [("Cue", 1), ("Shifted", 1), ("Dials", 2), ("Switches", 3), ("Nested", 1)])
+@quick_on("ppo")
+@pytest.mark.parametrize(
+    ("env", "best"), [full("Cue", 1), ("Shifted", 1), ("Dials", 2), ("Switches", 3), ("Nested", 1)]
+)
 def test_the_optimum_is_learned_in_every_kind_of_space(algo, env, best):
     run = learn(algo, env)
     assert summary(run)["eval_return"] == best
     assert [play(rlrun.load(run), seed)[0] for seed in range(4)] == [best] * 4
+
+
+def test_q_values_are_learned_for_each_part_of_an_action():
+    assert summary(learn("dqn", "Dials"))["eval_return"] == 2
 
 
 @quick_on("ppo")

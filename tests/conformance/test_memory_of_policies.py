@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnxruntime
+import pytest
 import torch
 from helpers import TESTS, assert_same_training, play, summary, train
 from remembering import Remembering
@@ -25,12 +26,21 @@ def test_state_survives_a_resume(cli):
     assert_same_training(halves, train("Drift", *REMEMBERING))
 
 
-def test_state_starts_afresh_in_evaluation_the_agent_and_the_export(cli):
+def test_state_starts_afresh_in_evaluation_and_in_the_agent():
     run = train("ActionPays", *REMEMBERING, "env.num_envs=2", "eval.episodes=7")
     assert (summary(run)["eval_return"], summary(run)["eval_return_std"]) == (1, 0)
     agent = rlrun.load(run)
     assert play(agent)[1][:3] == play(agent)[1][:3] == [0, 1, 0]
 
+
+def test_state_starts_afresh_after_an_evaluation_episode_that_is_cut():
+    run = train("ActionPays", *REMEMBERING, "env.num_envs=1", "steps=1", "eval.episodes=3", "eval.max_steps=2")
+    assert (summary(run)["eval_return"], summary(run)["eval_episodes_cut"]) == (1, 3)
+
+
+@pytest.mark.full
+def test_the_export_takes_and_gives_the_state(cli, quick_export):
+    run = train("ActionPays", *REMEMBERING)
     assert cli("export", run).status == 0
     session = onnxruntime.InferenceSession(run / "policy.onnx")
     feed = {"observation": np.ones((2, 1), np.float32), "state_0": np.float32([[0], [1]])}

@@ -46,7 +46,7 @@ def test_offset_observations_are_understood_after_a_reload_and_evaluation_change
     assert {path: path.read_bytes() for path in run.rglob("*") if path.is_file()} == before
 
 
-@quick_on("ppo_lstm", "dqn")
+@quick_on("ppo_lstm")
 @pytest.mark.parametrize(("env", "extra"), [("Drawn", "eval.video=true"), ("GlobalNoise", "eval.sample=true")])
 def test_evaluation_and_video_leave_training_untouched(algo, env, extra):
     watched = train(env, f"algo={algo}", "eval.every=64", extra)
@@ -54,7 +54,7 @@ def test_evaluation_and_video_leave_training_untouched(algo, env, extra):
     assert all("eval/return" in row for row in metrics(watched))
 
 
-@quick_on("ppo", "a3c_noisy", "sac", "dreamer")
+@quick_on("ppo", "sac", "dreamer")
 def test_one_seed_gives_one_run_and_another_seed_another(algo, shared_run):
     first = shared_run("Drift", f"algo={algo}")
     again, other = (train("Drift", f"algo={algo}", f"seed={seed}") for seed in (0, 1))
@@ -64,7 +64,7 @@ def test_one_seed_gives_one_run_and_another_seed_another(algo, shared_run):
 
 
 @each_network
-def test_the_export_acts_like_the_loaded_agent_even_when_saturated(algo, cli):
+def test_the_export_acts_like_the_loaded_agent_even_when_saturated(algo, cli, quick_export):
     run = train("CartPole-v1" if algo == "dqn" else "Pendulum-v1", f"algo={algo}", "steps=128")
     saturate(run)
     outcome = cli("export", run, "out=policy.onnx")

@@ -48,7 +48,7 @@ def test_a_box2d_env_is_put_back_where_it_was(cli, shared_run):
     assert_halves_equal_the_whole("ppo", "LunarLander-v3", cli, shared_run)
 
 
-@quick_on("ppo_lstm", "a3c_noisy", "dqn", "dreamer")
+@quick_on("ppo_lstm", "a3c", "dqn")
 @pytest.mark.parametrize("stop_at", [16, 21])
 def test_a_stop_within_a_rollout_loses_no_step(algo, stop_at, cli, shared_run):
     arguments = small("Drift", f"algo={algo}", "env.kwargs.marker=marker", f"env.kwargs.fault_at={stop_at}")
@@ -68,7 +68,7 @@ KILL, PREEMPTION, CTRL_C = (signal.SIGKILL, -9), (signal.SIGUSR1, 138), (signal.
 
 @pytest.mark.parametrize(  # Each ending takes three processes; these algorithms have the most to restore.
     ("algo", "endings"),
-    [("dqn", [KILL, CTRL_C]), *(full(algo, [KILL, PREEMPTION, CTRL_C]) for algo in ("ppo_lstm", "dqn"))],
+    [("dqn", [KILL]), *(full(algo, [KILL, PREEMPTION, CTRL_C]) for algo in ("ppo_lstm", "dqn"))],
 )
 def test_kills_and_signals_then_the_same_command_end_as_a_run_left_alone(algo, endings, cli):
     arguments = small("Drift", f"algo={algo}", "steps=2560", "env.kwargs.delay=0.002", "checkpoint.every_seconds=0.3")
@@ -121,7 +121,7 @@ def test_a_damaged_checkpoint_falls_back_and_each_step_is_logged_once(algo, cli,
     assert_same_training("run", shared_run("Drift", f"algo={algo}"))
 
 
-@quick_on("ppo", "a3c", "sac")
+@quick_on("ppo", "sac")
 def test_a_resumes_overrides_are_applied_or_refused(algo, cli):
     run = train("Drift", f"algo={algo}", "algo.anneal_lr_to=1")
     assert cli("resume", run, "steps=320", "algo.lr=0.125").status == 0

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 import numpy as np
 import pytest
-from helpers import assert_same_training, metrics, settings_for, small, summary, train
+from helpers import assert_same_training, full, metrics, settings_for, small, summary, train
 
 import rlrun
 from rlrun.envs.build import make_env
@@ -63,8 +63,8 @@ def test_subprocesses_give_the_same_run():
         ["Taxi-v4"],
         ["MiniGrid-Empty-5x5-v0", "env.ignore=[mission]"],
         ["HalfCheetah-v5", "env.time_limit=20"],
-        ["CarRacing-v3", "env.time_limit=8", "env.num_envs=1", "steps=16"],
-        ["dm_control/cartpole-balance-v0", "env.time_limit=20"],
+        full(["CarRacing-v3", "env.time_limit=8", "env.num_envs=1", "steps=16"]),
+        full(["dm_control/cartpole-balance-v0", "env.time_limit=20"]),
         ["CartPole-v1", "env.pixels=true", "env.num_envs=1", "steps=16"],
     ],
     ids=lambda arguments: arguments[0],

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import GraphInstance
-from helpers import collect, learn, learner_and_collector, play, small, spaces_for, summary
+from helpers import collect, full, learn, learner_and_collector, play, small, spaces_for, summary
 
 import rlrun
 from rlrun.envs.spaces import stack
@@ -64,7 +64,7 @@ def test_the_value_is_three_quarters_of_the_highest_nodes_and_a_quarter_of_the_m
     assert outputs(learner.policy, collector.spaces, observations)[1].tolist() == [-1.75, 3.5]
 
 
-@pytest.mark.parametrize(("env", "node_actions"), [("Pointed", True), ("Unlinked", False)])
+@pytest.mark.parametrize(("env", "node_actions"), [full("Pointed", True), ("Unlinked", False)])
 def test_graphs_of_changing_size_are_learned_from(env, node_actions):
     assert spaces_for(env, *GNN).node_actions == node_actions
     run = learn("ppo_gnn", env, *GNN)

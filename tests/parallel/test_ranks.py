@@ -12,6 +12,7 @@ from helpers import (
     assert_same_training,
     checkpoint,
     free_port,
+    full,
     identical,
     learner_and_collector,
     metrics,
@@ -20,7 +21,7 @@ from helpers import (
     summary,
     train,
 )
-from on_two_ranks import ALGORITHMS, ONE_UPDATE
+from on_two_ranks import ONE_UPDATE
 
 from rlrun.errors import UsageError
 from rlrun.experience.segment import side_by_side
@@ -28,14 +29,17 @@ from rlrun.training.division import check_division
 
 pytestmark = pytest.mark.xdist_group("ranks")
 
+QUICK, OTHERS = ["ppo", "dqn"], ["ppo_lstm", "ppo_gnn", "a2c", "sac", "dreamer"]
+
 
 @pytest.fixture(scope="module")
-def runs(tmp_path_factory):
+def runs(tmp_path_factory, pytestconfig):
     """The folder in which on_two_ranks.py has run. That ends with the death of a rank."""
     folder = tmp_path_factory.mktemp("ranks")
+    script = TESTS / "on_two_ranks.py", *QUICK, *(OTHERS if pytestconfig.getoption("full") else [])
     with contextlib.chdir(folder):
         train("Drift", "algo=dqn", "out=alone")
-        with started(f"--master-port={free_port()}", TESTS / "on_two_ranks.py", program=TORCHRUN) as process:
+        with started(f"--master-port={free_port()}", *script, program=TORCHRUN) as process:
             assert process.wait(240) == 1 and Path("killed").exists(), process.log.read_text()
     return folder
 
@@ -44,7 +48,7 @@ def ranks_of(runs, name):
     return [torch.load(runs / f"{name}.rank-{rank}.pt", weights_only=False) for rank in (0, 1)]
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.parametrize("algo", [*QUICK, *map(full, OTHERS)])
 def test_weights_and_normalisers_stay_identical_and_a_resume_is_exact(algo, runs):
     first, second = ranks_of(runs, algo)
     assert identical(first["after"], second["after"]) and not identical(first["before"], first["after"])

@@ -7,6 +7,7 @@ from helpers import (
     assert_same_training,
     checkpoint,
     collect,
+    full,
     identical,
     learn,
     learner_and_collector,
@@ -54,7 +55,7 @@ def test_a_run_with_a_lag_resumes_exactly(algo, cli):
     assert [row["collector/lag"] for row in metrics(halves)] == [0, 1, 1, 1]
 
 
-@pytest.mark.parametrize(("algo", "lag"), [("ppo", 1), ("dqn", 0)])
+@pytest.mark.parametrize(("algo", "lag"), [("ppo", 1), full("dqn", 0)])
 def test_the_optimum_is_learned(algo, lag):
     assert summary(learn(algo, "Cue", *RAY, f"collector.lag={lag}"))["eval_return"] == 1
 
@@ -80,7 +81,7 @@ def test_each_worker_draws_its_own_actions():
     assert len(collect(source, 16).action.T.unique(dim=0)) == 3
 
 
-@pytest.mark.parametrize("algo", ["ppo_lstm", "dqn"])
+@pytest.mark.parametrize("algo", ["ppo_lstm", full("dqn")])
 def test_a_workers_death_changes_nothing(algo, rollout_workers, cli):
     undisturbed = train("Drift", f"algo={algo}", *RAY)
     rollout_workers.deaths = (1, 8)
@@ -98,7 +99,7 @@ def test_a_second_death_starts_fresh_episodes_and_a_third_fails_the_run(rollout_
     assert outcome.status == 1 and "at step 64: worker 2 died 3 times" in outcome.err
 
 
-@pytest.mark.parametrize("algo", ["ppo", "dqn"])
+@pytest.mark.parametrize("algo", [full("ppo"), "dqn"])
 def test_a_run_moves_between_collectors(algo, cli):
     run = train("Drift", f"algo={algo}", *RAY)
     for steps, change in [(320, "collector.workers=2"), (384, "collector=local"), (448, "collector=ray")]:

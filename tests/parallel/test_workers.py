@@ -8,7 +8,6 @@ import pytest
 import torch
 from helpers import (
     checkpoint,
-    full,
     has_reached,
     learn,
     live_members,
@@ -63,9 +62,8 @@ def test_workers_train_one_graph_network_on_one_step_count(cli):
     assert len(set(streams)) == 8
 
 
-@pytest.mark.parametrize(
-    ("fault", "message"), [full("raise", "the simulator broke"), full("die", "died with exit code 3")]
-)
+@pytest.mark.full
+@pytest.mark.parametrize(("fault", "message"), [("raise", "the simulator broke"), ("die", "died with exit code 3")])
 def test_a_workers_crash_ends_the_run_with_its_cause(fault, message, cli):
     outcome = cli(*small("Drift", *TWO, f"env.kwargs.fault={fault}", "env.kwargs.fault_at=20"), "out=run")
     assert outcome.status == 1 and message in outcome.err

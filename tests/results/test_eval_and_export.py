@@ -59,7 +59,7 @@ def test_a_window_shows_the_episodes_that_are_scored(cli, monkeypatch):
 
 
 @pytest.mark.parametrize("env", ["Nested", "Masked", full("Dials")])
-def test_an_export_takes_raw_observations_in_batches_of_any_size(env, cli):
+def test_an_export_takes_raw_observations_in_batches_of_any_size(env, cli, quick_export):
     run = train(env)
     assert cli("export", run).status == 0
     agent, session = rlrun.load(run), onnxruntime.InferenceSession(run / "policy.onnx")
@@ -86,7 +86,9 @@ def test_an_export_takes_raw_observations_in_batches_of_any_size(env, cli):
         full("ppo_lstm", "Constant", "memory", "next state is not the policy's"),
     ],
 )
-def test_an_export_that_differs_from_the_policy_is_not_written(algo, env, bias, message, cli, monkeypatch):
+def test_an_export_that_differs_from_the_policy_is_not_written(
+    algo, env, bias, message, cli, monkeypatch, quick_export
+):
     convert = export._convert
 
     def convert_then_change_the_policy(graph, observation):

@@ -87,6 +87,7 @@ def test_jobs_side_by_side_divide_cores_and_gpus(monkeypatch):
     assert [machine.choose_device("auto", machine.JobSlot(index, 4)).index for index in range(4)] == [0, 1, 0, 1]
 
 
+@pytest.mark.full
 def test_nothing_accumulates_as_a_run_goes_on(monkeypatch):
     held, update = [], ppo.PPO.update
 

@@ -215,6 +215,7 @@ def test_time_is_booked_to_what_took_it_and_carries_over_a_resume(cli):
     assert metrics("run")[-1]["seconds_in/env"] > first["env"] + 64 * 0.002
 
 
+@pytest.mark.full
 def test_training_leaves_the_callers_arithmetic_and_imports_no_compiler():
     code = f"""
 import sys, torch, rlrun

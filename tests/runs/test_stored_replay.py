@@ -3,7 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import assert_same_training, checkpoint, small, train
+from helpers import assert_same_training, checkpoint, full, small, train
 
 from rlrun.experience.replay import Replay
 from rlrun.runs import checkpoints
@@ -36,13 +36,13 @@ def test_a_save_writes_little_more_than_the_new_rows(writes):
     assert sum(rows for rows, _ in writes) < 1.5 * checkpoint(run)["rows_added"]
 
 
-@pytest.mark.parametrize("size", [40, 100, 150, 400])
+@pytest.mark.parametrize("size", [40, full(100), 150, full(400)])
 def test_the_disk_never_holds_the_buffer_more_than_twice(size, writes):
     train("Drift", *EVERY_SEGMENT, "steps=768", f"algo.replay_size={size}")
     assert size < max(total for _, total in writes) <= 2 * size
 
 
-@pytest.mark.parametrize("failing", range(12, 30, 3))
+@pytest.mark.parametrize("failing", [12, 15, 18, *map(full, (21, 24, 27))])
 def test_a_save_that_is_cut_short_loses_nothing(failing, cli, monkeypatch, shared_run):
     arguments, write, written = small("Drift", *EVERY_SEGMENT, "env.frame_stack=2"), checkpoints.write, []
 
