@@ -24,8 +24,16 @@ def test_eval_repeats_the_final_evaluation_and_takes_other_seeds_and_checkpoints
     assert evaluate("eval.sample=true")["returns"] == evaluate("eval.sample=true")["returns"] != result["returns"]
     assert evaluate("checkpoint=best")["step"] == max(metrics(run), key=lambda row: row["eval/return"])["step"]
     assert evaluate("checkpoint=128")["step"] == 128
-    for refused in ("checkpoint=100", "checkpoint=bets", "episodes=0", "algo.lr=1", "env=CartPole-v1", "video=true"):
-        assert cli("eval", run, refused).status == 2, refused
+    for refused, message in {
+        "checkpoint=100": "choose from last, best, 128, 256",
+        "checkpoint=bets": "best",
+        "episodes=0": "episodes",
+        "algo.lr=1": "unknown key 'algo",
+        "env=CartPole-v1": "can't act in this env",
+        "video=true": "rgb_array",
+    }.items():
+        outcome = cli("eval", run, refused)
+        assert outcome.status == 2 and message in outcome.err, outcome.err
 
 
 def test_eval_on_a_changed_env(cli):
@@ -51,11 +59,10 @@ def test_a_video_shows_each_step_of_the_first_episode(cli):
 
 def test_a_window_shows_the_episodes_that_are_scored(cli, monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
-    run = train("CartPole-v1", "env.time_limit=12")
-    assert (
-        json.loads(cli("eval", run, "episodes=2", "render=true", "--json").out)["eval_return"]
-        == summary(run)["eval_return"]
-    )
+    run, frames = train("CartPole-v1", "env.time_limit=12"), []
+    monkeypatch.setattr("pygame.display.flip", lambda: frames.append(1))
+    result = json.loads(cli("eval", run, "episodes=2", "render=true", "--json").out)
+    assert result["eval_return"] == summary(run)["eval_return"] and len(frames) > sum(result["returns"])
 
 
 @pytest.mark.parametrize("env", ["Nested", "Masked", full("Dials")])

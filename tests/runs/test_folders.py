@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import rlrun
+from rlrun.algos.ppo import PPO
 from rlrun.errors import RunError
 from rlrun.runs import archives
 from rlrun.runs.files import locked
@@ -90,7 +91,9 @@ def test_a_run_remembers_its_thread_count(cli, monkeypatch):
     monkeypatch.setattr("rlrun.training.launch.choose_threads", lambda *_: 2)
     run = train("Cue", "steps=64")
     monkeypatch.undo()
-    assert "2 threads" in cli("resume", run, "steps=128").err
+    used, update = [], PPO.update
+    monkeypatch.setattr(PPO, "update", lambda *arguments: used.append(torch.get_num_threads()) or update(*arguments))
+    assert "2 threads" in cli("resume", run, "steps=128").err and used == [2]
 
 
 @pytest.mark.parametrize(
@@ -105,6 +108,14 @@ def test_envs_that_cannot_be_restored_start_afresh_and_say_so(arguments, reason,
     outcome = cli("resume", run, "steps=320")
     assert outcome.status == 0 and "fresh episodes" in outcome.err and reason in outcome.err
     assert checkpoint(run)["algorithm"]["optimizer"]["steps"][0] == 5 * 8
+    assert checkpoint(run)["collector"]["restarts"] == 1  # so the fresh episodes have seeds that weren't played
+
+
+def test_loading_a_run_leaves_the_callers_random_numbers_alone(shared_run):
+    run = shared_run("Drift", "algo=ppo")
+    before = torch.get_rng_state()
+    rlrun.load(run)
+    assert torch.equal(torch.get_rng_state(), before)
 
 
 def test_init_from_starts_with_another_runs_policy(cli):
