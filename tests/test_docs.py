@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 import yaml
-from helpers import ROOT, train
+from helpers import ROOT, full, train
 
 from rlrun.training.evaluation import Evaluator
 from rlrun.training.trainer import Trainer
@@ -26,8 +26,8 @@ def commands_of(page):
     return [arguments for arguments in commands if not LEFT_OUT.search(" ".join(arguments))]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands_of(page)], ids=lambda page: page.name)
-def test_a_pages_commands_run_in_order(page, cli, rollout_workers, monkeypatch):
+@pytest.mark.parametrize("page", [PAGES[0], *map(full, filter(commands_of, PAGES[1:]))], ids=lambda page: page.name)
+def test_a_pages_commands_run_in_order(page, cli, rollout_workers, monkeypatch, quick_export):
     shutil.copytree(ROOT / "examples", "examples")
     train("Pendulum-v1", "out=RUN", "steps=64", "eval.max_steps=5")
     evaluate = Evaluator.run

@@ -63,6 +63,17 @@ def test_a_stop_within_a_rollout_loses_no_step(algo, stop_at, cli, shared_run):
     assert untimed(metrics("stopped")) == untimed(metrics(whole))
 
 
+def test_a_resume_keeps_the_fraction_of_an_update_that_is_due_and_the_pace_of_evaluation(cli):
+    pace = "algo=dqn", "algo.updates_per_step=0.03", "steps=1280", "eval.episodes=1"
+    arguments = small("Drift", *pace, "env.time_limit=12", "env.kwargs.marker=marker", "env.kwargs.fault_at=192")
+    Path("marker").touch()
+    assert cli(*arguments, "out=stopped").status == 128 + signal.SIGTERM
+    assert cli(*arguments, "out=stopped").status == cli(*arguments, "out=whole").status == 0
+    assert_same_training("stopped", "whole")
+    assert untimed(metrics("stopped")) == untimed(metrics("whole"))
+    assert any("eval/return" in row for row in metrics("whole")[:8])
+
+
 KILL, PREEMPTION, CTRL_C = (signal.SIGKILL, -9), (signal.SIGUSR1, 138), (signal.SIGINT, 130)
 
 

@@ -99,6 +99,18 @@ def test_the_figure_is_written_in_the_format_that_its_name_asks_for(name, start,
     assert cli("compare", "runs", f"out={name}").status == 0 and Path(name).read_bytes().startswith(start)
 
 
-@pytest.mark.parametrize("arguments", [[], ["nowhere"], ["."], [".", "out=x.docx"], [".", "output=x.html"]])
-def test_bad_arguments_are_refused(arguments, cli):
-    assert cli("compare", *arguments).status == 2
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "expected: rlrun compare"),
+        (["nowhere"], "nowhere"),
+        (["empty"], "no runs in empty"),
+        (["runs", "out=x.docx"], "the name should end in"),
+        (["runs", "output=x.html"], "Did you mean out?"),
+    ],
+)
+def test_bad_arguments_are_refused(arguments, message, cli):
+    store("a", 1, 0)
+    Path("empty").mkdir()
+    outcome = cli("compare", *arguments)
+    assert outcome.status == 2 and message in outcome.err
