@@ -1,7 +1,6 @@
 """`key=value` arguments, in Hydra's grammar."""
 
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -96,11 +95,11 @@ def override_layer(given: Assignments) -> Layer:
     return Layer(keys.merge(*map(spell_out, trees)))
 
 
-def with_values(tree: Tree, given: Assignments, defaults: Callable[[], Tree]) -> Tree:
+def with_values(tree: Tree, given: Assignments, defaults: Tree) -> Tree:
     """Apply overrides in order. `~key` removes a key of the user's, which uncovers its default, and nulls others."""
     for key, value in given.items():
         if value is DELETE:
-            tree = _without(tree, key, defaults())
+            tree = _without(tree, key, defaults)
         elif found := re.fullmatch(r"(.+?)\.(\d+)(?:\.(.+))?", key):
             tree = _with_item(tree, found[1], int(found[2]), keys.nest(found[3], value))
         else:

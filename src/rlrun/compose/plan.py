@@ -1,7 +1,7 @@
 """From the user's files and overrides to a run's settings.
 
 Hydra composes the root twice: once to learn the algorithm, the env and the preset, and again with the presets that
-those select. Both are cached and plain values are set afterwards, so a job of a large sweep costs about a millisecond.
+those select. Both are cached and plain values are set afterwards, so a large sweep pays for Hydra only once.
 """
 
 from contextlib import suppress
@@ -11,12 +11,13 @@ from functools import lru_cache
 
 from omegaconf import DictConfig
 
-from rlrun.compose.configs import ROOT, Configs, chooses_env, is_stored
+from rlrun.compose.composed import Composed
+from rlrun.compose.configs import ROOT, Configs, is_stored
 from rlrun.compose.hydra_block import HydraBlock
 from rlrun.compose.library import BUILT_IN, Layer, Library, Sources, searchpath_folder
 from rlrun.compose.overrides import DELETE, Assignments, for_hydra, override_layer, with_values
 from rlrun.compose.presets import presets_of
-from rlrun.compose.session import Composed, compose_root, known_ids
+from rlrun.compose.session import compose_root, known_ids
 from rlrun.compose.stored import announce_config, check_config_applies
 from rlrun.compose.validation import refuse_unknown_algo_keys, resolve, validate, validate_without_algorithm
 from rlrun.config import keys
@@ -86,7 +87,7 @@ class Composer:
 
     def defaults(self, given: Assignments) -> keys.Tree:
         """Without presets."""
-        return _default_tree(self._compose(given))
+        return self._compose(given).defaults
 
     def lineage(self, given: Assignments) -> list[str]:
         """The algorithm, after those that it is a variant of."""
@@ -111,7 +112,7 @@ class Composer:
         composed, env = self._compose_with_presets(given)
         tree = self._tree(composed, given, env)
         origins = [*(layer for *_, layer in composed.parts), override_layer(self._split(given)[1])]
-        refuse_unknown_algo_keys(tree, _default_tree(composed), origins)
+        refuse_unknown_algo_keys(tree, composed.defaults, origins)
         return composed, self._block(composed, given, tree, job), origins
 
     def _request(self, given: Assignments) -> tuple[Configs, list[str]]:
@@ -179,15 +180,14 @@ class Composer:
             if name.startswith("env/") and not config.file:
                 identify(config.body["id"])  # Any name passes for an id, even a misspelt file's.
             elif is_stored(layer.values) and not name.startswith("algo/"):
-                check_config_applies(layer, flat["algo.name"], env, preset, _default_tree(composed))
+                check_config_applies(layer, flat["algo.name"], env, preset, composed.defaults)
         return replace(configs, family=env.family, presets=presets), env
 
     def _tree(self, composed: Composed, given: Assignments, env: EnvName | None = None) -> keys.Tree:
         choices, values = self._split(given)
-        chosen = {"env": {"id": _chosen_env_id(composed, "env" in choices)}}
-        name = composed.hydra.runtime.choices.get("algo")
-        tree = keys.merge(composed.tree, chosen, {"algo": {"name": name}} if name else {})
-        tree = with_values(tree, values, lambda: _default_tree(composed))
+        chosen = {"env": {"id": composed.env_id(is_overridden="env" in choices)}}
+        tree = keys.merge(composed.tree, chosen, {"algo": {"name": composed.algo}} if composed.algo else {})
+        tree = with_values(tree, values, composed.defaults)
         return keys.merge(tree, {"env": {"id": env.id}}) if env else tree
 
     def _block(self, composed: Composed, given: Assignments, tree: keys.Tree, job: int | None) -> HydraBlock:
@@ -199,7 +199,7 @@ class Composer:
         key = id(composed), settings.env.id
         if key not in self.completed_defaults:
             chosen = {"env": {"id": settings.env.id}, "algo": {"name": settings.algo.name}}
-            tree = keys.merge(_default_tree(composed), chosen)
+            tree = keys.merge(composed.defaults, chosen)
             with suppress(UsageError):  # They may leave something for the user to give.
                 tree = validate([Layer(tree)]).to_dict()
             self.completed_defaults[key] = tree
@@ -214,21 +214,3 @@ def compose(given: Assignments, sources: Sources) -> Plan:
 def _built_in_cache(last_edit: float) -> dict[str, Composed]:
     """Shared by a program's calls, as long as conf/ is not edited."""
     return {}
-
-
-def _default_tree(composed: Composed) -> keys.Tree:
-    is_default = (ROOT, "family", "algo", "preset_for")
-    tree = keys.merge(*(layer.values for name, _, layer in composed.parts if name.partition("/")[0] in is_default))
-    return {key: value for key, value in tree.items() if key != "hydra"}
-
-
-def _chosen_env_id(composed: Composed, is_overridden: bool) -> str | None:
-    """A choice of env overrules an `env.id` that came before it, though its other keys stay below those."""
-    ids = [(name, config, keys.flatten(layer.values).get("env.id")) for name, config, layer in composed.parts]
-    of_group = next((env_id for name, _, env_id in reversed(ids) if env_id and name.startswith("env/")), None)
-    for name, config, env_id in reversed(ids):
-        if of_group and (is_overridden or (chooses_env(config) and not env_id)):
-            return of_group
-        if env_id and not name.startswith("env/"):
-            return env_id
-    return of_group

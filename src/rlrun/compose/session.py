@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
@@ -18,13 +17,14 @@ from hydra.errors import HydraException, MissingConfigException
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rlrun.compose.configs import PRIMARY, ROOT, Config, Configs
+from rlrun.compose.composed import Composed, Part
+from rlrun.compose.configs import PRIMARY, ROOT, Configs
 from rlrun.compose.internals import setting_aside_callers_hydra
 from rlrun.compose.library import Layer
-from rlrun.config.keys import Tree, nest
+from rlrun.config.keys import nest
 from rlrun.config.reading import line_of
 from rlrun.errors import UsageError, did_you_mean, missing_extra
 
@@ -33,15 +33,6 @@ LAUNCHER_EXTRAS = {"joblib": "joblib", "ray": "ray", "submitit_local": "slurm", 
 _configs: ContextVar[Configs | None] = ContextVar(
     "configs", default=None
 )  # Hydra builds its plugins without arguments.
-
-
-@dataclass(frozen=True)
-class Composed:
-    """What Hydra made of the root and a choice for each group."""
-
-    tree: Tree  # without `hydra`, and with `${...}` unresolved
-    hydra: DictConfig
-    parts: list[tuple[str, Config, Layer]]  # the configs that went into it, by name, lowest precedence first
 
 
 class RlrunSource(ConfigSource):
@@ -128,7 +119,7 @@ def compose_root(configs: Configs, choices: list[str]) -> Composed:
         config = hydra.compose(ROOT, overrides, return_hydra_config=True)
         entries = loader.compute_defaults_list(ROOT, overrides, RunMode.RUN).defaults
     parts = [
-        (entry.config_path, part, Layer(nest(entry.package, part.body), part.file))
+        Part(entry.config_path, part, Layer(nest(entry.package, part.body), part.file))
         for entry in entries
         if (part := configs.load(entry.config_path))
     ]

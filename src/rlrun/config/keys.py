@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 Tree = dict[str, Any]
@@ -31,7 +32,7 @@ OPERATIONAL = (
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in tree.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, dict):
             flat |= flatten(value, f"{prefix}{key}.")
         else:
             flat[f"{prefix}{key}"] = value
@@ -50,15 +51,20 @@ def merge(*trees: Mapping[str, Any]) -> Tree:
     merged: Tree = {}
     for tree in trees:
         for key, value in tree.items():
-            if isinstance(value, Mapping):
+            if isinstance(value, dict):
                 earlier = merged.get(key)
-                value = merge(earlier if isinstance(earlier, Mapping) else {}, value)
+                value = merge(earlier if isinstance(earlier, dict) else {}, value)
             merged[key] = value
     return merged
 
 
 def is_under(key: str, sections: Iterable[str]) -> bool:
-    return any(key == section or key.startswith(f"{section}.") for section in sections)
+    return f"{key}.".startswith(_prefixes(tuple(sections)))
+
+
+@lru_cache(maxsize=256)
+def _prefixes(sections: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(f"{section}." for section in sections)
 
 
 def learning_settings(tree: Tree) -> dict[str, Any]:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from rlrun.envs.spaces import Spaces
 
 MOST_EPISODES = 1_000_000  # of an evaluation
+_PLAIN_TYPES = (str, int, float, bool, type(None))
 
 
 def _as_number(value: Any) -> Any:
@@ -85,11 +86,13 @@ class Section(BaseModel):
     @classmethod
     def _plain(cls, value: Any) -> Any:
         """Pydantic's JSON mode, except that infinities and keys that are numbers stay what they are."""
+        if type(value) in _PLAIN_TYPES:
+            return value
         if isinstance(value, dict):
             return {cls._plain(key): cls._plain(each) for key, each in value.items()}
         if isinstance(value, list | tuple):
             return [cls._plain(each) for each in value]
-        return value if type(value) is float else to_jsonable_python(value)
+        return to_jsonable_python(value)
 
     @classmethod
     def _require_storable(cls, value: Any) -> None:
