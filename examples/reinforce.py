@@ -36,6 +36,7 @@ class Reinforce:
         ).log_probability
         loss = -(log_probability * (to_come - to_come.mean())).mean()
         self.optimizer.step(loss, self.settings.learning_rate(progress))
+        self.policy.adapt(flatten_time(segment.observation))  # The observation normaliser learns only here.
         return {"loss/policy": loss.detach()}
 
     def state_dict(self) -> dict[str, Any]:

@@ -68,7 +68,7 @@ class Brittle(Climbing):
         self.fault, self.at = fault, at
 
     def reward(self):
-        if self.lifetime == self.at:
+        if self.lifetime == self.at and not os.environ.get("STURDY"):
             if self.fault == "raise":
                 raise ZeroDivisionError("the simulator broke")
             if self.fault == "die":

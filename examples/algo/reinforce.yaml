@@ -8,5 +8,4 @@ _target_: reinforce.Reinforce
 rollout_steps: 128
 lr: 1e-2
 gamma: 0.98
-normalize_observations: false
 net: {hidden: [32], shared: true}

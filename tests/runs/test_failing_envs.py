@@ -74,6 +74,12 @@ def test_a_subprocess_that_hangs_is_timed_out(cli):
     assert "the place where it hangs" in outcome.err and checkpoint("run")["step"] == 128
 
 
+def test_a_close_that_raises_costs_no_result(cli):
+    outcome = cli(*small("steered_envs:Unclosable-v0", "out=run"))
+    assert outcome.status == 0 and "warning: The env's close() raised OSError: the socket is gone" in outcome.err
+    assert (summary("run")["status"], summary("run")["eval_episodes"]) == ("finished", 2)
+
+
 @pytest.mark.parametrize("place", [[], pytest.param(["env.workers=1"], marks=pytest.mark.full)], ids=str)
 def test_an_env_that_exists_only_once_trains_is_evaluated_at_the_end_and_goes_on(place, cli):
     arguments = small("steered_envs:Robot-v0", "eval.every=32", "steps=64", *place)

@@ -15,7 +15,7 @@ from rlrun.algos.optimizer import stable_views
 from rlrun.config.schema import Count, Positive, Share, Unused
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.replay import Batch
-from rlrun.experience.ring import Ids
+from rlrun.experience.ring import Ids, Ring
 from rlrun.experience.segment import Segment
 from rlrun.nets.inputs import Inputs
 from rlrun.nets.policy import CPU
@@ -81,6 +81,14 @@ class StepFeed(Feed):
             ids, errors = zip(*self.errors, strict=True)
             self.replay.prioritise(np.concatenate(ids), torch.cat(errors))
             self.errors = []
+
+
+class ReplayBuffer(StepFeed):
+    """For users' algorithms, which may count on `rows`, `batches`, `note_errors`, `updates` and the state."""
+
+    @property
+    def rows(self) -> Ring:
+        return self.replay.rows
 
 
 class TargetNetwork(Generic[Module]):
