@@ -15,8 +15,9 @@ from hydra.core.global_hydra import GlobalHydra
 from omegaconf import OmegaConf
 
 import rlrun
+from rlrun.compose.library import Sources
 from rlrun.compose.mapping import as_sources
-from rlrun.compose.migration import GENERATIONS, migrate
+from rlrun.compose.migration import CORRECTIONS, OLD_VALUES, migrate
 from rlrun.compose.plan import compose
 from rlrun.config.keys import flatten
 from rlrun.config.reading import read_yaml, to_yaml
@@ -306,10 +307,26 @@ def test_each_command_has_its_own_help(command, cli):
     assert f"Usage\n  rlrun {command}" in text and "algo=NAME" not in text
 
 
-def test_a_stored_run_and_todays_twin_are_one_group(cli):
-    old = shutil.copytree(TESTS / "fixtures/format-1/ppo", "runs/old")
-    assert cli("-cp", old, "seed=1", "out=runs/new").status == 0
-    assert [group["seeds"] for group in json.loads(cli("compare", "runs", "--json").out)["groups"]] == [2]
+FIXTURES_COMMAND = ["env=CartPole-v1", *SMALL, "algo.net.hidden=[4]"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "seeds"),
+    [(["-cp", "runs/old"], [2]), (FIXTURES_COMMAND, [2]), ([*FIXTURES_COMMAND, "env.action_masks=false"], [1, 1])],
+)
+def test_a_stored_run_and_todays_twin_are_one_group(arguments, seeds, cli):
+    shutil.copytree(TESTS / "fixtures/format-1/ppo", "runs/old")
+    assert cli(*arguments, "seed=1", "out=runs/new").status == 0
+    assert [group["seeds"] for group in json.loads(cli("compare", "runs", "--json").out)["groups"]] == seeds
+
+
+def test_a_stored_runs_own_command_continues_it_with_the_settings_that_it_had(cli):
+    shutil.copytree(TESTS / "fixtures/format-1/ppo", "run")
+    Path("run/summary.json").write_text(json.dumps(summary("run") | {"status": "interrupted"}))
+    assert cli(*FIXTURES_COMMAND, "out=run").status == 0 and summary("run")["status"] == "finished"
+    config, today = flatten(read_yaml(Path("run/config.yaml"))), compose({"env": "CartPole"}, Sources()).settings
+    assert all(config[key] == OLD_VALUES[key] for key in CORRECTIONS)
+    assert CORRECTIONS.items() <= flatten(today.to_dict()).items()
 
 
 @pytest.mark.parametrize("stored", sorted(TESTS.glob("fixtures/format-1/*")), ids=lambda path: path.name)
@@ -317,7 +334,7 @@ def test_a_key_that_is_newer_than_a_run_takes_its_old_value_and_not_todays_defau
     config = flatten(shown(f"-cp {stored}"))
     assert flatten(read_yaml(stored / "config.yaml")).items() <= config.items()
     assert config == flatten(migrate(read_yaml(stored / "config.yaml"), stored))
-    assert all(config.get(key, old) == old for generation in GENERATIONS for key, old, _ in generation if old != {})
+    assert all(config.get(key, old) == old for key, old in OLD_VALUES.items())
 
 
 @pytest.mark.parametrize("line", ["  lr: ", "  anneal_lr_to: ", "  frame_stack: ", "seed: ", "compile: ", "  lag: "])

@@ -4,7 +4,18 @@ import signal
 from pathlib import Path
 
 import pytest
-from helpers import TESTS, assert_same_training, has_reached, live_members, small, started, summary, train, wait_until
+from helpers import (
+    SMALL,
+    TESTS,
+    assert_same_training,
+    has_reached,
+    live_members,
+    small,
+    started,
+    summary,
+    train,
+    wait_until,
+)
 
 from rlrun.config.reading import read_yaml
 from rlrun.sweeps.job import Task
@@ -124,8 +135,11 @@ def test_a_job_whose_process_dies_stops_no_other():
     assert statuses("sweep") == {"env.kwargs.fault=die": "failed", "env.kwargs.fault=none": "finished"}
 
 
-def test_a_grid_of_format_1_is_extended(cli):
+def test_a_grid_of_format_1_is_continued_and_extended(cli):
     shutil.copytree(TESTS / "fixtures/format-1-sweeps/grid", "grid")
+    command = "-m", "env=CartPole-v1", *SMALL, "steps=64", "algo.net.hidden=[4]", "seed=1,2", "out=grid"
+    shutil.rmtree("grid/seed=2")  # as if it had not been started
+    assert cli(*command).status == 0 and config("grid/seed=2")["env"]["seed_globals"] is False
     assert cli("resume", "grid", "steps=128").status == 0
     assert [summary(run)["step"] for run in Path("grid").glob("seed*")] == [128, 128]
 

@@ -60,7 +60,7 @@ def _first_step_that_pays(settings: Settings, spaces: Spaces, device: torch.devi
     saved_by_a_step = SAVED_BY_A_GRADIENT_STEP * _gradient_steps_per_step(settings)
     if settings.collector.name == "local":
         saved_by_a_step += SAVED_BY_ACTING / settings.env.num_envs
-    if (settings.steps - first_update) * saved_by_a_step < LEAST_SAVING:
+    if (max(settings.steps, settings.schedule_steps) - first_update) * saved_by_a_step < LEAST_SAVING:
         return None
     return first_update + round(SAVING_FORGONE / saved_by_a_step)
 

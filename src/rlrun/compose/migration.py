@@ -25,7 +25,6 @@ GENERATIONS = [
         Added("collector.lag", 0),
     ],
     [
-        # New keys go here.
         Added("eval.metric", "return"),
         Added("eval.goal", "max"),
         Added("tensorboard", False),
@@ -45,6 +44,17 @@ GENERATIONS = [
 ]
 
 
+# Today's defaults for some of those keys. They correct wrong results on unusual envs, and change no other run.
+CORRECTIONS = {
+    "env.action_masks": "auto",
+    "env.binary_masks": "auto",
+    "env.max_categories": 65_536,
+    "env.seed_globals": True,
+    "algo.guard_constant_features": True,
+}
+OLD_VALUES = {each.key: each.old_value for generation in GENERATIONS for each in generation}
+
+
 def migrate(config: keys.Tree, source: object) -> keys.Tree:
     """A stored config with the keys that were added since. `source` names it in errors."""
     if not all(isinstance(config.get(section), dict) for section in ("algo", "env")):
@@ -59,6 +69,15 @@ def migrate(config: keys.Tree, source: object) -> keys.Tree:
             raise UsageError(f"{source} is damaged: it lacks {missing[0].key}.")
         additions += [keys.nest(each.key, each.old_value) for each in missing]
     return keys.merge(config, *additions)
+
+
+def continuing(stored: keys.Tree, wanted: keys.Tree) -> keys.Tree:
+    """The config of a repeated command, without the corrections that its stored run began without."""
+    before, now = keys.flatten(stored), keys.flatten(wanted)
+    undone = [
+        key for key, value in CORRECTIONS.items() if (before.get(key, value), now.get(key)) == (OLD_VALUES[key], value)
+    ]
+    return keys.merge(wanted, *(keys.nest(key, OLD_VALUES[key]) for key in undone))
 
 
 def _has(tree: Any, key: str) -> bool:

@@ -5,7 +5,6 @@ from typing import Any
 
 from hydra.core.override_parser.types import Override
 
-from rlrun.compose.migration import migrate
 from rlrun.compose.overrides import Assignments, as_argument, key_of, override_layer, parse, value_of
 from rlrun.compose.plan import Composer, Plan
 from rlrun.compose.stored import stored_layers
@@ -93,7 +92,7 @@ def adjust(search: Search, options: dict[str, Any], given: Assignments) -> None:
 
 
 def identity(search: Search) -> Any:
-    config = migrate(search["config"], "sweep.json")
+    config = search["config"]
     return search["space"], search["seeds"], keys.learning_settings(config), Criterion.of(config)
 
 

@@ -10,7 +10,7 @@ from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig
 
 from rlrun.compose.hydra_block import HydraBlock
-from rlrun.compose.migration import migrate
+from rlrun.compose.migration import continuing, migrate
 from rlrun.compose.overrides import assignments, override_layer
 from rlrun.compose.plan import Composer
 from rlrun.compose.stored import announce, changes, check_resumable, stored_layers
@@ -109,8 +109,15 @@ def _same_sweep(stored: Sweep, wanted: Sweep) -> Sweep:
     def identity(sweep: Sweep) -> Any:
         if sweep.search:
             return search.identity(sweep.search)
-        return [(job.folder, keys.learning_settings(migrate(job.config, sweep.path))) for job in sweep.jobs]
+        return [(job.folder, keys.learning_settings(job.config)) for job in sweep.jobs]
 
+    for job in stored.jobs:
+        job.config = migrate(job.config, stored.path / SWEEP_FILE)
+    for job, earlier in zip(wanted.jobs, stored.jobs, strict=False):
+        job.config = continuing(earlier.config, job.config)
+    if wanted.search and stored.search:
+        stored.search["config"] = migrate(stored.search["config"], stored.path / SWEEP_FILE)
+        wanted.search["config"] = continuing(stored.search["config"], wanted.search["config"])
     if identity(stored) != identity(wanted):
         raise UsageError(
             f"{stored.path} holds a different sweep.\n"
@@ -126,10 +133,7 @@ def _same_sweep(stored: Sweep, wanted: Sweep) -> Sweep:
             replace(job, config=keys.merge(job.config, override_layer(adjusted).values)) for job in stored.jobs
         ]
     for job, earlier in zip(wanted.jobs, stored.jobs, strict=True):
-        before, after = (
-            keys.operational_settings(migrate(earlier.config, stored.path)),
-            keys.operational_settings(job.config),
-        )
+        before, after = keys.operational_settings(earlier.config), keys.operational_settings(job.config)
         job.pending = earlier.pending | {key: after.get(key) for key in keys.differing_keys([before, after])}
     wanted.find_damage()
     return wanted

@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from rlrun.compose.migration import continuing
 from rlrun.compose.overrides import as_argument
 from rlrun.compose.plan import Plan
 from rlrun.compose.stored import changes, check_resumable, check_schedule, load_settings, stored_layers
@@ -162,8 +163,9 @@ def _continue(
     folder: RunFolder, settings: Settings, slot: JobSlot | None, stop: StopRequest | None, callbacks: Sequence[object]
 ) -> Path:
     """The same command again, as from a requeued job."""
-    stored = keys.learning_settings(_stored_tree(folder))
-    if different := keys.differing_keys([stored, keys.learning_settings(settings.to_dict())]):
+    tree = _stored_tree(folder)
+    stored, wanted = map(keys.learning_settings, (tree, continuing(tree, settings.to_dict())))
+    if different := keys.differing_keys([stored, wanted]):
         different = [key for key in ("algo.name", "env.id") if key in different] or different  # The rest follow.
         raise UsageError(
             f"{folder.path} holds a different run, with {keys.describe({key: stored.get(key) for key in different})}.\n"
@@ -174,7 +176,7 @@ def _continue(
 
 
 def _stored_tree(folder: RunFolder) -> keys.Tree:
-    """A run's settings, with defaults for keys that are newer than it. None of the code they name is imported."""
+    """A run's settings, migrated. None of the code they name is imported."""
     return resolve(stored_layers(folder.config(), folder.config_file))
 
 
