@@ -1,5 +1,6 @@
 """Envs as people bring them: unregistered, batched, or at odds with Gymnasium's interface."""
 
+import importlib
 import random
 from typing import ClassVar
 
@@ -109,20 +110,17 @@ class Shows(Lamp):
 class Draws(Lamp):
     def __init__(self, source):
         super().__init__()
-        self.source = source
+        self.source, self.torch = source, importlib.import_module("torch") if source == "torch" else None
         self.order = np.random.permutation(3) if source == "layout" else np.arange(3)
 
     def reset(self, *, seed=None, options=None):
         return super().reset(seed=None if self.source == "no_seed" else seed)
 
     def pick(self):
-        if self.source == "torch":
-            import torch
-
-            return int(torch.randint(3, ()))
         sources = {
             "numpy": lambda: np.random.randint(3),
             "python": lambda: random.randrange(3),
+            "torch": lambda: self.torch.randint(3, ()),
             "space": self.action_space.sample,
         }
         return int(sources.get(self.source, super().pick)())

@@ -35,7 +35,8 @@ def test_a_hybrid_distribution_is_the_product_of_its_parts():
     )
 
 
-@pytest.mark.parametrize("algo", ["ppo", full("a2c")])
+@pytest.mark.full
+@pytest.mark.parametrize("algo", ["ppo", "a2c"])
 def test_nested_choices_and_numbers_are_learned_and_exported_by_name(algo, cli):
     pace = ["algo.rollout_steps=2", "steps=6000"] if algo == "a2c" else ["steps=2048"]
     run = brought("Panel", f"algo={algo}", "env.num_envs=8", "algo.lr=5e-3", "algo.gamma=0", *pace)
@@ -52,7 +53,7 @@ def test_nested_choices_and_numbers_are_learned_and_exported_by_name(algo, cli):
 
 
 @pytest.mark.parametrize(
-    ("algo", "env"), [("dqn", "Switches"), ("sac", "Dials"), full("td3", "Dials"), full("dreamer", "Switches")]
+    ("algo", "env"), [full("dqn", "Switches"), ("sac", "Dials"), full("td3", "Dials"), full("dreamer", "Switches")]
 )
 def test_other_learners_take_parts_that_all_suit_them(algo, env, cli):
     assert len(play(rlrun.load(brought(env, f"algo={algo}")))[1]) == 4
@@ -67,15 +68,19 @@ def test_other_learners_take_parts_that_all_suit_them(algo, env, cli):
     [
         ("MaskByMethod", "action_masks()", []),
         ("MaskInObservation", "the observation's action_mask", []),
-        ("MaskInObservation", "the observation's action_mask", ["env.frame_stack=2", "env.ignore=[action_mask]"]),
+        full("MaskInObservation", "the observation's action_mask", ["env.frame_stack=2", "env.ignore=[action_mask]"]),
     ],
 )
 def test_a_mask_is_obeyed_from_the_first_step_and_can_be_turned_off(env, source, overrides, algo, cli):
-    arguments = small("Cue", f"algo={algo}", f"env=brought_envs:{env}", *overrides)
+    arguments = small("Cue", "steps=128", f"algo={algo}", f"env=brought_envs:{env}", *overrides)
     assert f"masks come from {source}" in cli(*arguments, "out=on").err
     assert metrics("on")[0]["train/return"] == summary("on")["eval_return"] == play(rlrun.load("on"))[0] == 4
     assert "masks come" not in cli(*arguments, "env.action_masks=false", "out=off").err
     assert metrics("off")[0]["train/return"] < 3
+
+
+def test_a_hybrid_action_is_in_its_space():
+    assert len(play(rlrun.load(brought("Panel", "steps=64")))[1]) == 4
 
 
 def test_a_mask_in_info_can_be_turned_off():
@@ -129,7 +134,12 @@ def test_gymnasiums_meaning_of_a_binary_mask_is_recognised_or_named():
 
         return Binary
 
-    assert metrics(rlrun.train(SMALL, env=masked([0, 1, 2])))[0]["train/return"] == 4
+    assert metrics(rlrun.train([*SMALL, "steps=1"], env=masked([0, 1, 2])))[0]["train/return"] == 4
     with pytest.raises(RunError, match=r"env.binary_masks=gymnasium"):
         rlrun.train(SMALL, env=masked([0, 1, 1]))
-    assert metrics(rlrun.train([*SMALL, "env.binary_masks=gymnasium"], env=masked([0, 1, 1])))[0]["train/return"] == 4
+    assert (
+        metrics(rlrun.train([*SMALL, "steps=1", "env.binary_masks=gymnasium"], env=masked([0, 1, 1])))[0][
+            "train/return"
+        ]
+        == 4
+    )

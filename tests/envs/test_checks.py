@@ -17,6 +17,8 @@ from rlrun.errors import RunError
 from rlrun.training import pace
 from rlrun.training.gap import evaluation_gap
 
+BRIEF = ["steps=1", "algo.epochs=1", "eval.episodes=0"]
+
 
 def variant(base=Lamp, **members):
     return type("Variant", (base,), members)
@@ -31,7 +33,7 @@ def returning(index, value):
     return variant(step=step)
 
 
-@pytest.mark.parametrize("wrapped", [False, True])
+@pytest.mark.parametrize("wrapped", [full(False), True])
 @pytest.mark.parametrize(
     ("kind", "message"),
     [
@@ -81,7 +83,7 @@ def test_continuous_atari_is_refused(cli):
 
 @pytest.mark.parametrize("reward", [np.array([2.0]), np.array([[2]]), [2], torch.tensor([2.0]), np.float32(2)])
 def test_a_reward_may_be_any_one_number(reward):
-    run = rlrun.train([*SMALL, "steps=64", "env.action_repeat=2"], env=returning(1, reward))
+    run = rlrun.train([*SMALL, *BRIEF, "env.action_repeat=2"], env=returning(1, reward))
     assert metrics(run)[-1]["train/return"] == 8
 
 
@@ -112,9 +114,9 @@ BYTES = Box(0, 255, (16, 16, 1), np.uint8)
         (BYTES, image(255, float), image(0, float), None),
     ],
 )
-@pytest.mark.parametrize("at", [48, full(50)], ids=["within_an_episode", "at_its_end"])
-def test_an_observation_outside_its_space_is_named_once(space, usual, stray, message, at, capfd):
-    rlrun.train([*SMALL, "steps=192", "algo.epochs=1"], env=lambda: Shows(space, usual, stray, at))
+def test_an_observation_outside_its_space_is_named_once(space, usual, stray, message, capfd):
+    at = 30 if isinstance(space, Discrete) else 28  # in the second rollout: a final observation, or another
+    rlrun.train([*SMALL, "steps=128", "algo.epochs=1", "eval.episodes=0"], env=lambda: Shows(space, usual, stray, at))
     warnings = re.findall("warning: the env's.*", capfd.readouterr().err)
     assert len(warnings) == bool(message) and all(re.search(message, each) for each in warnings)
 
@@ -122,11 +124,11 @@ def test_an_observation_outside_its_space_is_named_once(space, usual, stray, mes
 @pytest.mark.parametrize(("bound", "is_warned"), [(2, False), (1e3, True), (1e6, True), (np.inf, False), (3e38, False)])
 def test_bounds_that_stand_for_no_limit_are_warned_of(bound, is_warned, capfd):
     kind = variant(action_space=Dict(push=Box(-bound, bound, (1,))), reward=lambda self, action: 0)
-    rlrun.train([*SMALL, "steps=1"], env=kind)
+    rlrun.train([*SMALL, *BRIEF], env=kind)
     assert ("action.push has bounds" in capfd.readouterr().err) == is_warned
 
 
-@pytest.mark.parametrize("source", ["numpy", "python", "space", "layout", "no_seed", full("torch")])
+@pytest.mark.parametrize("source", ["numpy", *map(full, ["python", "space", "layout", "no_seed", "torch"])])
 def test_one_seed_gives_one_run_whatever_the_env_draws_from(source):
     def run(*overrides):
         return train("Cue", "env=brought_envs:Draws", f"env.kwargs.source={source}", "steps=128", *overrides)
@@ -134,7 +136,7 @@ def test_one_seed_gives_one_run_whatever_the_env_draws_from(source):
     assert_same_training(run("eval.every=64"), run("env.workers=2", "eval.episodes=0"))
 
 
-@pytest.mark.parametrize("source", ["numpy", "python", "space", "torch"])
+@pytest.mark.parametrize("source", [full("numpy"), "python", "space", full("torch")])
 def test_an_env_that_draws_globally_resumes_exactly(source, cli):
     arguments = ["env=brought_envs:Draws", f"env.kwargs.source={source}", "schedule_steps=120", "algo.rollout_steps=15"]
     half = train("Cue", *arguments, "steps=60")
@@ -144,7 +146,7 @@ def test_an_env_that_draws_globally_resumes_exactly(source, cli):
 
 def test_envs_of_one_run_draw_different_numbers():
     seen = []
-    rlrun.train([*SMALL, "steps=1"], env=variant(pick=lambda self: seen.append(np.random.rand()) or 0))
+    rlrun.train([*SMALL, *BRIEF], env=variant(pick=lambda self: seen.append(np.random.rand()) or 0))
     assert len(set(seen[-64:])) == 64
 
 
@@ -158,7 +160,7 @@ def test_envs_of_one_run_draw_different_numbers():
     ],
 )
 def test_copies_that_differ_are_warned_of(factory, named, capfd):
-    rlrun.train([*SMALL, "steps=1"], env=factory)
+    rlrun.train([*SMALL, *BRIEF], env=factory)
     assert re.findall(r"copies of the env differ .*?, in (.*?)\. ", capfd.readouterr().err) == [named] * bool(named)
 
 

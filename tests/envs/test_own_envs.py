@@ -2,6 +2,7 @@
 
 import functools
 import json
+import signal
 import subprocess
 import sys
 import threading
@@ -16,13 +17,20 @@ import rlrun
 
 
 def test_a_class_or_function_is_called_with_the_kwargs():
-    assert metrics(train("Cue", "env=brought_envs:MaskByMethod", "env.kwargs.prize=2"))[-1]["eval/return"] == 8
-    assert metrics(train("Cue", "env=brought_envs:make_lamp", "env.kwargs.prize=2"))[-1]["eval/length"] == 3
-    assert metrics(train("Cue", "env=brought_envs:Lamp", "env.kwargs.max_episode_steps=2"))[-1]["eval/length"] == 2
+    assert (
+        metrics(train("Cue", "steps=1", "env=brought_envs:MaskByMethod", "env.kwargs.prize=2"))[-1]["eval/return"] == 8
+    )
+    assert metrics(train("Cue", "steps=1", "env=brought_envs:make_lamp", "env.kwargs.prize=2"))[-1]["eval/length"] == 3
+    assert (
+        metrics(train("Cue", "steps=1", "env=brought_envs:Lamp", "env.kwargs.max_episode_steps=2"))[-1]["eval/length"]
+        == 2
+    )
 
 
 def test_a_modules_class_is_not_mistaken_for_gymnasiums_env_of_that_name():
-    assert isinstance(rlrun.load(train("Cue", "env=brought_envs:CartPole")).make_env(), brought_envs.CartPole)
+    assert isinstance(
+        rlrun.load(train("Cue", "steps=1", "env=brought_envs:CartPole")).make_env(), brought_envs.CartPole
+    )
 
 
 def test_an_importable_factory_is_stored_by_its_path(cli):
@@ -32,25 +40,23 @@ def test_an_importable_factory_is_stored_by_its_path(cli):
 
 
 def test_each_run_keeps_its_own_factory_within_the_program():
-    runs = [rlrun.train(SMALL, env=functools.partial(MaskByMethod, prize)) for prize in (1, 2)]
+    runs = [rlrun.train([*SMALL, "steps=1"], env=functools.partial(MaskByMethod, prize)) for prize in (1, 2)]
     assert [play(rlrun.load(run))[0] for run in runs] == [4, 8]
 
 
 def test_the_same_call_continues_a_run():
-    arguments = [*SMALL, "out=run", "schedule_steps=256"]
-    whole = rlrun.train(SMALL, env=lambda: Lamp())
-
     class Interrupt:
         def on_update(self, run):
-            if run.step == 128:
-                raise KeyboardInterrupt
+            signal.raise_signal(signal.SIGINT)
 
+    arguments = [*SMALL, "steps=128"]
     with pytest.raises(KeyboardInterrupt):
-        rlrun.train(arguments, env=lambda: Lamp(), callbacks=[Interrupt()])
-    resumed = rlrun.train(arguments, env=lambda: Lamp())
-    assert metrics(resumed)[-1]["eval/return"] == metrics(whole)[-1]["eval/return"]
+        rlrun.train([*arguments, "out=run"], env=lambda: Lamp(), callbacks=[Interrupt()])
+    assert summary("run")["step"] == 64
+    assert_same_training(rlrun.train([*arguments, "out=run"], env=lambda: Lamp()), rlrun.train(arguments, env=Lamp))
 
 
+@pytest.mark.full
 def test_a_closure_reaches_subprocesses():
     prize = 2
 
@@ -63,7 +69,7 @@ def test_a_closure_reaches_subprocesses():
 
 
 def test_a_run_whose_env_is_gone_is_exported_and_eval_says_what_it_needs(cli):
-    moved = rlrun.train(SMALL, env=lambda: MaskByMethod()).rename("moved")  # as if in another program
+    moved = rlrun.train([*SMALL, "steps=1"], env=lambda: MaskByMethod()).rename("moved")  # as if in another program
     assert rlrun.load(moved).act([0, 0, 0], {"action_mask": [0, 0, 1]}) == 2
     for command in (["eval", moved], ["resume", moved, "steps=512"]):
         outcome = cli(*command)

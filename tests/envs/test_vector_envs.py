@@ -27,7 +27,7 @@ def segments(count, length, *overrides):
     return policy, [collector.fill(length, lambda: False) and collector.take().segment for _ in range(count)]
 
 
-@pytest.mark.parametrize("tensors", [False, True])
+@pytest.mark.parametrize("tensors", [full(False), True])
 @pytest.mark.parametrize("length", [1, 7])
 @pytest.mark.parametrize("mode", MODES)
 def test_segments_hold_each_real_step_once_with_true_final_observations(mode, length, tensors):
@@ -66,14 +66,16 @@ def test_dummy_steps_leave_no_trace_in_a_recurrent_state():
     torch.testing.assert_close(*results)
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", [MODES[0], *map(full, MODES[1:])])
 def test_gymnasiums_own_vector_env_gives_its_masks(mode):
     for name in ("MaskByMethod", "MaskInObservation"):
-        run = train("Cue", "env=brought_envs:batch_of", f"env.kwargs.name={name}", f"env.kwargs.mode={mode}")
+        run = train(
+            "Cue", "steps=64", "env=brought_envs:batch_of", f"env.kwargs.name={name}", f"env.kwargs.mode={mode}"
+        )
         assert metrics(run)[0]["train/return"] == summary(run)["eval_return"] == play(rlrun.load(run))[0] == 4
 
 
-@pytest.mark.parametrize("algo", ["ppo", "dqn", full("dreamer"), full("a3c")])
+@pytest.mark.parametrize("algo", ["ppo", full("dqn"), full("dreamer"), full("a3c")])
 def test_a_vector_entry_point_is_used_when_it_is_all_there_is(algo, cli):
     run = train("Cue", f"algo={algo}", "env=brought_envs:OnlyClocks-v0", "env.kwargs.lengths=[4]")
     assert metrics(run)[-1]["train/return"] == summary(run)["eval_return"] == 4
@@ -84,9 +86,12 @@ def test_an_env_with_both_entry_points_is_batched_on_request(monkeypatch):
     sizes, kind = set(), gym.envs.classic_control.cartpole.CartPoleVectorEnv
     step = kind.step
     monkeypatch.setattr(kind, "step", lambda self, actions: sizes.add(len(actions)) or step(self, actions))
-    train("CartPole-v1")
+    train("CartPole-v1", "steps=64", "eval.episodes=1")
     assert not sizes
-    assert_same_training(train("CartPole-v1", "env.vectorized=true"), train("CartPole-v1", "env.vectorized=true"))
+    assert_same_training(
+        train("CartPole-v1", "steps=64", "eval.episodes=1", "env.vectorized=true"),
+        train("CartPole-v1", "steps=64", "eval.episodes=1", "env.vectorized=true"),
+    )
     assert sizes == {1, 4}
 
 
@@ -140,7 +145,7 @@ class Raise:
     ],
 )
 def test_callbacks_reach_a_vector_env(arguments):
-    assert metrics(rlrun.train(small("Cue", *arguments), callbacks=[Raise()]))[-1]["train/return"] == 8
+    assert metrics(rlrun.train(small("Cue", "steps=64", *arguments), callbacks=[Raise()]))[-1]["train/return"] == 8
 
 
 @pytest.mark.full

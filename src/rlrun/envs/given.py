@@ -1,11 +1,11 @@
 """Envs that only the calling program knows: a factory passed to `rlrun.train`, or an id that it registered.
 
-They travel to a run's other processes inside its pickled `EnvSettings`.
+They travel to a run's other processes inside its pickled `EnvSettings`, and to a sweep's jobs as `Parcels`.
 """
 
 import copyreg
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -19,9 +19,10 @@ from rlrun.config.schema import EnvSettings
 from rlrun.errors import UsageError
 
 Factory = Callable[..., Any]
+Parcels = dict[str, bytes]  # a pickled factory or EnvSpec for each id
 
 _factories: dict[str, Factory] = {}  # by id, while they are in use
-_received: dict[str, bytes] = {}  # from the process that started this one
+_received: Parcels = {}  # from the process that started this one
 _trained: dict[Path, Factory] = {}  # by the folder of the run or sweep
 
 
@@ -68,25 +69,38 @@ def require_portable(env_id: str, key: str) -> None:
         ) from error
 
 
-def _pack(settings: EnvSettings) -> tuple[Any, ...]:
-    parcel, spec = _received.get(settings.id), gym.registry.get(settings.id)
-    with suppress(Exception):  # The other process may be able to do without.
-        if settings.id in _factories:
-            parcel = cloudpickle.dumps(_factories[settings.id])
-        elif spec and not str(spec.entry_point).startswith(("gymnasium.", "ale_py", "rlrun.")):
-            creator: Any = spec.entry_point
-            if str(creator).startswith("__main__:"):
-                creator = load_env_creator(creator)
-            parcel = cloudpickle.dumps(replace(spec, entry_point=creator))
-    return _unpack, (settings.__getstate__(), parcel)
+def parcels_for(env_ids: Iterable[str]) -> Parcels:
+    """What another process needs in order to make these envs."""
+    parcels = {}
+    for env_id in set(env_ids):
+        spec = gym.registry.get(env_id)
+        with suppress(Exception):  # That process may be able to do without, and otherwise says what it lacks.
+            if env_id in _received:
+                parcels[env_id] = _received[env_id]
+            elif env_id in _factories:
+                parcels[env_id] = cloudpickle.dumps(_factories[env_id])
+            elif spec and not str(spec.entry_point).startswith(("gymnasium.", "ale_py", "rlrun.")):
+                creator: Any = spec.entry_point
+                if str(creator).startswith("__main__:"):
+                    creator = load_env_creator(creator)
+                parcels[env_id] = cloudpickle.dumps(replace(spec, entry_point=creator))
+    return parcels
 
 
-def _unpack(state: dict[Any, Any], parcel: bytes | None) -> EnvSettings:
+def receive(parcels: Parcels) -> None:
+    """They are opened later, when their modules can be imported."""
+    _received.update(parcels)
+
+
+def _unpickle(state: dict[Any, Any], parcels: Parcels) -> EnvSettings:
+    receive(parcels)
     settings = EnvSettings.__new__(EnvSettings)
     settings.__setstate__(state)
-    if parcel:
-        _received[settings.id] = parcel  # Opened later, when its modules can be imported.
     return settings
 
 
-copyreg.pickle(EnvSettings, _pack)
+def _reduce(settings: EnvSettings) -> tuple[Any, ...]:
+    return _unpickle, (settings.__getstate__(), parcels_for([settings.id]))
+
+
+copyreg.pickle(EnvSettings, _reduce)

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
+from functools import cache
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -32,6 +33,7 @@ class _Generator(NamedTuple):
 _PYTHON = _Generator(random.getstate, random.setstate, random.seed)
 
 
+@cache
 def _torch_generator() -> _Generator:
     """For the CPU. Its state is in bytes, which compare as a whole."""
     torch = sys.modules["torch"]
@@ -50,15 +52,19 @@ class EnvRandomness:
 
     def __init__(self, settings: EnvSettings) -> None:
         family = identify(settings.id).family  # This imports the env's module, and with it any torch that it needs.
-        self.is_on = is_on = settings.seed_globals and (family is None or bool(settings.wrappers))
+        self.is_on = settings.seed_globals and (family is None or bool(settings.wrappers))
         self.calls = 0
         self.numpy: Any = np.random.MT19937(0)
-        copied = [_PYTHON, *([_torch_generator()] if "torch" in sys.modules else [])] if is_on else []
-        self.states: dict[_Generator, Any] = {generator: generator.get() for generator in copied}
+        self.states: dict[_Generator, Any] = {}
         self.drawn_from: set[_Generator] = set()
         self.drew_when_built = False
         self.env: Any = None
         self.spaces: list[gym.Space[Any]] = []
+        self._watch_imported()
+
+    def _watch_imported(self) -> None:
+        imported = [_PYTHON, *([_torch_generator()] if "torch" in sys.modules else [])] if self.is_on else []
+        self.states = {generator: generator.get() for generator in imported} | self.states
 
     def __enter__(self) -> None:
         if self.is_on:
@@ -95,6 +101,7 @@ class EnvRandomness:
         """Find the generators of an env that has just been built."""
         if not self.is_on:
             return
+        self._watch_imported()  # Its constructor may have imported torch.
         self.env = env.unwrapped
         self.lent = self.env.np_random
         for layer in layers(env):

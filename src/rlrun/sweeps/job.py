@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 from omegaconf import DictConfig, OmegaConf
 
 from rlrun.config.secrets import redact
+from rlrun.envs import given
 from rlrun.errors import RunError, Stopped, UsageError
 from rlrun.runs.console import prefixed, show_messages
 from rlrun.runs.folder import SWEEP_FILE, RunFolder
@@ -60,6 +61,7 @@ class Task:
     launcher_pid: int
     working_folder: Path
     hydra_node: DictConfig | None  # if it has callbacks
+    envs: given.Parcels  # those that only the launching program knows
 
     @property
     def is_in_pool(self) -> bool:
@@ -85,6 +87,8 @@ class Task:
     def _prepare_process(self) -> None:
         with suppress(OSError):
             os.chdir(self.working_folder)
+        if os.getpid() != self.launcher_pid:
+            given.receive(self.envs)
         if self.is_in_pool:
             # Were a worker to die of Ctrl-C between jobs, its pool would kill the others as they save.
             for number in STOP_SIGNALS:

@@ -21,6 +21,7 @@ from rlrun.compose.internals import Callbacks
 from rlrun.compose.overrides import for_hydra, quote
 from rlrun.compose.session import hydra_session, refusing_hydra_errors
 from rlrun.config import keys
+from rlrun.envs.given import parcels_for
 from rlrun.errors import Stopped, UsageError
 from rlrun.runs.sweep_folder import Job, Sweep
 from rlrun.sweeps import backends
@@ -92,7 +93,8 @@ def _launch(sweep: Sweep, jobs: list[Job], hydra_node: DictConfig | None) -> Non
     with hydra_session() as loader:
         config = _hydra_config(loader, [*sweep.launcher, f"hydra.sweep.dir={quote(str(path))}", "hydra.sweep.subdir=."])
         side_by_side = backends.side_by_side(name, config.hydra.launcher, len(jobs))
-        task = Task(path, jobs, sweep.code_folders, side_by_side, name, os.getpid(), Path.cwd(), hydra_node)
+        envs = parcels_for(job.config["env"]["id"] for job in jobs)
+        task = Task(path, jobs, sweep.code_folders, side_by_side, name, os.getpid(), Path.cwd(), hydra_node, envs)
         launcher = Plugins.instance().instantiate_launcher(HydraContext(loader, Callbacks()), task, config)
         with backends.launching(name, config.hydra.launcher):
             results = launcher.launch(_UntilStopped(len(jobs), StopFile(path)), initial_job_idx=0)
