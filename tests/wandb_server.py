@@ -61,14 +61,14 @@ class WandbServer(ThreadingHTTPServer):
         if summary := body.get("files", {}).get("wandb-summary.json"):
             run.summary = json.loads(summary["content"][-1])
         run.ending |= {key: body[key] for key in ("exitcode", "preempting") if key in body}
-        return {"limits": {}, "stopped": run.fields["displayName"] == self.name_to_stop}
+        return {"limits": {}, "stopped": run.fields.get("displayName", "") == self.name_to_stop}
 
     def _resumed(self, path, name):
         if run := self.runs.get(path):
             counts = {"historyLineCount": len(run.lines), "logLineCount": 0, "eventsLineCount": 0}
             tails = {"historyTail": json.dumps([json.dumps(row) for row in run.rows[-1:]]), "eventsTail": "[]"}
             texts = {"summaryMetrics": json.dumps(run.summary), "config": "{}", "wandbConfig": '{"t": 1}'}
-            return {"id": path, "name": name, "displayName": run.fields["displayName"]} | counts | tails | texts
+            return {"id": path, "name": name, "displayName": run.fields.get("displayName")} | counts | tails | texts
         return None
 
 

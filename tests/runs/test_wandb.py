@@ -5,7 +5,7 @@ import pytest
 import wandb
 import yaml
 from click.testing import CliRunner
-from helpers import metrics, small, started, summary, train, wandb_records
+from helpers import metrics, small, summary, train, wandb_records
 from wandb.cli.cli import cli as wandb_cli
 
 SECRET = "0123456789abcdef" * 2 + "01234567"
@@ -57,6 +57,7 @@ def test_a_resume_continues_the_same_run_and_drops_nothing(cli):
     assert [row["step"] for row in metrics(run)] == [64, 128, 192, 256, 320]
 
 
+@pytest.mark.full
 def test_a_sweep_has_a_run_for_each_job_and_a_group_for_each_setting(cli):
     outcome = cli("-m", *small("FailsOnce"), "algo.lr=0.01,0.02", "seed=1,2", "out=sweep")
     assert outcome.status == 1
@@ -70,6 +71,7 @@ def test_a_sweep_has_a_run_for_each_job_and_a_group_for_each_setting(cli):
     assert groups[0] == groups[1] != groups[2] == groups[3] and exit_codes == (1, 0, 0, 0)
 
 
+@pytest.mark.full
 def test_a_sweep_agents_arguments_and_run_id_are_taken(monkeypatch):
     values = {"algo.lr": 1e-05, "algo.net.hidden": [8, 8], "algo.amsgrad": True, "algo.target_kl": None}
     Path("chosen.yaml").write_text(yaml.safe_dump({key: {"value": value} for key, value in values.items()}))
@@ -89,20 +91,22 @@ def test_without_a_login_auto_records_offline_and_prints_the_sync_command(cli, m
     assert list(Path("run/wandb").glob("offline-run-*/*.wandb"))
 
 
-def test_without_a_server_the_rows_are_recorded_offline_and_no_secret_is_written():
+def test_without_a_server_the_rows_are_recorded_offline_and_no_secret_is_written(cli, monkeypatch):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))  # reserved, and never listening
         variables = {
             "WANDB_MODE": "",
             "WANDB_BASE_URL": f"http://127.0.0.1:{closed.getsockname()[1]}",
             "WANDB_API_KEY": SECRET,
-            "WANDB_INIT_TIMEOUT": "2",
+            "WANDB_INIT_TIMEOUT": "1",
             "SIMULATOR": SECRET[::-1],
         }
         fault = ["env.kwargs.api_key=${oc.env:SIMULATOR}", "env.kwargs.fault=raise", "env.kwargs.fault_at=60"]
-        with started(*small("Drift", "out=run", *fault), env=variables) as process:
-            process.wait(120)
-    assert "recorded offline" in process.log.read_text()
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        outcome = cli(*small("Drift", "out=run", *fault))
+        wandb.teardown()
+    assert "recorded offline" in outcome.err
     (offline_file,) = Path("run/wandb").glob("offline-run-*/*.wandb")
     assert offline_file.name == f"run-{summary('run')['wandb_id']}.wandb"
     recorded = [each["item"]["step"] for each in of_kind(wandb_records("run"), "history")]

@@ -5,7 +5,7 @@ import sys
 import time
 from pathlib import Path
 
-from rich.console import Console, Group
+from rich.console import Console, ConsoleDimensions, Group
 from rich.live import Live
 from rich.text import Text
 
@@ -21,7 +21,7 @@ def show_status(folders: list[Path], as_json: bool, watch: bool) -> None:
     folders = folders or [Path("runs") if Path("runs").is_dir() else Path()]
     if as_json and watch:
         raise UsageError("--watch is for a terminal, and --json for a program. Give only one of them.")
-    screen = Console(file=sys.stdout, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    screen = Console(file=sys.stdout, markup=False, highlight=False, emoji=False)
     if as_json:
         print(json.dumps(overview(folders).to_dict()))
     elif not watch:
@@ -29,7 +29,7 @@ def show_status(folders: list[Path], as_json: bool, watch: bool) -> None:
     elif screen.is_terminal and not screen.is_dumb_terminal:
         with Live(console=screen, auto_refresh=False, redirect_stdout=False, redirect_stderr=False) as live:
             while True:
-                live.update(Group(*_lines(overview(folders), folders, screen.height)), refresh=True)
+                live.update(Group(*_lines(overview(folders), folders, screen.size)), refresh=True)
                 time.sleep(SECONDS_BETWEEN_LOOKS)
     else:
         while True:
@@ -39,12 +39,12 @@ def show_status(folders: list[Path], as_json: bool, watch: bool) -> None:
 
 def _print(screen: Console, lines: list[Text]) -> None:
     if screen.is_terminal:
-        screen.print(Text("\n").join(lines))
+        screen.print(Text("\n").join(lines), soft_wrap=True)
     else:
         print("\n".join(line.plain for line in lines), flush=True)
 
 
-def _lines(found: Overview, folders: list[Path], height: int | None = None) -> list[Text]:
+def _lines(found: Overview, folders: list[Path], size: ConsoleDimensions | None = None) -> list[Text]:
     runs = found.all_runs()
     if not runs and not found.sweeps:
         return [Text(printable(f"There are no runs in {', '.join(map(str, folders))}."))]
@@ -58,5 +58,7 @@ def _lines(found: Overview, folders: list[Path], height: int | None = None) -> l
             notes.append(Text(printable(reason if run.status == "unreadable" else f"{run.path}: {reason}"), "red"))
     if commands := list(filter(None, [run.command for run in found.runs] + [each.command for each in found.sweeps])):
         notes += [Text("To continue:"), *(Text(printable(f"  {command}")) for command in commands)]
-    most_rows = None if height is None else max(height // 2, height - len(notes) - 3)
-    return table([(str(run.path), run) for run in runs], "folder", most_rows) + notes
+    rows = [(str(run.path), run) for run in runs]
+    if size is None:
+        return table(rows, "folder") + notes
+    return table(rows, "folder", max(size.height // 2, size.height - len(notes) - 3), size.width) + notes

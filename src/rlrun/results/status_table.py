@@ -23,8 +23,10 @@ COLOURS = {
 }
 
 
-def table(rows: Sequence[tuple[str, RunStatus]], heading: str, most_rows: int | None = None) -> list[Text]:
-    """A line for each run, which ends with the name that is paired with it."""
+def table(
+    rows: Sequence[tuple[str, RunStatus]], heading: str, most_rows: int | None = None, width: int | None = None
+) -> list[Text]:
+    """A line for each run, which ends with the name that is paired with it. A name too wide keeps its end."""
     by_urgency = sorted(range(len(rows)), key=lambda index: list(COLOURS).index(rows[index][1].status))
     shown = [rows[index] for index in sorted(by_urgency[:most_rows])]
     metrics = {run.metric for _, run in rows}
@@ -33,8 +35,10 @@ def table(rows: Sequence[tuple[str, RunStatus]], heading: str, most_rows: int | 
     widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
 
     def line(cells: list[str], name: str, colour: str) -> Text:
-        figures = "  ".join(cell.rjust(width) for cell, width in zip(cells[1:], widths[1:], strict=True))
-        return Text.assemble((cells[0].ljust(widths[0]), colour), f"  {figures}  {printable(name)}")
+        figures = "  ".join(cell.rjust(size) for cell, size in zip(cells[1:], widths[1:], strict=True))
+        start, name = Text.assemble((cells[0].ljust(widths[0]), colour), f"  {figures}  "), printable(name)
+        room = max(width - len(start), 10) if width else len(name)
+        return start + (name if len(name) <= room else f"...{name[3 - room :]}")
 
     lines = [line(header, heading, "none")]
     lines[0].stylize("bold")

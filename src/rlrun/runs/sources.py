@@ -44,17 +44,17 @@ def record_sources(folder: RunFolder, step: int) -> None:
 def own_sources() -> dict[str, bytes]:
     """The imported files that belong to no installed package, by names such as `my_package/env.py`."""
     sources = {}
-    for name, module in sorted(sys.modules.copy().items()):
+    for module in list(sys.modules.values()):
         loader = _attributes(module).get("__loader__")
-        if not isinstance(loader, SourceFileLoader) or name != loader.name or not _is_own(name, loader.path):
+        if not isinstance(loader, SourceFileLoader) or not _is_own(loader.name, loader.path):
             continue
-        path = Path(loader.path)
+        name, path = loader.name, Path(loader.path)
         if id(loader) not in _imported and path.is_file():
             _imported[id(loader)] = loader, path.read_bytes()
         if id(loader) in _imported:
             packages = name.split(".") if path.stem == "__init__" else name.split(".")[:-1]
             sources["/".join([*packages, path.name])] = _imported[id(loader)][1]
-    return sources
+    return dict(sorted(sources.items()))
 
 
 def differing_files(hashes: list[Mapping[str, str]]) -> list[str]:

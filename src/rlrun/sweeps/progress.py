@@ -89,10 +89,7 @@ class _LiveTable:
     def _frame(self) -> Group:
         rows = [(job.name, self._status(job)) for job in self.sweep.jobs]
         summary = Text(sweep_line(sweep_status(self.sweep, [run for _, run in rows])), "bold")
-        lines = [*table(rows, "job", most_rows=max(1, console.height - 5)), summary]
-        for line in lines:
-            line.truncate(console.width, overflow="ellipsis")
-        return Group(*lines)
+        return Group(*table(rows, "job", max(1, console.height - 5), console.width), summary)
 
     def _status(self, job: Job) -> RunStatus:
         """Only jobs that are running, or whose summary has changed, are read again."""

@@ -148,7 +148,7 @@ class WandbLogger(Logger):
         except Exception as error:
             if "is in use" in str(error):  # by the calling program, whose run must be left alone
                 raise
-            log.warning("W&B could not be reached, so the run is recorded offline: %s", error)
+            log.warning("W&B is unreachable or refused the run, so it is recorded offline: %s", error)
             # A failed start keeps its id taken. `wandb.teardown` would free it, but end a calling program's runs too.
             session.ensure_service().inform_finish(self.folder.summary()["wandb_id"])
 
