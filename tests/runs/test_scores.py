@@ -55,6 +55,7 @@ def test_the_live_display_shows_the_success_rate_and_the_metric(monkeypatch):
     screen = io.StringIO()
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(display, "console", Console(file=screen, force_terminal=True, width=120))
+    monkeypatch.setattr("rlrun.runs.console.console", display.console)
     monkeypatch.setattr(display, "SECONDS_BETWEEN_FRAMES", 0)
     live = display.Display("run", 100, "cost", may_be_live=True)
     for step in (1, 2):

@@ -40,6 +40,7 @@ def test_an_offline_file_holds_the_settings_the_curve_the_summary_and_the_media(
     assert of_kind(records, "artifact")[0]["type"] == "model"
 
 
+@pytest.mark.full
 def test_a_resume_continues_the_same_run_and_drops_nothing(cli):
     run = train("Drift", "checkpoint.every_seconds=0")
     max(run.glob("checkpoints/step-*")).unlink()

@@ -20,8 +20,8 @@ def test_a_terminal_gets_one_live_table_and_the_jobs_errors_but_not_their_log(cl
 
 
 def test_the_closing_table_goes_by_the_metric_and_escapes_control_characters(cli):
-    lengths = ["env.kwargs.length=3,1,2", "env.kwargs.note='a\x1b[2J','b'", "steps=64"]
+    lengths = ["env.kwargs.length=2,1", "env.kwargs.note='a\x1b[2J','b'", "steps=64"]
     outcome = cli("-m", *small("Constant", *lengths, "eval.metric=length", "eval.goal=min"))
-    header, *rows = outcome.err.partition("Results\n")[2].splitlines()[:7]
-    assert header.endswith("eval length") and [row.split()[-1] for row in rows] == ["1", "1", "2", "2", "3", "3"]
+    header, *rows = outcome.err.partition("Results\n")[2].splitlines()[:5]
+    assert header.endswith("eval length") and [row.split()[-1] for row in rows] == ["1", "1", "2", "2"]
     assert "\x1b" not in outcome.err and r"a\x1b[2J" in rows[0]

@@ -3,13 +3,14 @@
 import json
 import socket
 import sys
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
+
+from rlrun.system.repeating import repeating
 
 FILE = ".heartbeat"
 SHORTEST_INTERVAL, LONGEST_INTERVAL = 1, 10  # seconds; it grows with a run's age, to spare a shared file system
@@ -33,7 +34,7 @@ class Beat(NamedTuple):
 @contextmanager
 def beating(folder: Path, current_step: Callable[[], int | None] = lambda: None) -> Iterator[None]:
     """Keep the folder's heartbeat fresh. A thread does it, so a long update or evaluation doesn't look like death."""
-    is_over, started = threading.Event(), time.monotonic()
+    started = time.monotonic()
     recent: deque[tuple[float, int]] = deque(maxlen=BEATS_FOR_SPEED)
 
     def beat() -> None:
@@ -46,18 +47,11 @@ def beating(folder: Path, current_step: Callable[[], int | None] = lambda: None)
             partial.write_text(json.dumps(Beat(socket.gethostname(), time.time(), step, speed)._asdict()))
             partial.replace(folder / FILE)
 
-    def keep_beating() -> None:
-        while not is_over.wait(min(SHORTEST_INTERVAL + (time.monotonic() - started) / 60, LONGEST_INTERVAL)):
-            beat()
-
     beat()
-    thread = threading.Thread(target=keep_beating, daemon=True)
-    thread.start()
     try:
-        yield
+        with repeating(beat, lambda: min(SHORTEST_INTERVAL + (time.monotonic() - started) / 60, LONGEST_INTERVAL)):
+            yield
     finally:
-        is_over.set()
-        thread.join()
         with suppress(OSError):
             (folder / FILE).unlink()
 

@@ -1,7 +1,6 @@
 """A sweep's progress: in a terminal a live table of its jobs, and at the end a table of their results."""
 
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -16,6 +15,7 @@ from rlrun.runs.console import can_be_live, console, duration, number, print_tab
 from rlrun.runs.heartbeat import beating
 from rlrun.runs.scores import Criterion
 from rlrun.runs.sweep_folder import Job, Sweep
+from rlrun.system.repeating import repeating
 from rlrun.system.streams import surviving_closed_output
 
 SECONDS_BETWEEN_FRAMES = 1
@@ -61,28 +61,21 @@ class _LiveTable:
 
     @contextmanager
     def shown(self) -> Iterator[None]:
-        path, is_over = messages_file(self.sweep.path), threading.Event()
+        path = messages_file(self.sweep.path)
         path.touch()
         live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=sys.stdout.isatty())
-
-        def keep_drawing() -> None:
-            while not is_over.wait(SECONDS_BETWEEN_FRAMES):
-                draw()
 
         def draw() -> None:
             if news := messages.read().decode(errors="replace"):
                 console.print(Text(news.removesuffix("\n")), soft_wrap=True)
             live.update(self._frame(), refresh=True)
 
-        thread = threading.Thread(target=keep_drawing, daemon=True)
         with path.open("rb") as messages, live:
             draw()
-            thread.start()
             try:
-                yield
+                with repeating(draw, lambda: SECONDS_BETWEEN_FRAMES):
+                    yield
             finally:
-                is_over.set()
-                thread.join()
                 draw()
                 path.unlink(missing_ok=True)
 

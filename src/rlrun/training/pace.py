@@ -1,7 +1,6 @@
 """Showing progress within a long rollout, and suggesting subprocesses for a slow env."""
 
 import logging
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from rlrun.envs.local import LocalEnvs
 from rlrun.runs.console import duration, number
 from rlrun.runs.display import SECONDS_BETWEEN_LINES
 from rlrun.system.machine import cores
+from rlrun.system.repeating import repeating
 from rlrun.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -21,20 +21,14 @@ SLOW_STEP = 1e-3  # seconds; below this, sending actions to a subprocess costs m
 @contextmanager
 def reporting_pace(trainer: Trainer) -> Iterator[None]:
     """From a thread that only reads, since the training loop itself has no turn during a rollout."""
-    pace, is_over = _Pace(trainer), threading.Event()
+    pace = _Pace(trainer)
 
-    def watch() -> None:
-        while not is_over.wait(SECONDS_BETWEEN_LOOKS):
-            pace.show_rollout()
-            pace.suggest_workers()
+    def look() -> None:
+        pace.show_rollout()
+        pace.suggest_workers()
 
-    thread = threading.Thread(target=watch, daemon=True)
-    thread.start()
-    try:
+    with repeating(look, lambda: SECONDS_BETWEEN_LOOKS):
         yield
-    finally:
-        is_over.set()
-        thread.join()
 
 
 class _Pace:
