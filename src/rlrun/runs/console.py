@@ -106,7 +106,8 @@ def stdout_to_stderr() -> Iterator[None]:
     def point_stdout_at(descriptor: int) -> None:
         for stream in filter(None, (sys.stdout, sys.__stdout__)):
             stream.flush()
-        ctypes.CDLL(None).fflush(None)  # C's own buffer
+        with suppress(TypeError):  # Windows has no one C library for the process.
+            ctypes.CDLL(None).fflush(None)  # C's own buffer
         os.dup2(descriptor, 1)
 
     usual = os.dup(1)

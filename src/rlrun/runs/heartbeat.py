@@ -2,7 +2,6 @@
 
 import json
 import socket
-import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -71,17 +70,15 @@ def is_alive(folder: Path, beat: Beat | None) -> bool:
 
 def is_locked(folder: Path) -> bool | None:
     """None where there is no `flock`. Unlike taking the lock, this needs no right to write."""
-    if sys.platform == "win32":
-        return None
-    import fcntl
-
     try:
+        import fcntl
+
         with (folder / ".lock").open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         return True
     except FileNotFoundError:
         return False
-    except OSError:
+    except (ImportError, OSError):
         return None
     return False

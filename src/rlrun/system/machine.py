@@ -85,9 +85,9 @@ def cores() -> int:
 
 
 def memory_limit() -> int:
-    """Bytes: the machine's, or a container's or scheduler's limit if that is lower."""
+    """Bytes: the machine's, or a container's or scheduler's limit if that is lower. On Windows, no limit."""
     limits = [*_cgroup_values("", "memory.max"), *_cgroup_values("memory", "memory.limit_in_bytes")]
-    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else sys.maxsize
     return min([physical, *(int(limit) for limit in limits if limit.isdigit())])
 
 

@@ -15,7 +15,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from rlrun.errors import EnvFailure, RunError, UsageError
-from rlrun.system.signals import lift_shield, shielding_children
+from rlrun.system.signals import CAN_MASK, lift_shield, shielding_children
 from rlrun.system.streams import surviving_closed_output
 
 SECONDS_TO_CLOSE = 2
@@ -29,7 +29,8 @@ def start_child(target: Callable[..., object], *arguments: Any) -> BaseProcess:
     its children in order to save.
     """
     process = multiprocessing.get_context("spawn").Process(target=_run_as_child, args=(target, arguments))
-    multiprocessing.resource_tracker.ensure_running()  # which would otherwise undo the mask
+    if CAN_MASK:
+        multiprocessing.resource_tracker.ensure_running()  # which would otherwise undo the mask
     usual_method = multiprocessing.get_start_method(allow_none=True)
     try:
         # The child adopts the default start method, and joblib's is one that it doesn't know.

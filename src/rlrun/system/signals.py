@@ -9,8 +9,15 @@ from types import FrameType
 
 from rlrun.errors import Stopped
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
-PARENTS_SIGNALS = (*STOP_SIGNALS, signal.SIGUSR2)  # The last is submitit's.
+
+def _available(*names: str) -> tuple[signal.Signals, ...]:
+    """Of these, Windows has only SIGINT and SIGTERM."""
+    return tuple(getattr(signal, name) for name in names if hasattr(signal, name))
+
+
+STOP_SIGNALS = _available("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1")
+PARENTS_SIGNALS = (*STOP_SIGNALS, *_available("SIGUSR2"))  # The last is submitit's.
+CAN_MASK = hasattr(signal, "pthread_sigmask")
 
 
 class StopRequest:
@@ -62,6 +69,9 @@ def handling_signals(
 @contextmanager
 def shielding_children() -> Iterator[None]:
     """Processes that start now get no stop signal, which Ctrl-C and schedulers send to all. Ours comes afterwards."""
+    if not CAN_MASK:  # They are then safe only once they have started.
+        yield
+        return
     usual = signal.pthread_sigmask(signal.SIG_BLOCK, PARENTS_SIGNALS)
     try:
         yield
@@ -71,12 +81,13 @@ def shielding_children() -> Iterator[None]:
 
 def lift_shield() -> None:
     """In such a process, trade the mask for handlers that do nothing, which its own children don't inherit."""
-    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, []) & set(PARENTS_SIGNALS)
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, []) & set(PARENTS_SIGNALS) if CAN_MASK else PARENTS_SIGNALS
     for number in blocked:
         if not _is_nohup(number):
             signal.signal(number, lambda *_: None)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, blocked)
+    if CAN_MASK:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, blocked)
 
 
 def _is_nohup(number: int) -> bool:
-    return number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN
+    return number in _available("SIGHUP") and signal.getsignal(number) == signal.SIG_IGN
