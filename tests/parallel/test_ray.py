@@ -81,6 +81,22 @@ def test_a_cluster_gets_the_users_code_replaces_a_killed_actor_and_runs_a_sweep(
     assert len(list(notes.iterdir())) > 3
 
 
+@pytest.mark.full
+def test_a_package_beyond_rays_upload_limit_is_named_with_the_way_out(two_nodes):
+    Path("bulky").mkdir()
+    Path("bulky/__init__.py").write_text("import tiny_envs\n\nclass Mine(tiny_envs.Drift): ...")
+    Path("bulky/weights.bin").write_bytes(os.urandom(3 * 2**20))
+    arguments = "env=bulky:Mine-v0", *SMALL, "collector=ray", f"collector.address={two_nodes}", "out=run"
+    small_limit = {"RAY_max_grpc_message_size": str(2 * 2**20)}
+    with started(*arguments, env=small_limit) as process:
+        assert process.wait(120) == 2, process.log.read_text()
+    log = process.log.read_text()
+    assert "bulky can't be sent" in log and "maximum size of 2.00MiB" in log and "Traceback" not in log
+    Path("bulky/.rayignore").write_text("weights.bin\n")
+    with started(*arguments, env=small_limit) as process:
+        assert process.wait(120) == 0, process.log.read_text()
+
+
 def test_a_ray_of_our_own_ends_with_a_run_that_a_signal_stops():
     arguments = small("Tidy", "algo=dqn", "collector=ray", "collector.workers=1", "steps=1e6", "out=run")
     with started(*arguments, "checkpoint.every_seconds=0.2") as process:

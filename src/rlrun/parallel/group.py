@@ -1,7 +1,7 @@
 """Communication among torchrun's ranks. Every rank must make the same calls in the same order."""
 
-import itertools
-import os
+import secrets
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -16,8 +16,8 @@ from rlrun.system import torchrun
 
 PATIENCE = timedelta(days=1)  # The others wait, on the CPU, while rank 0 evaluates. Gloo notices a death at once.
 FAILURE = "failure"
+SECONDS_TO_JOIN, SECONDS_BETWEEN_ANSWERS = 1800, 0.005
 
-_groups_made = itertools.count()
 _open: dict[str, Any] = {}  # the store, and a process group for each type of device
 
 
@@ -27,8 +27,7 @@ def joined() -> Iterator[None]:
     if distributed.is_initialized():
         raise UsageError("rlrun makes its own process group. Call it while the program has none.")
     store, rank, ranks = next(distributed.rendezvous("env://"))
-    # torchrun's store outlives its ranks, so each group needs keys of its own.
-    store = distributed.PrefixStore(f"rlrun-{os.environ['TORCHELASTIC_RESTART_COUNT']}-{next(_groups_made)}", store)
+    store = distributed.PrefixStore(_fresh_prefix(store, rank, ranks), store)
     distributed.init_process_group("gloo", store=store, rank=rank, world_size=ranks)
     _open.update(store=store, cpu=distributed.new_group(timeout=PATIENCE))
     try:
@@ -43,6 +42,28 @@ def joined() -> Iterator[None]:
     finally:
         _open.clear()
         distributed.destroy_process_group()
+
+
+def _fresh_prefix(store: distributed.Store, rank: int, ranks: int) -> str:
+    """A name that all ranks agree on and no earlier group had, as torchrun's store outlives its ranks.
+
+    Its count of restarts won't do: each node has its own. Any fixed key may hold an earlier group's value, so each
+    rank asks for rank 0's name under a random one of its own, and rank 0 answers until all have confirmed.
+    """
+    own = f"rlrun-{secrets.token_hex(8)}"
+    if rank:
+        store.set(f"rlrun-asking/{rank}", own)
+        prefix = store.get(own).decode()
+        store.set(f"{prefix}/confirmed/{rank}", "")
+        return prefix
+    deadline = time.monotonic() + SECONDS_TO_JOIN
+    for other in range(1, ranks):
+        while not store.check([f"{own}/confirmed/{other}"]):
+            if time.monotonic() > deadline:
+                raise RunError(f"rank {other} did not join within {SECONDS_TO_JOIN} s")
+            store.set(store.get(f"rlrun-asking/{other}").decode(), own)
+            time.sleep(SECONDS_BETWEEN_ANSWERS)
+    return own
 
 
 def add_device(device: torch.device) -> None:

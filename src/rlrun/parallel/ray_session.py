@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import secrets
 import signal
 import sys
@@ -95,6 +96,13 @@ def _connect(ray: ModuleType, address: str | None, **options: Any) -> None:
     try:
         with handling_signals(ours, [signal.SIGTERM]):  # Ray puts in a handler that exits without saving.
             ray.init(address or "local", **{"logging_level": logging.ERROR} | options)
+    except ray.exceptions.RuntimeEnvSetupError as error:
+        if too_large := re.search(r"Failed to upload \w+ (.+) to the Ray cluster: .*?(exceeds .*?\w)\. ", str(error)):
+            raise UsageError(
+                f"{too_large[1]} can't be sent to the Ray cluster: zipped, it {too_large[2]}.\n"
+                "List its large files in a .rayignore or .gitignore there, or install it on every machine."
+            ) from error
+        raise UsageError(f"could not send your code to the Ray cluster: {error.error_message}") from error
     except (ConnectionError, ValueError) as error:
         if address:
             raise UsageError(f"could not join a Ray cluster at {address}: {error}") from error
