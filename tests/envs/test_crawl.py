@@ -208,6 +208,20 @@ def test_an_edge_list_is_read_as_people_save_it(saved, content):
     assert read_links(saved(content)) == [("Café", "Paris, Texas"), ("Paris, Texas", "1984")]
 
 
+@pytest.mark.parametrize(
+    ("content", "links", "warning"),
+    [
+        ("x,y\na,b\nb,c\n", 2, "line 1: taking 'x' and 'y' for a header"),
+        ("# links\nFrom,To\nTo,b\n", 1, "line 2: taking 'From' and 'To' for a header"),
+        ("source,target\nx,y\na,b\nb,c\n", 3, None),
+        ("x,a\na,b\nb,c\n", 3, None),
+    ],
+)
+def test_a_first_line_that_could_be_a_link_is_never_dropped_unannounced(saved, caplog, content, links, warning):
+    assert len(read_links(saved(content))) == links
+    assert warning in caplog.text if warning else not caplog.text
+
+
 def test_quotes_and_percent_signs_may_be_part_of_a_title(saved):
     assert read_links(saved('"Heroes" (song)\t100%beef\n')) == [('"Heroes" (song)', "100%beef")]
 

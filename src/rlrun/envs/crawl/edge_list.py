@@ -2,6 +2,7 @@
 
 import csv
 import functools
+import logging
 import re
 import unicodedata
 from pathlib import Path
@@ -12,6 +13,8 @@ from rlrun.config.reading import read_text
 from rlrun.envs.crawl.graph import LinkGraph
 from rlrun.errors import UsageError
 
+log = logging.getLogger(__name__)
+
 SEPARATORS = {"\t": "a tab", ";": "a semicolon", ",": "a comma"}  # Of two that fit, the rarer in titles wins.
 COMMENT_MARKS = ("#", "% ", "// ")  # A bare % may begin a URL-encoded title.
 LINES_SAMPLED = 100
@@ -20,6 +23,9 @@ TARGET_HEADING = re.compile(
     r"(link|page)?[ _]?(target|destination|dst|to)[ _]?(page|title|node)?[ _]?(id)?", re.IGNORECASE
 )
 NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?", re.IGNORECASE)
+TAKEN_FOR_A_HEADER = (
+    "%s, line %d: taking %r and %r for a header. If they are a link, put the header 'source' and 'target' above them."
+)
 
 
 class _Row(NamedTuple):
@@ -53,7 +59,7 @@ def read_links(path: Path) -> list[tuple[str, str]]:
         if fields and not (len(fields) == 1 and fields[0].startswith(COMMENT_MARKS)):  # Spreadsheets quote comments.
             rows.append(_Row(number, fields))
 
-    header, rows = _take_header(rows)
+    header, rows = _take_header(rows, path)
     source, target = _named_columns(header) or (0, 1)
     links = []
     for number, fields in rows:
@@ -102,7 +108,7 @@ def _split(line: str, separator: str) -> list[str] | None:
     return fields
 
 
-def _take_header(rows: list[_Row]) -> tuple[list[str], list[_Row]]:
+def _take_header(rows: list[_Row], path: Path) -> tuple[list[str], list[_Row]]:
     """The header's fields, if there is one, and the rows of links."""
     first = next((index for index, row in enumerate(rows) if len(row.fields) > 1), None)
     if first is None:
@@ -110,9 +116,12 @@ def _take_header(rows: list[_Row]) -> tuple[list[str], list[_Row]]:
     header = rows[first].fields
     below = [row for row in rows[first + 1 :] if row.fields != header]
     if _named_columns(header):
+        if any(title in row.fields for row in below for title in header[:2]):
+            log.warning(TAKEN_FOR_A_HEADER, path, rows[first].line, *header[:2])  # Pages may have such titles.
         return header, below  # Anything above it is a caption.
-    # Headings of any wording show themselves by never coming up again. Were they a link, no episode could use it.
+    # Headings of any wording show themselves by never coming up again, but so may a link.
     if first == 0 and below and not any(title in row.fields for row in below for title in header[:2]):
+        log.warning(TAKEN_FOR_A_HEADER, path, rows[first].line, *header[:2])
         return [], below
     return [], rows
 
