@@ -22,7 +22,7 @@ def fix_scores(network, scores):
     network.output.bias.data.copy_(torch.tensor(scores))
 
 
-@pytest.mark.parametrize("algo", ["dqn", "td3", "sac"])
+@pytest.mark.parametrize("algo", ["dqn", "td3", full("sac")])
 def test_one_env_and_eight_give_equal_numbers_of_updates_and_target_moves(algo, monkeypatch):
     moves, update = [], TargetNetwork.update
     monkeypatch.setattr(TargetNetwork, "update", lambda self, tau: moves.append(tau) or update(self, tau))

@@ -26,7 +26,7 @@ def segments_of(monkeypatch, rollout_workers, collector):
 
 
 @here_and_in_a_worker
-@pytest.mark.parametrize("env", ["Counter", "ReusedArray"])
+@pytest.mark.parametrize("env", [full("Counter"), "ReusedArray"])
 @pytest.mark.parametrize("truncate", [True, False])
 def test_samples_hold_what_the_env_showed_and_never_span_episodes(algo, env, truncate, segments_of):
     segments = segments_of(algo, env, f"env.kwargs.truncate={truncate}", "steps=128")

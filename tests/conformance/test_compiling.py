@@ -42,7 +42,7 @@ def assert_equal_within_rounding(run, other):
     assert untimed(metrics(run)) == [pytest.approx(row, rel=1e-2, abs=1e-3) for row in untimed(metrics(other))]
 
 
-@quick_on("a2c", "dqn", "td3", "sac")
+@quick_on("dqn", "sac")
 def test_each_step_is_captured_once_and_trains_as_eager_code_does(algo, graphs, cli, shared_run):
     arguments = "Drift", f"algo={algo}", *if_it_has(algo, workers=0)
     outcome = cli(*small(*arguments), "compile=true", "out=captured")

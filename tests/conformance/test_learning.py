@@ -46,7 +46,7 @@ def mean_value(run):
 
 
 @each_update_rule
-@pytest.mark.parametrize(("truncate", "low", "high"), [(True, 9.5, 10.5), (False, 2.0, 4.1)])
+@pytest.mark.parametrize(("truncate", "low", "high"), [(True, 9.5, 10.5), full(False, 2.0, 4.1)])
 def test_a_time_limit_bootstraps_and_termination_does_not(algo, truncate, low, high):
     raw = if_it_has(algo, normalize_rewards=False, normalize_observations=False, temperature_start=1e-6)
     if not is_off_policy(algo):
@@ -57,7 +57,7 @@ def test_a_time_limit_bootstraps_and_termination_does_not(algo, truncate, low, h
     assert low < mean_value(run) < high
 
 
-@quick_on("ppo", "td3", "sac")
+@quick_on("ppo", "sac")
 def test_actions_stay_within_uneven_bounds_and_find_both_optima(algo):
     pace = ON_POLICY
     if imagines(algo):
@@ -70,7 +70,7 @@ def test_actions_stay_within_uneven_bounds_and_find_both_optima(algo):
 
 @quick_on("ppo")
 @pytest.mark.parametrize(
-    ("env", "best"), [full("Cue", 1), ("Shifted", 1), ("Dials", 2), ("Switches", 3), ("Nested", 1)]
+    ("env", "best"), [full("Cue", 1), ("Shifted", 1), ("Dials", 2), full("Switches", 3), ("Nested", 1)]
 )
 def test_the_optimum_is_learned_in_every_kind_of_space(algo, env, best):
     run = learn(algo, env)

@@ -54,7 +54,7 @@ def test_evaluation_and_video_leave_training_untouched(algo, env, extra):
     assert all("eval/return" in row for row in metrics(watched))
 
 
-@quick_on("ppo", "sac", "dreamer")
+@quick_on("ppo", "sac")
 def test_one_seed_gives_one_run_and_another_seed_another(algo, shared_run):
     first = shared_run("Drift", f"algo={algo}")
     again, other = (train("Drift", f"algo={algo}", f"seed={seed}") for seed in (0, 1))

@@ -87,6 +87,7 @@ def test_an_extension_at_a_rate_of_zero_is_refused_with_a_way_out(cli):
     assert cli("resume", run, "steps=64").status == cli("resume", run, "algo.lr=1").status == 2
 
 
+@pytest.mark.full
 def test_a_run_remembers_its_thread_count(cli, monkeypatch):
     monkeypatch.setattr("rlrun.training.launch.choose_threads", lambda *_: 2)
     run = train("Cue", "steps=64")

@@ -59,6 +59,7 @@ def test_a_resume_continues_the_same_run_and_drops_nothing(cli):
 
 
 @pytest.mark.full
+@pytest.mark.full
 def test_a_sweep_has_a_run_for_each_job_and_a_group_for_each_setting(cli):
     outcome = cli("-m", *small("FailsOnce"), "algo.lr=0.01,0.02", "seed=1,2", "out=sweep")
     assert outcome.status == 1
