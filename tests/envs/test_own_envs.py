@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from pathlib import Path
 import brought_envs
 import pytest
 from brought_envs import Lamp, MaskByMethod
-from helpers import SMALL, TORCHRUN, assert_same_training, free_port, metrics, play, small, summary, train
+from helpers import ROOT, SMALL, TORCHRUN, assert_same_training, free_port, metrics, play, small, summary, train
 
 import rlrun
 
@@ -110,6 +111,15 @@ def test_a_module_that_registers_on_request_is_asked_to(cli):
         "import gymnasium\ndef register_envs():\n    gymnasium.register('Asked/Lamp-v1', 'brought_envs:Lamp')"
     )
     assert cli(*small("on_request:Asked/Lamp-v1")).status == 0
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("page", ["your-env.md", "from-stable-baselines3.md"])
+def test_the_manuals_example_trains(page):
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    names = {"__name__": "__main__"}
+    exec(code.replace("20_000", '1, "eval.episodes": 1'), names)
+    assert summary(names["run"])["eval_episodes"] == 1
 
 
 PROGRAM = """

@@ -39,6 +39,7 @@ class EnvFacts:
     can_draw: bool
     notes: tuple[str, ...] = ()  # for the start of a run
     warnings: tuple[str, ...] = ()
+    is_in_main: bool = False  # so that the rlrun command can't build it
 
 
 def inspect_env(settings: EnvSettings) -> EnvFacts:
@@ -68,8 +69,9 @@ def inspect_env(settings: EnvSettings) -> EnvFacts:
         )
     time_limit = settings.time_limit or (-(-frames // settings.action_repeat) if frames else None)
     can_draw = "rgb_array" in env.metadata.get("render_modes", [])
+    is_in_main = settings.id.startswith("__main__:")
     described = brief(env.observation_space), brief(env.action_space)
-    return EnvFacts(spaces, time_limit, *described, can_draw, tuple(notes), tuple(warnings))
+    return EnvFacts(spaces, time_limit, *described, can_draw, tuple(notes), tuple(warnings), is_in_main)
 
 
 @contextmanager

@@ -27,8 +27,11 @@ def closing_summary(summary: dict[str, Any], folder: Path, facts: EnvFacts, logg
     run = quoted(folder)
     hints = {"Time": _time_shares(summary), "Run": str(folder), **logged_to}
     if summary["status"] == "finished":
-        hints |= {"Watch": f"rlrun eval {run} video=true"} if facts.can_draw else {"Evaluate": f"rlrun eval {run}"}
+        evaluate = f"rlrun eval {run}" + " env=my_module:MyEnv" * facts.is_in_main
+        hints |= {"Watch": f"{evaluate} video=true"} if facts.can_draw else {"Evaluate": evaluate}
         hints |= {} if facts.spaces.has_graphs else {"Export": f"rlrun export {run}"}
+    elif facts.is_in_main:
+        hints |= {"Continue": f"call rlrun.train as before, with out={run}"}
     else:
         hints |= {"Continue": f"{torchrun.command()} resume {run}"}
     hints = {label: text for label, text in hints.items() if text}
