@@ -17,9 +17,8 @@ def examples_outside_the_repository():
 
 @pytest.mark.parametrize("algo", [full("ppo"), "ppo_residual", "reinforce"])
 def test_each_example_learns_the_example_env(algo):
-    run = rlrun.train(
-        ["--config-dir=mine", f"algo={algo}", "env=corridor:Corridor-v0", "env.kwargs.length=3", "steps=4e3"]
-    )
+    task = ["env=corridor:Corridor-v0", "env.kwargs.length=3", "steps=4e3", "algo.rollout_steps=32"]
+    run = rlrun.train(["--config-dir=mine", f"algo={algo}", *task])
     assert (summary(run)["eval_return"], summary(run)["eval_episodes_cut"]) == (-3, 0)
 
 

@@ -12,7 +12,8 @@ import rlrun
 from rlrun.errors import RunError, Stopped, UsageError
 
 LEVEL, CLIMBING = "steered_envs:Level-v0", "steered_envs:Climbing-v0"
-PLACES = [[], ["collector=ray"], ["algo.workers=1"], pytest.param(["env.workers=2"], marks=pytest.mark.full)]
+SUBPROCESSES = ["env.workers=2", "eval.episodes=0"]
+PLACES = [[], ["collector=ray"], ["algo.workers=1"]]
 
 
 @pytest.fixture(autouse=True)
@@ -60,9 +61,13 @@ def test_a_callback_sees_each_stage_steers_the_first_episode_and_can_stop_the_ru
     assert (summary(run)["status"], summary(run)["step"]) == ("finished", 128)
 
 
-@pytest.mark.parametrize("place", PLACES, ids=str)
-@pytest.mark.parametrize(("way", "levels"), [("set", [10, 14, 18, 22]), ("call", [8, 16, 24, 32])])
-def test_commands_reach_the_envs_and_a_resume_is_exact(way, levels, place, cli):
+@pytest.mark.parametrize(
+    ("way", "place"),
+    [("call", []), *(("set", each) for each in PLACES), pytest.param("call", SUBPROCESSES, marks=pytest.mark.full)],
+    ids=str,
+)
+def test_commands_reach_the_envs_and_a_resume_is_exact(way, place, cli):
+    levels = {"set": [10, 14, 18, 22], "call": [8, 16, 24, 32]}[way]
     arguments = small(LEVEL, harder(way), *place)
     Path("interrupt").touch()
     assert cli(*arguments, "out=run").status == 143

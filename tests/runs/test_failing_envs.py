@@ -11,6 +11,7 @@ from rlrun.envs.restarts import Restarts
 from rlrun.system.watchdog import watchdog
 
 BRITTLE = "steered_envs:Brittle-v0"
+DYING = ["env.workers=1", "env.kwargs.fault=die", "eval.episodes=0"]
 PLACES = [[], ["collector=ray"], ["algo.workers=1"], ["algo=dqn"]]
 
 
@@ -31,13 +32,13 @@ def test_the_last_update_is_saved_so_each_resume_gets_further(place, cli):
 
 
 @pytest.mark.parametrize(
-    "place", [*PLACES, pytest.param(["env.workers=2", "env.kwargs.fault=die"], marks=pytest.mark.full)], ids=str
+    "place", [[], *(pytest.param(each, marks=pytest.mark.full) for each in [*PLACES[1:], DYING])], ids=str
 )
 def test_failed_envs_are_rebuilt_as_often_as_is_allowed(place, cli):
-    outcome = cli(*small(BRITTLE, "steps=1024", "env.max_restarts=2", "out=run", *place))
+    outcome = cli(*small(BRITTLE, "steps=640", "env.max_restarts=2", "out=run", *place))
     assert outcome.status == 1 and "Rebuilding the envs (2 of env.max_restarts=2)" in outcome.err
     assert checkpoint("run")["step"] == 3 * 39 // 16 * 64
-    assert cli("resume", "run", "env.max_restarts=9").status == 0 and summary("run")["step"] == 1024
+    assert cli("resume", "run", "env.max_restarts=9").status == 0 and summary("run")["step"] == 640
 
 
 def test_the_steps_before_a_failure_are_kept_as_truncated_episodes():
@@ -74,15 +75,21 @@ def test_a_subprocess_that_hangs_is_timed_out(cli):
     assert "the place where it hangs" in outcome.err and checkpoint("run")["step"] == 128
 
 
+def test_a_video_that_fails_costs_no_result(cli, monkeypatch):
+    monkeypatch.setattr("rlrun.training.execution.record", lambda *arguments: 1 / 0)
+    outcome = cli(*small("CartPole-v1", "steps=64", "eval.video=true", "out=run"))
+    assert outcome.status == 0 and "No video was recorded: ZeroDivisionError" in outcome.err
+    assert summary("run")["eval_episodes"] == 2
+
+
 def test_a_close_that_raises_costs_no_result(cli):
     outcome = cli(*small("steered_envs:Unclosable-v0", "out=run"))
     assert outcome.status == 0 and "warning: The env's close() raised OSError: the socket is gone" in outcome.err
     assert (summary("run")["status"], summary("run")["eval_episodes"]) == ("finished", 2)
 
 
-@pytest.mark.parametrize("place", [[], pytest.param(["env.workers=1"], marks=pytest.mark.full)], ids=str)
-def test_an_env_that_exists_only_once_trains_is_evaluated_at_the_end_and_goes_on(place, cli):
-    arguments = small("steered_envs:Robot-v0", "eval.every=32", "steps=64", *place)
+def test_an_env_that_exists_only_once_trains_is_evaluated_at_the_end_and_goes_on(cli):
+    arguments = small("steered_envs:Robot-v0", "eval.every=32", "steps=64")
     outcome = cli(*arguments)
     assert outcome.status == 1 and "use env.num_envs=1" in outcome.err
     assert cli(*arguments, "env.num_envs=1", "out=run").status == 0

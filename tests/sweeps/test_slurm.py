@@ -35,7 +35,7 @@ def test_a_preempted_job_saves_requeues_and_continues():
 def test_a_machine_without_a_gpu_can_submit_jobs_that_need_one(cli, monkeypatch):
     submitted = []
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
-    monkeypatch.setattr("rlrun.sweeps.start.run_jobs", lambda sweep, jobs: submitted.extend(jobs))
+    monkeypatch.setattr("rlrun.sweeps.start.run_jobs", lambda sweep, jobs, hydra_node: submitted.extend(jobs))
     arguments = "-m", *small("Cue", "device=cuda", "seed=1,2")
     assert "finds no CUDA GPU" in cli(*arguments, "hydra/launcher=submitit_local").err
     monkeypatch.setattr("shutil.which", lambda program: None)

@@ -18,8 +18,8 @@ from rlrun.envs.batch import Episode
 from rlrun.envs.spaces import Spaces
 from rlrun.envs.steering import Command
 from rlrun.errors import RunError
-from rlrun.experience.collector import Collected, Source
 from rlrun.experience.ring import Ring
+from rlrun.experience.source import Collected, Source
 from rlrun.nets.policy import Policy
 from rlrun.system.compiled import compiling
 from rlrun.system.cpu import keep_freed_memory, without_denormals

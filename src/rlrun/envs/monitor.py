@@ -31,7 +31,9 @@ class SpaceMonitor:
         """Each array has any number of leading axes."""
         for part, low, high in self.bounded:
             values = observations[part.name]
-            if values.size and part.name not in self.warned and (is_outside := (values < low) | (values > high)).any():
+            if not values.size or part.name in self.warned:
+                continue
+            if np.count_nonzero(is_outside := (values < low) | (values > high)):  # quicker than any()
                 place = tuple(np.argwhere(is_outside)[0])
                 element = list(map(int, place[len(place) - len(part.shape) :]))
                 low, high = (np.broadcast_to(bound, values.shape)[place] for bound in (low, high))

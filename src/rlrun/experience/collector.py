@@ -3,67 +3,23 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from rlrun.envs.batch import TRAINING, Envs, Episode, Transition, check_observation, check_transition
+from rlrun.envs.batch import TRAINING, Envs, Transition, check_observation, check_transition
 from rlrun.envs.restarts import Restarts
 from rlrun.envs.spaces import Arrays, Spaces, stack
-from rlrun.envs.steering import Command, EnvState, Steerable, close_env
+from rlrun.envs.steering import Command, Steerable, close_env
 from rlrun.errors import EnvFailure, RunError, UsageError
 from rlrun.experience.segment import Segment
+from rlrun.experience.source import WORKERS_CHANGED, Collected, EnvStates, env_states_in
 from rlrun.nets.policy import CPU, Policy, State, Tensors, to_device, to_tensors
 from rlrun.system.compiled import Compiled
 from rlrun.system.cpu import one_thread
-from rlrun.system.stopwatch import Seconds, Stopwatch
-
-WORKERS_CHANGED = "the envs were divided among processes in another way"
-
-EnvStates = dict[int, EnvState]  # of those envs that have one, by their index in the run
-
-
-def env_states_in(saved: dict[str, Any]) -> EnvStates:
-    """From a source's state, however its envs were divided among workers and ranks."""
-    parts = [*saved.get("bookmarks", []), *(rank["collector"] for rank in saved.get("ranks", []))]
-    return saved.get("env_states", {}) | {index: each for part in parts for index, each in env_states_in(part).items()}
-
-
-class Collected(NamedTuple):
-    """A segment, with what is logged about it."""
-
-    segment: Segment  # on the CPU
-    episodes: list[Episode]  # that ended in it
-    metrics: dict[str, float]
-    seconds: Seconds
-
-
-class Source(Protocol):
-    """Where segments come from."""
-
-    @property
-    def unfinished_steps(self) -> int: ...
-
-    def start(self, restarts: int = 0, env_states: EnvStates | None = None) -> None:
-        """Begin new episodes. Each count of `restarts` has its own seeds, so that none is played twice."""
-
-    def fill(self, length: int, should_pause: Callable[[], bool]) -> bool:
-        """Play until a segment is ready to be taken. False after a pause, which loses no step."""
-
-    def take(self) -> Collected: ...
-
-    def command(self, commands: Sequence[Command]) -> list[Any]:
-        """Given one for each env of the run, carry out those for its own. This may come before `start`."""
-
-    def state_dict(self) -> dict[str, Any]:
-        """It includes `restarts`."""
-
-    def load_state_dict(self, saved: dict[str, Any]) -> str | None:
-        """Put the envs back where they were. If that can't be done, start new episodes and say why."""
-
-    def close(self) -> None: ...
+from rlrun.system.stopwatch import Stopwatch
 
 
 @dataclass

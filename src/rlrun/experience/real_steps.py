@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from rlrun.envs.native import NativeEnvs
-from rlrun.experience.collector import Collected, Collector, EnvStates
+from rlrun.experience.collector import Collector
 from rlrun.experience.segment import Segment
+from rlrun.experience.source import Collected, EnvStates
 from rlrun.nets.policy import CPU, State, Tensors
 
 MOST_STEPS_AHEAD = 32

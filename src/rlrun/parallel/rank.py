@@ -15,8 +15,8 @@ from rlrun.config.schema import Settings
 from rlrun.envs.spaces import Spaces
 from rlrun.envs.steering import Command
 from rlrun.errors import EnvFailure
-from rlrun.experience.collector import WORKERS_CHANGED, env_states_in
 from rlrun.experience.segment import side_by_side
+from rlrun.experience.source import WORKERS_CHANGED, env_states_in
 from rlrun.nets.normalizer import Normalizer
 from rlrun.nets.policy import Policy, to_device
 from rlrun.parallel import group

@@ -13,8 +13,8 @@ from rlrun.config.schema import Settings
 from rlrun.envs.spaces import Spaces
 from rlrun.envs.steering import Command
 from rlrun.errors import RunError, UsageError
-from rlrun.experience.collector import WORKERS_CHANGED, Collected, EnvStates, env_states_in
 from rlrun.experience.segment import side_by_side
+from rlrun.experience.source import WORKERS_CHANGED, Collected, EnvStates, env_states_in
 from rlrun.nets.policy import Policy
 from rlrun.parallel import wire
 from rlrun.parallel.rollout_worker import CollectorState, WorkerResult

@@ -11,8 +11,9 @@ from rlrun.envs.batch import TRAINING
 from rlrun.envs.factory import make_envs
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import EnvFailure, RunError
-from rlrun.experience.collector import Collected, Collector
+from rlrun.experience.collector import Collector
 from rlrun.experience.real_steps import collector_class
+from rlrun.experience.source import Collected
 from rlrun.nets.policy import Policy
 from rlrun.parallel import wire
 from rlrun.runs import randomness

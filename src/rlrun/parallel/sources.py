@@ -2,7 +2,7 @@
 
 from rlrun.config.schema import Settings
 from rlrun.envs.spaces import Spaces
-from rlrun.experience.collector import Source
+from rlrun.experience.source import Source
 from rlrun.nets.policy import Policy
 from rlrun.parallel.ray_workers import RayWorkers
 from rlrun.parallel.remote import RemoteCollector

@@ -181,8 +181,12 @@ class Execution:
     def _attach_results(self, trainer: Trainer) -> None:
         if self.settings.eval.video:
             video = self.folder.videos / f"step-{trainer.step}.mp4"
-            record(trainer.evaluator, trainer.policy, video)
-            self.loggers.write_video(trainer.step, video)
+            try:
+                record(trainer.evaluator, trainer.policy, video)
+            except Exception as error:  # It must not cost the run its result.
+                log.warning("No video was recorded: %s: %s", type(error).__name__, error)
+            else:
+                self.loggers.write_video(trainer.step, video)
         if self.settings.wandb.save_policy:
             self.loggers.write_policy(trainer.checkpoints.keep_policy(trainer.policy_checkpoint()))
 
