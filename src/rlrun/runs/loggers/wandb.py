@@ -19,6 +19,7 @@ from rlrun.system.signals import StopRequest
 log = logging.getLogger(__name__)
 
 SECONDS_TO_CONNECT = 15
+SECONDS_TO_START_OFFLINE = 90  # A short wait for the server must not cost a busy machine its offline record.
 SECONDS_TO_FINISH = 20
 LONGEST_NAME = 128
 PREEMPTION_SIGNALS = ("SIGTERM", "SIGUSR1", "SIGUSR2")
@@ -155,11 +156,12 @@ class WandbLogger(Logger):
     def _init(self, mode: Any, identity: dict[str, Any]) -> None:
         import wandb
 
+        patience = float(os.environ.get("WANDB_INIT_TIMEOUT", SECONDS_TO_CONNECT))
         client = wandb.Settings(
             silent=True,
             console="off",
             disable_git=True,  # summary.json has the commit; a remote's address may hold a token
-            init_timeout=float(os.environ.get("WANDB_INIT_TIMEOUT", SECONDS_TO_CONNECT)),
+            init_timeout=patience if mode == "online" else SECONDS_TO_START_OFFLINE,
             finish_timeout=float(os.environ.get("WANDB_FINISH_TIMEOUT", SECONDS_TO_FINISH)),
             finish_timeout_raises=mode == "online",
             stop_fn=self._on_stop_button,
