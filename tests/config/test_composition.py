@@ -76,6 +76,21 @@ def test_every_algorithm_composes_for_an_env_without_a_preset(algo, preset):
     assert resolved(f"algo={algo}", "env=FrozenLake", f"preset={preset}").algo.name == algo
 
 
+@pytest.mark.parametrize(
+    ("algo", "env", "zoos"),
+    [
+        ("ppo", "Walker2d-v5", {"algo.net.hidden": [64, 64], "algo.net.activation": "tanh", "algo.init_log_std": 0}),
+        ("a2c", "Pendulum-v1", {"algo.gamma": 0.9, "algo.rollout_steps": 8}),
+        ("a2c", "Hopper-v5", {"algo.normalize_observations": True, "algo.normalize_rewards": True}),
+        ("sac", "Swimmer-v5", {"algo.gamma": 0.999, "algo.learning_starts": 10_000}),
+        ("sac", "Humanoid-v5", {"steps": 2_000_000}),
+        ("td3", "Swimmer-v5", {"algo.gamma": 0.9999, "algo.lr": 1e-3}),
+    ],
+)
+def test_published_presets_have_the_zoos_exceptions(algo, env, zoos):
+    assert zoos.items() <= flatten(resolved(f"algo={algo}", f"env={env}", "preset=published").to_dict()).items()
+
+
 @quick_on("ppo", "td3_smp")
 def test_a_runs_name_shows_only_what_the_user_changed(algo):
     plan = compose({"algo": algo, "env": "BipedalWalker", "algo.lr": 0.5, "seed": 3}, Sources())

@@ -145,8 +145,6 @@ envs:
       clip: 0.1
       value_coef: 0.871923
       entropy_coef: 5.85045e-4
-      init_log_std: -2.0
-      net: {hidden: [256, 256], activation: relu}
   Humanoid:
     steps: 10_000_000
     algo:

@@ -42,3 +42,7 @@ envs:
       gamma: 0.98
       tau: 0.02
       net: {hidden: [400, 300]}
+  Humanoid:
+    steps: 2_000_000
+  Swimmer:
+    algo: {gamma: 0.999}

@@ -1,4 +1,6 @@
-# TD3 as Stable-Baselines3 and its Zoo configure it. An env's entry overrides `all`.
+# TD3 as RL Baselines3 Zoo configures it. An env's entry overrides `all`.
+#
+# `all` is the Zoo's entry for MuJoCo. Stable-Baselines3's own defaults start learning at step 100, and add no noise.
 
 all:
   env: {num_envs: 1}
@@ -26,3 +28,7 @@ envs:
     algo: *small_tasks
   BipedalWalker:
     algo: *small_tasks
+  Humanoid:
+    steps: 2_000_000
+  Swimmer:
+    algo: {gamma: 0.9999}
