@@ -19,5 +19,6 @@ target_every: 2         # gradient steps between target network updates
 prioritized: false      # prioritised replay: sample transitions by their last absolute TD error
 priority_exponent: 0.6  # prioritised replay's alpha; 0: uniform; 1: proportional to the TD error
 importance_exponent: 0.4  # prioritised replay's initial beta (importance-sampling correction); annealed to 1
+hindsight: false        # hindsight replay, for envs with an achieved_goal, a desired_goal and compute_reward
 
 net: {hidden: [128, 128], activation: relu}

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from rlrun.algos.optimizer import Optimizer
 from rlrun.config.schema import AdamSettings, AlgoSettings
+from rlrun.envs.goals import GoalRules
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.segment import Segment
 from rlrun.nets.policy import Policy, Tensors
@@ -31,6 +32,7 @@ class Context:
     frame_stack: int = 1  # above 1, each part's first axis holds that many consecutive frames
     make_optimizer: MakeOptimizer = Optimizer
     compiles: bool = False
+    goal_rules: GoalRules | None = None  # with algo.hindsight
 
     def compiled_step(self, function: Function) -> Function:
         """For a whole gradient step, `optimizer.step` included. Where the run compiles, it becomes one call."""

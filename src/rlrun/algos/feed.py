@@ -1,6 +1,6 @@
 """What the learners with a replay buffer share: its settings, and the pacing of updates."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
 from itertools import repeat
 from typing import Any, ClassVar, Self, TypeVar
@@ -62,10 +62,15 @@ class Feed:
     """Stores segments, and counts the updates that they have earned."""
 
     def __init__(
-        self, settings: ReplaySettings, inputs: Inputs, context: Context, priority_exponent: float = 0
+        self,
+        settings: ReplaySettings,
+        inputs: Inputs,
+        context: Context,
+        priority_exponent: float = 0,
+        make_replay: Callable[..., Replay] = Replay,
     ) -> None:
         self.inputs, self.clips_rewards = inputs, settings.clip_rewards
-        self.replay = Replay(
+        self.replay = make_replay(
             context.spaces, settings.replay_size, context.num_envs, context.frame_stack, priority_exponent
         )
         self.steps_to_fill = settings.learning_starts

@@ -12,9 +12,11 @@ from torch import Tensor
 from rlrun.algos.audit import checksums
 from rlrun.algos.compiling import CompileSchedule
 from rlrun.algos.contract import Algorithm, Context, MakeOptimizer, Pictures, algorithm_class
+from rlrun.algos.off_policy import uses_hindsight
 from rlrun.algos.optimizer import Optimizer
 from rlrun.config.schema import Settings
 from rlrun.envs.batch import Episode
+from rlrun.envs.goals import GoalRules
 from rlrun.envs.spaces import Spaces
 from rlrun.envs.steering import Command
 from rlrun.errors import RunError
@@ -73,7 +75,8 @@ class Learner(Protocol):
 def make_algorithm(
     settings: Settings, spaces: Spaces, policy: Policy, num_envs: int, make_optimizer: MakeOptimizer = Optimizer
 ) -> Algorithm:
-    context = Context(spaces, num_envs, settings.env.frame_stack, make_optimizer, settings.compile is True)
+    rules = GoalRules(settings.env) if uses_hindsight(settings.algo) else None
+    context = Context(spaces, num_envs, settings.env.frame_stack, make_optimizer, settings.compile is True, rules)
     return algorithm_class(settings.algo)(settings.algo, policy, context)
 
 

@@ -1,7 +1,8 @@
 """What DQN, TD3 and SAC share: batches of single steps, and target networks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
+from functools import partial
 from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -12,9 +13,11 @@ from torch import Tensor, nn
 from rlrun.algos.contract import Context
 from rlrun.algos.feed import Feed, ReplaySettings
 from rlrun.algos.optimizer import stable_views
-from rlrun.config.schema import Count, Positive, Share, Unused
+from rlrun.config.schema import AlgoSettings, Count, Positive, Share, Unused
+from rlrun.envs.goals import has_goals
 from rlrun.envs.spaces import Spaces
-from rlrun.experience.replay import Batch
+from rlrun.experience.hindsight import HindsightReplay
+from rlrun.experience.replay import Batch, Replay
 from rlrun.experience.ring import Ids, Ring
 from rlrun.experience.segment import Segment
 from rlrun.nets.inputs import Inputs
@@ -39,6 +42,12 @@ class OffPolicySettings(ReplaySettings):
     prioritized: bool
     priority_exponent: Share
     importance_exponent: Share
+    hindsight: bool = False
+
+    def obstacle(self, spaces: Spaces) -> str | None:
+        if self.hindsight and not has_goals(spaces):
+            return "with algo.hindsight needs an achieved_goal and a desired_goal of one shape in a Dict observation"
+        return super().obstacle(spaces)
 
     def unused(self, spaces: Spaces) -> Unused:
         yield from super().unused(spaces)
@@ -46,11 +55,19 @@ class OffPolicySettings(ReplaySettings):
             yield "without algo.prioritized=true", ["priority_exponent", "importance_exponent"]
 
 
+def uses_hindsight(settings: AlgoSettings) -> bool:
+    return isinstance(settings, OffPolicySettings) and settings.hindsight
+
+
 class StepFeed(Feed):
     """A `Feed` of n-step transitions, drawn uniformly or by priority."""
 
     def __init__(self, settings: OffPolicySettings, inputs: Inputs, context: Context) -> None:
-        super().__init__(settings, inputs, context, settings.priority_exponent if settings.prioritized else 0)
+        make_replay: Callable[..., Replay] = Replay
+        if context.goal_rules:
+            make_replay = partial(HindsightReplay, rules=context.goal_rules, clips_rewards=settings.clip_rewards)
+        priority_exponent = settings.priority_exponent if settings.prioritized else 0
+        super().__init__(settings, inputs, context, priority_exponent, make_replay)
         self.settings = settings
         self.errors: list[tuple[Ids, Tensor]] = []
 
@@ -67,7 +84,7 @@ class StepFeed(Feed):
     def batches_drawn_ahead(self, segment: Segment, progress: float) -> Iterator[Batch]:
         """Quicker, and the same as `batches` if the updates between them draw no random numbers."""
         settings, device = self.settings, segment.reward.device
-        if settings.prioritized or not settings.has_built_in_encoder:
+        if settings.prioritized or settings.hindsight or not settings.has_built_in_encoder:
             return self.batches(segment, progress)
         due = self.store(segment)
         return self.counting(self.replay.sample_many(due, settings.batch_size, settings.n_step, settings.gamma, device))

@@ -40,6 +40,7 @@ GENERATIONS = [
         Added("env.seed_globals", False),
         Added("algo.guard_constant_features", False, beside="algo.encoder"),
         Added("algo.net.grid_convs", None, beside="algo.net.convs"),
+        Added("algo.hindsight", False, beside="algo.importance_exponent"),
     ],
 ]
 

@@ -47,7 +47,7 @@ def inspect_env(settings: EnvSettings) -> EnvFacts:
     name, started = identify(settings.id), time.monotonic()
     if settings.workers > settings.num_envs:
         raise UsageError(f"env.workers={settings.workers} is more than env.num_envs={settings.num_envs}.")
-    with _new_copy(settings, 0) as (env, is_random):
+    with trial_copy(settings) as (env, is_random):
         is_quick = time.monotonic() - started < QUICK_BUILD
         _refuse_running_statistics(env)
         observation, info = trial_reset(env, settings.id)
@@ -75,7 +75,7 @@ def inspect_env(settings: EnvSettings) -> EnvFacts:
 
 
 @contextmanager
-def _new_copy(settings: EnvSettings, number: int) -> Iterator[tuple[gym.Env[Any, Any], bool]]:
+def trial_copy(settings: EnvSettings, number: int = 0) -> Iterator[tuple[gym.Env[Any, Any], bool]]:
     """With whether its constructor drew from a global generator."""
     randomness, family = EnvRandomness(settings), identify(settings.id).family
     try:
@@ -103,7 +103,7 @@ def _encoded(spaces: Spaces, observation: Any, info: dict[str, Any], env_id: str
 
 def _differing_copies(settings: EnvSettings, spaces: Spaces, first: Snapshot, copies: int) -> list[str]:
     for number in range(1, copies):
-        with _new_copy(settings, number) as (env, is_random):
+        with trial_copy(settings, number) as (env, is_random):
             observation = _encoded(spaces, *trial_reset(env, settings.id), settings.id)
             if warning := first.difference(Snapshot.of(env, observation, is_random)):
                 return [warning]

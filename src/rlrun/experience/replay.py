@@ -5,7 +5,7 @@ the rows of its frame stack, so a frame is stored once however many stacks show 
 episode takes a row for each of its frames, and those rows are never sampled themselves.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,8 @@ from rlrun.nets.policy import Tensors, to_tensors
 NO_ROW = -1
 BLOCK_BYTES = 2**18  # of rows that are read at once; more would not stay in the cache
 LEAST_ERROR = 1e-6  # keeps every step's priority above zero
+
+Outcome = tuple[NDArray[np.float32], NDArray[np.bool_]]  # of some steps: their rewards, and which terminated
 
 
 class Batch(NamedTuple):
@@ -88,25 +90,37 @@ class Replay:
             self.stacks = np.concatenate([self.stacks[:, 1:], ids[:, None]], 1)
 
     def sample(self, size: int, n_step: int, gamma: float, importance_exponent: float, device: torch.device) -> Batch:
-        return self._read(self.draw(size), n_step, gamma, importance_exponent, device)
+        return self._read(self.draw(size), n_step, gamma, importance_exponent, device, self._outcome)
 
     def sample_many(self, count: int, size: int, n_step: int, gamma: float, device: torch.device) -> Iterator[Batch]:
         """What `count` calls of `sample` give without priorities, read in blocks, which takes fewer calls of NumPy."""
         most = max(1, BLOCK_BYTES // (size * self.frame_stack * self.rows.row_bytes))
         for done in range(0, count, most):
             ids = np.concatenate([self.draw(size) for _ in range(min(most, count - done))])
-            yield from self._read(ids, n_step, gamma, 0, device).split(size)
+            yield from self._read(ids, n_step, gamma, 0, device, self._outcome).split(size)
 
-    def _read(self, ids: Ids, n_step: int, gamma: float, importance_exponent: float, device: torch.device) -> Batch:
+    def _outcome(self, steps: Ids) -> Outcome:
+        return self.rows.read("reward", steps), self.rows.read("terminated", steps)
+
+    def _read(
+        self,
+        ids: Ids,
+        n_step: int,
+        gamma: float,
+        importance_exponent: float,
+        device: torch.device,
+        outcome: Callable[[Ids], Outcome],
+    ) -> Batch:
         rows, size, last = self.rows, len(ids), ids
-        reward, discount = rows.read("reward", ids), np.full(size, gamma, np.float32)
+        (reward, terminated), discount = outcome(ids), np.full(size, gamma, np.float32)
         for _ in range(n_step - 1):  # A step has no successor at its episode's end, nor while it is the newest.
             successor = self.successor[last % rows.capacity]
-            continues = successor != NO_ROW
+            continues = (successor != NO_ROW) & ~terminated
             last = np.where(continues, successor, last)
-            reward += continues * discount * rows.read("reward", last)
+            later_reward, terminated = outcome(last)
+            reward += continues * discount * later_reward
             discount[continues] *= gamma
-        discount[rows.read("terminated", last)] = 0
+        discount[terminated] = 0
 
         weight = np.ones(size, np.float32)
         if self.priorities:

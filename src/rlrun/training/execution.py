@@ -40,6 +40,7 @@ from rlrun.training.closing import closing_summary, headline
 from rlrun.training.evaluation import Evaluator, inspect_eval_env
 from rlrun.training.gap import evaluation_gap
 from rlrun.training.pace import reporting_pace
+from rlrun.training.suitability import hindsight_advice
 from rlrun.training.trainer import Trainer
 from rlrun.training.video import record
 
@@ -133,7 +134,8 @@ class Execution:
         threads = counted(self.threads, "thread") + (f" in each of {torchrun.ranks()} ranks" * (torchrun.ranks() > 1))
         place = "" if self.slot else f" -> {folder.path}"  # A sweep has named its own folder.
         log.info("%s %s on %s, %s, %s%s", verb, settings.algo.name, settings.env.id, self.device, threads, place)
-        for note in filter(None, [*self.facts.notes, settings.algo.startup_note(self.facts.spaces, settings.steps)]):
+        advice = settings.algo.startup_note(self.facts.spaces, settings.steps), hindsight_advice(settings, self.facts)
+        for note in filter(None, [*self.facts.notes, *advice]):
             log.info("%s", note)
         for warning in self.facts.warnings:
             log.warning("%s", warning)

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 
+from rlrun.algos.off_policy import OffPolicySettings, uses_hindsight
 from rlrun.compose.plan import Sources, compose
 from rlrun.config import keys
 from rlrun.config.schema import ActionObstacle, Settings
 from rlrun.envs.build import EnvFacts
 from rlrun.envs.catalog import identify
+from rlrun.envs.goals import GoalRules, has_goals
 from rlrun.errors import UsageError
 from rlrun.training.evaluation import inspect_eval_env
 
@@ -16,11 +18,20 @@ MAIN_ALGORITHMS = ("ppo", "a2c", "dqn", "td3", "sac", "ppo_gnn")
 def check_suitable(settings: Settings, facts: EnvFacts) -> None:
     inspect_eval_env(settings, facts)
     if not (obstacle := settings.algo.obstacle(facts.spaces)):
+        if uses_hindsight(settings.algo):
+            GoalRules(settings.env)
         return
     found = facts.action_space if isinstance(obstacle, ActionObstacle) else facts.observation_space
     others = [compose({"algo": name, "env": settings.env.id}, Sources()).settings.algo for name in MAIN_ALGORITHMS]
     suited = ", ".join(each.name for each in others if not each.obstacle(facts.spaces))
     raise UsageError(f"{settings.algo.name} {obstacle}, but {settings.env.id} has {found}.\nFor this env: {suited}.")
+
+
+def hindsight_advice(settings: Settings, facts: EnvFacts) -> str | None:
+    if not has_goals(facts.spaces) or uses_hindsight(settings.algo):
+        return None
+    learners = "" if isinstance(settings.algo, OffPolicySettings) else ", with dqn, td3 or sac"
+    return f"This env has goals. If it rarely pays, try algo.hindsight=true{learners}."
 
 
 def ignored_settings(settings: Settings, facts: EnvFacts, changed: Iterable[str]) -> list[str]:
