@@ -124,6 +124,13 @@ class Drift(Tiny):
         return self.fault == fault and step == self.fault_at
 
 
+class ScaledDrift(Drift):
+    scale = 1.0
+
+    def reward(self, action):
+        return self.scale * super().reward(action)
+
+
 class Tidy(Drift):
     """In a Ray worker, it notes how a program of its own ended when told to."""
 

@@ -15,5 +15,5 @@ exploration: epsilon    # epsilon: epsilon-greedy; boltzmann: sample from softma
 exploration_share: 0.2  # fraction of the schedule over which epsilon or the temperature decays
 epsilon_start: 1.0      # initial probability of a random action
 epsilon_end: 0.02       # final probability, after linear decay
-temperature_start: 1.5  # initial Boltzmann temperature, in units of return
+temperature_start: 1.5  # initial Boltzmann temperature, in units of the Q-values
 temperature_end: 0.5    # final temperature, after exponential decay

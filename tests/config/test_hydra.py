@@ -324,8 +324,11 @@ def test_a_stored_runs_own_command_continues_it_with_the_settings_that_it_had(cl
     shutil.copytree(TESTS / "fixtures/format-1/ppo", "run")
     Path("run/summary.json").write_text(json.dumps(summary("run") | {"status": "interrupted"}))
     assert cli(*FIXTURES_COMMAND, "out=run").status == 0 and summary("run")["status"] == "finished"
-    config, today = flatten(read_yaml(Path("run/config.yaml"))), compose({"env": "CartPole"}, Sources()).settings
-    assert all(config[key] == OLD_VALUES[key] for key in CORRECTIONS)
+    config, today = (
+        flatten(read_yaml(Path("run/config.yaml"))),
+        compose({"algo": "dqn", "env": "CartPole"}, Sources()).settings,
+    )
+    assert all(config[key] == OLD_VALUES[key] for key in CORRECTIONS.keys() - {"algo.scale_rewards"})
     assert CORRECTIONS.items() <= flatten(today.to_dict()).items()
 
 

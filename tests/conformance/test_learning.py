@@ -19,6 +19,7 @@ from helpers import (
     summary,
     train,
 )
+from torch.nn.utils import parameters_to_vector
 
 import rlrun
 from rlrun.agent import SavedPolicy
@@ -55,6 +56,14 @@ def test_a_time_limit_bootstraps_and_termination_does_not(algo, truncate, low, h
         raw += ["algo.horizon=8", "algo.sequence_length=6", "algo.batch_size=8", "steps=1024"]
     run = learn(algo, "Constant", f"env.kwargs.truncate={truncate}", "algo.gamma=0.9", "algo.lr=1e-2", *raw)
     assert low < mean_value(run) < high
+
+
+@quick_on("ppo", "dqn", "sac")
+def test_the_unit_of_the_rewards_does_not_change_what_is_learned(algo):
+    arguments = "ScaledDrift", f"algo={algo}", *if_it_has(algo, workers=0)
+    runs = [train(*arguments, f"env.kwargs.scale={scale}") for scale in (2**-9, 2**13, -1)]
+    small, large, opposite = (parameters_to_vector(SavedPolicy(run).policy.parameters()) for run in runs)
+    assert (small - large).norm() < 0.05 * (small - opposite).norm()
 
 
 @quick_on("ppo", "sac")

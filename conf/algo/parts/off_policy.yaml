@@ -13,6 +13,7 @@ lr: 1.0e-3              # initial learning rate
 anneal_lr_to: 0.05      # fraction of `lr` left at the end of the schedule; 1: constant
 gamma: 0.99             # discount factor
 clip_rewards: false     # clip rewards to [-1, 1] for learning; reported returns stay unclipped
+scale_rewards: true     # divide rewards by the root mean square of those that were not zero
 n_step: 3               # length of the n-step return in the TD target
 tau: 0.02               # Polyak averaging rate of the target networks; 1: a hard copy
 target_every: 2         # gradient steps between target network updates

@@ -20,6 +20,7 @@ all:
     exploration_share: 0.1
     epsilon_end: 0.05
     normalize_observations: false
+    scale_rewards: false
     net: {hidden: [64, 64], convs: [[32, 8, 4], [64, 4, 2], [64, 3, 1]], image_features: 512}
 
 families:

@@ -19,6 +19,7 @@ all:
     actor_every: 1
     temperature_start: 1.0
     normalize_observations: false
+    scale_rewards: false
     net: {hidden: [256, 256]}
 
 families:

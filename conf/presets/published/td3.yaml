@@ -17,6 +17,7 @@ all:
     exploration_noise: 0.1
     bounds_coef: 0.0
     normalize_observations: false
+    scale_rewards: false
     net: {hidden: [400, 300]}
 
 envs:

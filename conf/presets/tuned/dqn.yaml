@@ -41,6 +41,7 @@ envs:
       lr: 2.0e-3
       n_step: 5
       tau: 0.1
+      scale_rewards: false
       huber_delta: 1.0
       epsilon_end: 0.08
       normalize_observations: false

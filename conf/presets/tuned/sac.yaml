@@ -14,7 +14,8 @@ envs:
       gamma: 0.995  # With a lower discount factor or less entropy, the policy hovers and never lands.
       target_entropy: -0.25
       n_step: 8
+      scale_rewards: false
       tau: 0.05
   BipedalWalker:
     steps: 300_000
-    algo: {learning_starts: 10_000, clip_rewards: true}
+    algo: {learning_starts: 10_000, clip_rewards: true, scale_rewards: false}

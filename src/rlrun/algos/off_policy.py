@@ -10,7 +10,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from rlrun.algos.contract import Context
+from rlrun.algos.contract import Context, states
 from rlrun.algos.feed import Feed, ReplaySettings
 from rlrun.algos.optimizer import stable_views
 from rlrun.config.schema import AlgoSettings, Count, Positive, Share, Unused
@@ -18,6 +18,7 @@ from rlrun.envs.goals import has_goals
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.hindsight import HindsightReplay
 from rlrun.experience.replay import Batch, Replay
+from rlrun.experience.reward_scale import RewardScale
 from rlrun.experience.ring import Ids, Ring
 from rlrun.experience.segment import Segment
 from rlrun.nets.inputs import Inputs
@@ -43,6 +44,7 @@ class OffPolicySettings(ReplaySettings):
     priority_exponent: Share
     importance_exponent: Share
     hindsight: bool = False
+    scale_rewards: bool = False
 
     def obstacle(self, spaces: Spaces) -> str | None:
         if self.hindsight and not has_goals(spaces):
@@ -70,13 +72,21 @@ class StepFeed(Feed):
         super().__init__(settings, inputs, context, priority_exponent, make_replay)
         self.settings = settings
         self.errors: list[tuple[Ids, Tensor]] = []
+        self.reward_scale = RewardScale()
+
+    def store(self, segment: Segment) -> int:
+        if self.settings.scale_rewards:
+            self.reward_scale.update(self.reward(segment.on_host))
+        return super().store(segment)
 
     def batches(self, segment: Segment, progress: float) -> Iterator[Batch]:
         """Store the segment, then give a batch for each update that is due."""
         settings, device = self.settings, segment.reward.device
         importance = settings.importance_exponent + progress * (1 - settings.importance_exponent)
         for _ in self.due_updates(segment):
-            yield self.replay.sample(settings.batch_size, settings.n_step, settings.gamma, importance, device)
+            yield self._scaled(
+                self.replay.sample(settings.batch_size, settings.n_step, settings.gamma, importance, device)
+            )
             if device == CPU:
                 self._prioritise()
         self._prioritise()  # A GPU is waited for only here, after the segment's last update.
@@ -87,17 +97,32 @@ class StepFeed(Feed):
         if settings.prioritized or settings.hindsight or not settings.has_built_in_encoder:
             return self.batches(segment, progress)
         due = self.store(segment)
-        return self.counting(self.replay.sample_many(due, settings.batch_size, settings.n_step, settings.gamma, device))
+        batches = self.replay.sample_many(due, settings.batch_size, settings.n_step, settings.gamma, device)
+        return self.counting(map(self._scaled, batches))
 
     def note_errors(self, batch: Batch, error: Tensor) -> None:
         if self.settings.prioritized:
             self.errors.append((batch.ids, error.detach()))
+
+    def _scaled(self, batch: Batch) -> Batch:
+        """The buffer holds rewards as they came, since the scale moves."""
+        if self.settings.scale_rewards:
+            batch.reward.div_(self.reward_scale.value)
+        return batch
 
     def _prioritise(self) -> None:
         if self.errors:
             ids, errors = zip(*self.errors, strict=True)
             self.replay.prioritise(np.concatenate(ids), torch.cat(errors))
             self.errors = []
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | (states(self, "reward_scale") if self.settings.scale_rewards else {})
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        if self.settings.scale_rewards:
+            self.reward_scale.load_state_dict(state["reward_scale"])
 
 
 class ReplayBuffer(StepFeed):

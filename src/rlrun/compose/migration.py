@@ -40,18 +40,20 @@ GENERATIONS = [
         Added("env.seed_globals", False),
         Added("algo.guard_constant_features", False, beside="algo.encoder"),
         Added("algo.net.grid_convs", None, beside="algo.net.convs"),
+        Added("algo.scale_rewards", False, beside="algo.importance_exponent"),
         Added("algo.hindsight", False, beside="algo.importance_exponent"),
     ],
 ]
 
 
-# Today's defaults for some of those keys. They correct wrong results on unusual envs, and change no other run.
+# Today's defaults for some of those keys. They correct wrong results on unusual envs.
 CORRECTIONS = {
     "env.action_masks": "auto",
     "env.binary_masks": "auto",
     "env.max_categories": 65_536,
     "env.seed_globals": True,
     "algo.guard_constant_features": True,
+    "algo.scale_rewards": True,
 }
 OLD_VALUES = {each.key: each.old_value for generation in GENERATIONS for each in generation}
 

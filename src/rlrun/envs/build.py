@@ -122,7 +122,7 @@ def _refuse_running_statistics(env: gym.Env[Any, Any]) -> None:
     """No checkpoint holds them, so evaluation, export and a resume would each start from other statistics."""
     for_wrapper = {
         "NormalizeObservation": "algo.normalize_observations=true",
-        "NormalizeReward": "algo.normalize_rewards=true (PPO, A2C and Dreamer have it)",
+        "NormalizeReward": "algo.normalize_rewards=true (for DQN, TD3 and SAC, algo.scale_rewards=true)",
     }
     inner = env.unwrapped
     for layer in [*layers(env), *(layers(inner.batch.env) if isinstance(inner, FirstOfBatch) else ())]:
