@@ -32,6 +32,7 @@ def test_a_users_algorithm_sweeps_and_resumes_exactly_in_a_new_process():
     assert_same_training(sweep / "steps=128", sweep / "steps=256")
 
 
+@pytest.mark.full
 def test_a_wheel_built_from_the_sdist_holds_every_module_and_config_file():
     ignored = shutil.ignore_patterns(".*", "runs", "build", "dist", "*.egg-info", "__pycache__")
     shutil.copytree(

@@ -103,6 +103,7 @@ def test_all_leaves_out_box2d_only_where_it_cannot_be_installed(system, machine,
     assert ("box2d" in extras) == has_box2d and "mujoco" in extras
 
 
+@pytest.mark.full
 def test_commands_work_without_the_signals_and_calls_that_windows_lacks():
     Path("like_windows.py").write_text(LIKE_WINDOWS)
     training = " ".join(small("Drift", "steps=64", "eval.episodes=1"))

@@ -65,6 +65,7 @@ def test_a_time_limit_bootstraps_with_the_memory_of_the_episode_that_it_cut(step
     torch.testing.assert_close(cut.rollouts.targets(segment)["target"][2], 1 + uncut.extras["value"][3])
 
 
+@pytest.mark.full
 def test_an_lstm_with_masks_recalls_what_ppo_alone_can_not():
     longer = ["steps=4096", "eval.episodes=40"]
     assert summary(learn("ppo_lstm", "Recall", *longer))["eval_return"] == 1

@@ -42,7 +42,7 @@ def assert_equal_within_rounding(run, other):
     assert untimed(metrics(run)) == [pytest.approx(row, rel=1e-2, abs=1e-3) for row in untimed(metrics(other))]
 
 
-@quick_on("dqn", "sac")
+@quick_on("ppo", "dqn", "sac")
 def test_each_step_is_captured_once_and_trains_as_eager_code_does(algo, graphs, cli, shared_run):
     arguments = "Drift", f"algo={algo}", *if_it_has(algo, workers=0)
     outcome = cli(*small(*arguments), "compile=true", "out=captured")
@@ -69,7 +69,8 @@ def test_schedules_and_options_act_within_a_captured_step(arguments, graphs, cli
     assert_equal_within_rounding("captured", train(*arguments))
 
 
-@pytest.mark.parametrize("algo", ["ppo", *map(full, ["a2c", "dqn", "td3", "sac"])])
+@pytest.mark.full
+@pytest.mark.parametrize("algo", ["ppo", "a2c", "dqn", "td3", "sac"])
 def test_compiled_code_trains_as_eager_code_does_and_resumes_exactly(algo, cli, shared_run):
     arguments = "Drift", f"algo={algo}"
     outcome = cli(*small(*arguments), "compile=true", "out=whole")

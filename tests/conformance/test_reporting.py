@@ -11,7 +11,6 @@ from adapters import if_it_has, reads_graphs
 from helpers import (
     assert_same_training,
     checkpoint,
-    each_update_rule,
     identical,
     learn,
     metrics,
@@ -38,7 +37,7 @@ def test_logged_returns_are_raw(algo):
         }
 
 
-@each_update_rule
+@quick_on("ppo", "sac")
 def test_offset_observations_are_understood_after_a_reload_and_evaluation_changes_no_file(algo, cli):
     run = learn(algo, "Cue", "env.kwargs.offset=1000")
     before = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
@@ -46,6 +45,7 @@ def test_offset_observations_are_understood_after_a_reload_and_evaluation_change
     assert {path: path.read_bytes() for path in run.rglob("*") if path.is_file()} == before
 
 
+@pytest.mark.full
 @quick_on("ppo_lstm")
 @pytest.mark.parametrize(("env", "extra"), [("Drawn", "eval.video=true"), ("GlobalNoise", "eval.sample=true")])
 def test_evaluation_and_video_leave_training_untouched(algo, env, extra):

@@ -57,6 +57,7 @@ def test_subprocesses_give_the_same_run():
     assert_same_training(train("Masked", "env.workers=3", "eval.episodes=1"), train("Masked"))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "arguments",
     [

@@ -12,7 +12,6 @@ from helpers import (
     assert_same_training,
     checkpoint,
     free_port,
-    full,
     identical,
     learner_and_collector,
     metrics,
@@ -27,16 +26,16 @@ from rlrun.errors import UsageError
 from rlrun.experience.segment import side_by_side
 from rlrun.training.division import check_division
 
-pytestmark = pytest.mark.xdist_group("ranks")
+pytestmark = [pytest.mark.xdist_group("ranks"), pytest.mark.full]
 
-QUICK, OTHERS = ["ppo", "dqn"], ["ppo_lstm", "ppo_gnn", "a2c", "sac", "dreamer"]
+ALGORITHMS = ["ppo", "dqn", "ppo_lstm", "ppo_gnn", "a2c", "sac", "dreamer"]
 
 
 @pytest.fixture(scope="module")
-def runs(tmp_path_factory, pytestconfig):
+def runs(tmp_path_factory):
     """The folder in which on_two_ranks.py has run. That ends with the death of a rank."""
     folder = tmp_path_factory.mktemp("ranks")
-    script = TESTS / "on_two_ranks.py", *QUICK, *(OTHERS if pytestconfig.getoption("full") else [])
+    script = TESTS / "on_two_ranks.py", *ALGORITHMS
     with contextlib.chdir(folder):
         train("Drift", "algo=dqn", "out=alone")
         with started(f"--master-port={free_port()}", *script, program=TORCHRUN) as process:
@@ -48,7 +47,7 @@ def ranks_of(runs, name):
     return [torch.load(runs / f"{name}.rank-{rank}.pt", weights_only=False) for rank in (0, 1)]
 
 
-@pytest.mark.parametrize("algo", [*QUICK, *map(full, OTHERS)])
+@pytest.mark.parametrize("algo", ALGORITHMS)
 def test_weights_and_normalisers_stay_identical_and_a_resume_is_exact(algo, runs):
     first, second = ranks_of(runs, algo)
     assert identical(first["after"], second["after"]) and not identical(first["before"], first["after"])

@@ -97,6 +97,7 @@ def test_a_package_beyond_rays_upload_limit_is_named_with_the_way_out(two_nodes)
         assert process.wait(120) == 0, process.log.read_text()
 
 
+@pytest.mark.full
 def test_a_ray_of_our_own_ends_with_a_run_that_a_signal_stops():
     arguments = small("Tidy", "algo=dqn", "collector=ray", "collector.workers=1", "steps=1e6", "out=run")
     with started(*arguments, "checkpoint.every_seconds=0.2") as process:

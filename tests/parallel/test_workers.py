@@ -51,6 +51,7 @@ def test_the_optimizer_equals_torchs_adam_with_clipping():
         torch.testing.assert_close(ours, theirs)
 
 
+@pytest.mark.full
 def test_workers_train_one_graph_network_on_one_step_count(cli):
     run = learn("ppo_gnn", "Pointed", "env.wrappers=[]", "algo.workers=2", "algo.epochs=4", "steps=2048")
     assert (summary(run)["eval_return"], summary(run)["step"], metrics(run)[-1]["train/episodes"]) == (1, 2048, 2048)
@@ -67,7 +68,8 @@ def test_workers_train_one_graph_network_on_one_step_count(cli):
 def test_a_workers_crash_ends_the_run_with_its_cause(fault, message, cli):
     outcome = cli(*small("Drift", *TWO, f"env.kwargs.fault={fault}", "env.kwargs.fault_at=20"), "out=run")
     assert outcome.status == 1 and message in outcome.err
-    assert summary("run")["status"] == "failed" and checkpoint("run")["step"] == 0
+    saved = (32, 64) if fault == "raise" else (0,)  # One worker or both have finished an update by then.
+    assert summary("run")["status"] == "failed" and checkpoint("run")["step"] in saved
 
 
 @pytest.mark.full

@@ -65,6 +65,7 @@ def test_a_window_shows_the_episodes_that_are_scored(cli, monkeypatch):
     assert result["eval_return"] == summary(run)["eval_return"] and len(frames) > sum(result["returns"])
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("env", ["Nested", "Masked", full("Dials")])
 def test_an_export_takes_raw_observations_in_batches_of_any_size(env, cli, quick_export):
     run = train(env)

@@ -27,6 +27,7 @@ def printed_commands(outcome):
     return [shlex.split(line)[1:] for line in outcome.out.splitlines() if line.startswith("  rlrun ")]
 
 
+@pytest.mark.full
 def test_a_live_sweep_is_told_from_a_killed_one_which_the_printed_command_continues(runs, cli):
     long = ["steps=1e9", "schedule_steps=1e9", "log_every=64", "eval.every=128"]
     with started("-m", *small("Tens", *long, "seed=1,2", "out=runs/a sweep")):

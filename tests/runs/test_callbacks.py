@@ -86,6 +86,7 @@ def test_an_envs_own_state_survives_a_resume(place, cli):
     assert_same_training(halves, train(CLIMBING, *place))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("env", "callbacks"), [(CLIMBING, "callbacks=[]"), (LEVEL, harder("call"))])
 def test_the_state_also_survives_a_resume_that_is_not_exact(env, callbacks, cli):
     run = train(env, callbacks, "steps=512")
@@ -157,6 +158,7 @@ def test_a_secret_reaches_a_callback_and_no_file(monkeypatch):
     assert not [path for path in run.rglob("*.*") if b"twelve-chars" in path.read_bytes()]
 
 
+@pytest.mark.full
 def test_the_example_curriculum_reaches_its_longest_corridor_across_a_resume(cli):
     shutil.copytree(ROOT / "examples", "mine")
     arguments = ["--config-dir=mine", "env=corridor:Corridor-v0", "eval.env.kwargs.length=6", "schedule_steps=3072"]

@@ -107,6 +107,7 @@ def test_nothing_accumulates_as_a_run_goes_on(monkeypatch):
     assert held[1] - held[0] < 50_000  # 49 segments, or 600 episodes, would take several times that.
 
 
+@pytest.mark.full
 def test_a_terminal_gets_a_live_display_and_a_closing_summary():
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "rlrun", *small("Drift", "env.kwargs.delay=0.005", "out=run")]

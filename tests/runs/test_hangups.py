@@ -17,11 +17,14 @@ from rlrun.system.signals import StopRequest, handling_signals
 RLRUN = [sys.executable, "-m", "rlrun"]
 
 
+@pytest.mark.full
 def test_a_closed_terminal_saves_the_run(cli):
     arguments = small("Drift", "steps=1024", "checkpoint.every_seconds=0.2")
     ours, theirs = pty.openpty()
     command = [*RLRUN, *arguments, "env.kwargs.delay=0.002", "out=run"]
+    usual = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests themselves may run under nohup.
     with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm"}) as process:
+        signal.signal(signal.SIGHUP, usual)
         os.close(theirs)
         wait_until(lambda: has_reached("run", 64))
         os.close(ours)

@@ -70,6 +70,7 @@ def test_a_run_keeps_the_code_that_it_imported_and_the_diff_without_secrets(set_
     assert "-STEP = 1\n+STEP = 2\n" in diff and "+SIMULATOR_PASSWORD=***\n" in diff
 
 
+@pytest.mark.full
 def test_compare_and_resume_notice_an_edit(set_reward, cli):
     def code_warnings(*runs):
         return [each for each in json.loads(cli("compare", *runs, "--json").out)["warnings"] if "code" in each]

@@ -31,11 +31,13 @@ def writes(monkeypatch):
     return seen
 
 
+@pytest.mark.full
 def test_a_save_writes_little_more_than_the_new_rows(writes):
     run = train("Drift", *EVERY_SEGMENT, "steps=2048", "algo.replay_size=800", "algo.rollout_steps=32")
     assert sum(rows for rows, _ in writes) < 1.5 * checkpoint(run)["rows_added"]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("size", [40, full(100), 150, full(400)])
 def test_the_disk_never_holds_the_buffer_more_than_twice(size, writes):
     train("Drift", *EVERY_SEGMENT, "steps=768", f"algo.replay_size={size}")
@@ -60,6 +62,7 @@ def test_a_save_that_is_cut_short_loses_nothing(failing, cli, monkeypatch, share
     assert_same_training("run", shared_run("Drift", *EVERY_SEGMENT, "env.frame_stack=2"))
 
 
+@pytest.mark.full
 def test_a_damaged_piece_falls_back_to_the_checkpoint_that_does_not_need_it(cli):
     arguments = small("Drift", *EVERY_SEGMENT, "schedule_steps=256", "algo.replay_size=1000")
     assert cli(*arguments, "steps=192", "out=run").status == cli(*arguments, "out=whole").status == 0
@@ -88,6 +91,7 @@ def test_a_run_too_short_to_learn_says_so(cli):
     assert "Nothing will be learned" in cli(*small("Drift", "algo=dqn", "algo.learning_starts=256")).err
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("seconds", [0, 60])
 def test_a_buffer_that_is_gone_is_named_with_the_way_out_and_evaluation_needs_none(seconds, cli, monkeypatch):
     run = train("Drift", "algo=dqn", f"checkpoint.every_seconds={seconds}")

@@ -67,6 +67,7 @@ def test_a_resume_stays_in_the_project_that_a_sweep_agent_chose(server, cli, mon
     assert {path: steps(each.rows) for path, each in server.runs.items()} == {"team/agents/trial": steps(metrics(run))}
 
 
+@pytest.mark.full
 def test_a_refused_run_is_recorded_offline_and_the_callers_own_run_survives(server, cli, monkeypatch):
     monkeypatch.setenv("WANDB_RUN_ID", "callers")
     server.refused_project = "rlrun"
@@ -113,6 +114,7 @@ def test_a_schedulers_signal_marks_the_run_as_preempted(number, is_preempted, se
     assert received.ending == {"exitcode": 128 + number} | ({"preempting": True} if is_preempted else {})
 
 
+@pytest.mark.full
 def test_the_stop_button_ends_only_its_own_job(server, cli, monkeypatch):
     monkeypatch.setenv("WANDB_RUN_ID", "for-one-run")
     monkeypatch.setattr(RunStopChecker.__init__, "__kwdefaults__", {"poll_interval": 0.05})

@@ -1,11 +1,13 @@
 import re
 from pathlib import Path
 
+import pytest
 from helpers import small
 
 from rlrun.runs.console import console
 
 
+@pytest.mark.full
 def test_a_terminal_gets_one_live_table_and_the_jobs_errors_but_not_their_log(cli, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(console, "_force_terminal", True)
@@ -19,6 +21,7 @@ def test_a_terminal_gets_one_live_table_and_the_jobs_errors_but_not_their_log(cl
     assert "Training ppo" not in screen and "Training ppo" in Path("sweep/seed=2/train.log").read_text()
 
 
+@pytest.mark.full
 def test_the_closing_table_goes_by_the_metric_and_escapes_control_characters(cli):
     lengths = ["env.kwargs.length=2,1", "env.kwargs.note='a\x1b[2J','b'", "steps=64"]
     outcome = cli("-m", *small("Constant", *lengths, "eval.metric=length", "eval.goal=min"))

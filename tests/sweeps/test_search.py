@@ -5,6 +5,7 @@ import shutil
 import signal
 import sqlite3
 import statistics
+import threading
 from pathlib import Path
 
 import optuna
@@ -24,6 +25,7 @@ def search_of(sweep):
     return Sweep.open(Path(sweep)).search
 
 
+@pytest.mark.full
 def test_a_search_scores_trials_over_seeds_resumes_and_prints_its_winner(cli):
     space = ["env.kwargs.x=interval(0,5)", "algo.lr=tag(log,interval(1e-4,1e-2))", "algo.net.hidden=choice([2],[2,2])"]
     search = [
@@ -46,6 +48,7 @@ def test_a_search_scores_trials_over_seeds_resumes_and_prints_its_winner(cli):
     assert summary("winner")["eval_return"] == groups[0]["mean"] and groups[0]["seeds"] == 2
 
 
+@pytest.mark.full
 def test_a_search_that_is_stopped_finishes_its_trial_on_resume(cli):
     Path("marker").touch()
     stopping = small("Drift", "env.kwargs.marker=marker", "env.kwargs.fault_at=20", "out=search", "seed=1,2")
@@ -76,6 +79,7 @@ def test_without_ranges_the_built_in_space_is_searched_from_the_defaults(algo, c
     assert_same_training("search/trial=0,seed=1", train(*arguments, "seed=1"))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("goal", ["max", pytest.param("min", marks=pytest.mark.full)])
 def test_poor_trials_are_pruned_and_the_winner_is_confirmed_and_written_down(goal, cli):
     Path("mine/search").mkdir(parents=True)
@@ -132,7 +136,7 @@ def test_a_kill_during_any_write_of_the_searchs_state_loses_no_trial(write, cli,
 
     def replace_until_killed(partial, path):
         writes.extend([path] * (path.name in ("sweep.json", "study.db")))
-        if len(writes) >= write:
+        if len(writes) >= write and threading.current_thread() is threading.main_thread():
             raise Killed
         return replace(partial, path)
 

@@ -81,6 +81,7 @@ def config(run):
     return read_yaml(Path(run, "config.yaml"))
 
 
+@pytest.mark.full
 def test_an_interrupted_extension_is_completed_by_a_plain_resume(cli):
     stopping = ["env.kwargs.marker=marker", "env.kwargs.fault_at=20"]
     assert cli("-m", *small("Drift", "steps=64", *stopping), "seed=1,2", "out=sweep").status == 0
@@ -107,6 +108,7 @@ def test_a_job_that_was_resumed_on_its_own_no_longer_fails_the_sweep(cli):
     assert cli("resume", "sweep/seed=1").status == cli("resume", "sweep").status == 0
 
 
+@pytest.mark.full
 def test_a_resume_refuses_a_swept_key_and_extends_only_jobs_short_of_their_target(cli):
     arguments = small("Constant", "steps=128", "stop_at_return=2")
     assert cli("-m", *arguments, "env.kwargs.length=1,2", "algo.lr=0.1,0.2", "out=sweep").status == 0
@@ -117,6 +119,7 @@ def test_a_resume_refuses_a_swept_key_and_extends_only_jobs_short_of_their_targe
     assert [config(run)["steps"] for run in sorted(Path("sweep").glob("env*"))] == [192, 192, 128, 128]
 
 
+@pytest.mark.full
 def test_joblib_runs_jobs_side_by_side_and_a_signal_to_the_parent_saves_them_all():
     arguments = [*small("Drift"), "steps=1e6", "checkpoint.every_seconds=0.2", "seed=1,2,3", "out=sweep"]
     with started("-m", *arguments, "env.workers=1", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2") as process:
