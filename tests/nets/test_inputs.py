@@ -6,8 +6,10 @@ import torch
 from brought_envs import PartsEncoder, Shows
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 from helpers import SMALL, checkpoint, full
+from torch import nn
 
 import rlrun
+from rlrun.nets.encoders import ConvNet
 from rlrun.nets.normalizer import GuardedNormalizer, Normalizer
 
 BOARD = np.arange(60, dtype=np.float32).reshape(4, 5, 3)
@@ -63,3 +65,16 @@ def test_a_constant_feature_that_moves_a_little_stays_small_and_others_are_untou
     moved = torch.cat([constants * 1.001 + 1e-3, torch.tensor([1e-3, 100.001])])
     assert guarded(moved)[:6].abs().max() < 3e-3 and plain(moved)[:6].abs().min() > 9
     assert torch.equal(guarded(moved)[6:], plain(moved)[6:]) and torch.equal(loaded(moved), guarded(moved))
+
+
+@pytest.mark.parametrize("layer_norm", [False, True])
+def test_layer_norm_makes_the_image_features_independent_of_their_layers_scale(layer_norm):
+    torch.manual_seed(0)
+    policy = rlrun.load(trained(f"algo.net.image_layer_norm={layer_norm}"))._policy
+    (network,) = (each for each in policy.modules() if isinstance(each, ConvNet))
+    images, (linear,) = torch.randn(4, 1, 16, 20), (each for each in network.layers if isinstance(each, nn.Linear))
+    before = network(images)
+    with torch.no_grad():
+        linear.weight *= 3
+        linear.bias *= 3
+    torch.testing.assert_close(network(images), before * (1 if layer_norm else 3), atol=1e-3, rtol=1e-3)

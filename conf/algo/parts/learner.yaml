@@ -3,6 +3,7 @@
 betas: [0.9, 0.999]     # Adam's betas; [0, 0.99] approximates RMSProp
 eps: 1.0e-5             # Adam's epsilon
 amsgrad: false          # use the AMSGrad variant of Adam
+muon: false             # update the hidden weight matrices by Muon, with betas[0] as its momentum; the rest stays with Adam
 max_grad_norm: null     # clip the gradient to this norm; null: no clipping
 normalize_observations: true  # normalise each element or pixel by its running mean and variance
 guard_constant_features: true  # scale a vector's element that has never varied by its size, and not by its tiny deviation
@@ -15,6 +16,7 @@ net:
   conv_padding: 0       # zero padding of each convolution, in pixels; limited to half its kernel size
   grid_convs: null      # convolutions for grids too small to count as images, such as [[16, 3, 1]]; null: flatten them
   image_features: 256   # width of the linear layer after the convolutions
+  image_layer_norm: false  # LayerNorm between that layer and its activation
 
 encoder:
   _target_: rlrun.nets.encoders.Encoder  # the encoder class, which may be your own; other keys here are its arguments

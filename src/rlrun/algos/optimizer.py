@@ -6,8 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rlrun.algos.muon import muon_step, suits_muon
 from rlrun.config.schema import AdamSettings
 from rlrun.system.capture import is_capturing
+
+ADAMS_MOMENTS = "mean", "square", "largest_square", "steps"  # in the order that its kernel takes them
 
 
 def stable_views(parameters: Iterable[Tensor]) -> list[Tensor]:
@@ -20,7 +23,7 @@ def stable_views(parameters: Iterable[Tensor]) -> list[Tensor]:
 
 
 class Optimizer:
-    """Adam with gradient clipping, by torch's fused kernel.
+    """Adam with gradient clipping, by torch's fused kernel. With `muon`, the weight matrices follow Muon instead.
 
     The kernel is private, which is why pyproject.toml bounds torch's version. On a small network the public
     `torch.optim.adam.adam(fused=True)` takes twice as long, and `torch.optim.Adam` longer still.
@@ -30,6 +33,7 @@ class Optimizer:
         self.parameters: list[Tensor] = [parameter for parameter in parameters if parameter.requires_grad]
         self.settings = settings
         self.weights = stable_views(self.parameters)  # what a step changes
+        self.matrices = [index for index, weight in enumerate(self.weights) if settings.muon and suits_muon(weight)]
         sizes = [weight.numel() for weight in self.weights]
         self.gradient = self.weights[0].new_zeros(sum(sizes))  # One vector, to be clipped or averaged by one call.
         self.gradient_parts = list(map(Tensor.view_as, self.gradient.split(sizes), self.weights))
@@ -63,10 +67,15 @@ class Optimizer:
         if settings.max_grad_norm:
             gradient *= self.largest_norm / torch.maximum(norm, self.largest_norm)
         self.steps_taken.add_(1)
+        groups = [self.weights, self.gradient_parts, *(moments[name] for name in ADAMS_MOMENTS)]
+        if self.matrices:
+            for index in self.matrices:
+                muon_step(
+                    self.weights[index], self.gradient_parts[index], moments["mean"][index], settings.betas[0], lr
+                )
+            groups = [[each for index, each in enumerate(group) if index not in self.matrices] for group in groups]
         torch._fused_adam_(
-            self.weights,
-            self.gradient_parts,
-            *(moments["mean"], moments["square"], moments["largest_square"], moments["steps"]),
+            *groups,
             lr=lr,
             beta1=settings.betas[0],
             beta2=settings.betas[1],
@@ -87,6 +96,9 @@ class Optimizer:
         # Stacked, these are computed once. Otherwise the compiler repeats the powers for every single weight.
         scale, rate, correction = torch.stack([scale, lr / (1 - beta1**steps), (1 - beta2**steps).rsqrt()]).float()
         for index, (weight, gradient) in enumerate(zip(self.weights, gradients, strict=True)):
+            if index in self.matrices:
+                muon_step(weight, scale * gradient, moments["mean"][index], beta1, lr)
+                continue
             mean = moments["mean"][index].lerp_(scale * gradient, 1 - beta1)
             square = moments["square"][index].lerp_((scale * gradient).square(), 1 - beta2)
             if settings.amsgrad:

@@ -223,6 +223,7 @@ class AdamSettings(Section):
     betas: tuple[Decay, Decay]
     eps: Positive
     amsgrad: bool
+    muon: bool = False
     max_grad_norm: Positive | None
 
 

@@ -71,7 +71,8 @@ class ConvNet(nn.Module):
             layers += [initialised(nn.Conv2d(channels, filters, size, stride, padding)), activation(inplace=True)]
             channels, height, width = filters, (height - size[0]) // stride + 1, (width - size[1]) // stride + 1
         last = initialised(nn.Linear(channels * height * width, net.image_features))
-        self.layers = nn.Sequential(*layers, nn.Flatten(), last, activation(inplace=True))
+        norm = [nn.LayerNorm(net.image_features)] if net.image_layer_norm else []
+        self.layers = nn.Sequential(*layers, nn.Flatten(), last, *norm, activation(inplace=True))
 
     def forward(self, images: Tensor) -> Tensor:
         return self.layers(images.contiguous(memory_format=torch.channels_last))  # the faster layout

@@ -17,6 +17,7 @@ class NetSettings(Section):
     conv_activation: Literal["relu", "leaky_relu"]
     conv_padding: Natural
     image_features: Count
+    image_layer_norm: bool = False
     grid_convs: list[tuple[Count, Count, Count]] | None = None
 
 
@@ -37,7 +38,8 @@ class PolicySettings(AlgoSettings):
         if not has_grids:
             yield "without a grid among the observations", ["net.grid_convs"]
         if self.has_built_in_encoder and not (spaces.has_images or (has_grids and self.net.grid_convs is not None)):
-            yield "without images", ["net.convs", "net.conv_activation", "net.conv_padding", "net.image_features"]
+            names = "convs", "conv_activation", "conv_padding", "image_features", "image_layer_norm"
+            yield "without images", [f"net.{name}" for name in names]
         if all(part.kind == "categories" for part in spaces.parts):
             yield "on discrete observations", ["normalize_observations"]
 
