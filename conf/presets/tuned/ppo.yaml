@@ -22,17 +22,20 @@ families:
 
 envs:
   Pong:
-    steps: 800_000
-    env: {num_envs: 32, image_size: 32}
+    steps: 420_000
+    env: {image_size: 32}
     algo:
-      net: {convs: [[16, 4, 2], [32, 3, 2]]}  # With the smaller frames, this is under half the compute and needs no more steps.
-      # With the general Atari settings, some seeds plateau before they win every point.
-      epochs: 4
-      batch_size: 256
-      lr: 1.0e-3
+      # With the smaller frames, this network is under half the compute and needs no more steps.
+      net: {convs: [[16, 4, 2], [32, 3, 2]], image_features: 128, image_layer_norm: true}
+      muon: true
+      lr: 3.0e-3
       anneal_lr_to: 0.1
-      gae_lambda: 0.9
-      entropy_coef: 0.015
+      rollout_steps: 64
+      batch_size: 256
+      clip: 0.4
+      gae_lambda: 0.95
+      value_coef: 1.0
+      entropy_coef: 0.03  # With less, some seeds plateau before they win every point.
   CartPole: &cart_pole
     steps: 100_000
     env: {num_envs: 16}

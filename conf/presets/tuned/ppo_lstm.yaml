@@ -14,9 +14,15 @@ families:
       net: {lstm: 256, lstm_bypass: true}
 
 envs:
-  Pong:  # PPO's smaller frames and network for Pong were tuned with four stacked frames, so they aren't used here.
+  Pong:  # PPO's settings for Pong were tuned with four stacked frames, so this goes back to the general ones.
     env: {image_size: 42}
-    algo: {entropy_coef: 0.01, net: {convs: [[16, 4, 2], [32, 4, 2], [64, 3, 2]]}}
+    algo:
+      net: {convs: [[16, 4, 2], [32, 4, 2], [64, 3, 2]], image_features: 256, image_layer_norm: false}
+      muon: false
+      rollout_steps: 32
+      clip: 0.2
+      value_coef: 0.5
+      entropy_coef: 0.01
   CartPoleNoVel:
     steps: 300_000
     algo:
