@@ -203,6 +203,7 @@ def test_imagined_and_real_returns_cover_the_same_steps():
     }
 
 
+@pytest.mark.full
 def test_the_model_predicts_a_deterministic_env_many_steps_ahead():
     settings = "algo.horizon=1", "algo.sequence_length=8", "algo.batch_size=32", "algo.lr=1e-2", "algo.free_nats=0"
     learner, collector = learner_and_collector("Wheel", "algo=dreamer", "algo.replay_size=2000", *settings, envs=4)
@@ -218,6 +219,7 @@ def test_the_model_predicts_a_deterministic_env_many_steps_ahead():
     assert (predicted - real)[unbroken].norm(dim=1).max() < 1
 
 
+@pytest.mark.full
 def test_pictures_reach_the_run_folder_and_wandb():
     run = train(
         "PixelReach-v0", "algo=dreamer", "env.frame_stack=2", "steps=128", "eval.every=64", "wandb.mode=offline"

@@ -37,6 +37,7 @@ def test_muon_moves_the_hidden_matrix_by_its_set_size_and_leaves_the_rest_to_ada
     torch.testing.assert_close(rest, by_adam, rtol=0, atol=0)
 
 
+@pytest.mark.full
 def test_a_run_with_muon_resumes_exactly_and_is_captured(cli, monkeypatch):
     whole = train("Drift", "algo.muon=true", "steps=128")
     halves = train("Drift", "algo.muon=true", "steps=64", "schedule_steps=128")

@@ -124,7 +124,8 @@ def test_sacs_density_is_that_of_a_tanh_gaussian_and_stays_finite_when_saturated
     assert squashed_sample(torch.tensor([[50.0, 0.0]]))[1].isfinite().all()
 
 
-@pytest.mark.parametrize("target", [full(-1.0), 0.3])
+@pytest.mark.full
+@pytest.mark.parametrize("target", [-1.0, 0.3])
 def test_sacs_temperature_brings_the_entropy_to_its_target(target):
     pace = ["steps=1024", "algo.updates_per_step=0.5", "algo.actor_every=1", "algo.lr=0.02", "algo.gamma=0"]
     rows = metrics(train("Offside", "algo=sac", f"algo.target_entropy={target}", *pace))

@@ -17,6 +17,7 @@ def examples_outside_the_repository():
     shutil.copytree(ROOT / "examples", "mine")
 
 
+@pytest.mark.full
 def test_the_off_policy_example_learns_and_resumes_exactly(cli):
     arguments = [*CORRIDOR, "algo=double_q", "algo.learning_starts=128", "algo.prioritized=true", "schedule_steps=768"]
     arguments += ["algo.net.hidden=[32]", "algo.batch_size=32", "algo.epsilon=0.8", "algo.lr=1e-2", "algo.tau=0.2"]
@@ -38,6 +39,7 @@ def test_a_network_that_is_left_out_of_the_state_is_named_on_resume(cli):
     assert "not exact: Forgetful did not get back its target.network. " in cli("resume", run, "steps=320").err
 
 
+@pytest.mark.full
 def test_an_asynchronous_workers_rows_are_saved(cli, monkeypatch):
     monkeypatch.setattr("rlrun.parallel.pool.Child", ChildInThisProcess)
     arguments = ["algo=a2c", "algo._target_=own_algorithms.Hoarder", "algo.workers=1", "algo.rollout_steps=4"]

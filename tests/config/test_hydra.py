@@ -144,6 +144,7 @@ def test_cfg_shows_hydras_part_and_single_packages(shown, cli):
     assert (both["out"], both["hydra"]["run"]["dir"], both["hydra"]["job"]["name"]) == ("x/Pong", "x/Pong", "ppo")
 
 
+@pytest.mark.full
 def test_info_and_completion_come_from_hydra():
     write(experiment__quick=GLOBAL)
     queries = ["rlrun algo=ppo_l", "rlrun env=Acro", "rlrun algo=sac algo.target_en", "rlrun -cd mine +experiment=q"]
@@ -201,6 +202,7 @@ class Diary(Callback):
 """
 
 
+@pytest.mark.full
 def test_hydras_callbacks_hear_of_runs_and_sweeps_but_not_of_refusals(cli):
     Path("diary.py").write_text(HYDRA_CALLBACK)
     write(config="hydra: {callbacks: {diary: {_target_: diary.Diary}}}")

@@ -136,6 +136,7 @@ def test_auto_is_stored_so_that_a_resume_is_exact_whatever_it_would_choose_now(g
     assert_same_training(halves, whole)
 
 
+@pytest.mark.full
 def test_a_run_that_began_eagerly_stays_so_until_it_is_told_to_compile(graphs, cli, monkeypatch):
     run = train("Drift", "compile=false", "steps=64", "schedule_steps=256")
     monkeypatch.setattr("rlrun.algos.compiling._first_step_that_pays", lambda *_: 0)

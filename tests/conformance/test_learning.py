@@ -8,7 +8,6 @@ import torch
 from adapters import if_it_has, imagines, is_off_policy
 from helpers import (
     checkpoint,
-    each_update_rule,
     full,
     identical,
     learn,
@@ -46,7 +45,7 @@ def mean_value(run):
     return np.mean(values)
 
 
-@each_update_rule
+@quick_on("ppo", "dqn", "td3", "sac")
 @pytest.mark.parametrize(("truncate", "low", "high"), [(True, 9.5, 10.5), full(False, 2.0, 4.1)])
 def test_a_time_limit_bootstraps_and_termination_does_not(algo, truncate, low, high):
     raw = if_it_has(algo, normalize_rewards=False, normalize_observations=False, temperature_start=1e-6)
@@ -92,6 +91,7 @@ def test_q_values_are_learned_for_each_part_of_an_action():
 
 
 @quick_on("ppo")
+@pytest.mark.full
 def test_an_image_is_learned_from(algo):
     longer = ["steps=2048", "algo.entropy_coef=0.1", "algo.normalize_rewards=false"]
     if imagines(algo):

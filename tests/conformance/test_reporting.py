@@ -24,7 +24,6 @@ import rlrun
 from rlrun.runs.archives import write
 
 # One algorithm for each kind of network.
-each_network = quick_on("ppo", "ppo_lstm", "ppo_gnn", "hpa3c", "a3c_noisy", "dqn", "td3", "td3_smp", "sac", "dreamer")
 
 
 @quick_on("ppo", "a3c", "dqn")
@@ -63,7 +62,7 @@ def test_one_seed_gives_one_run_and_another_seed_another(algo, shared_run):
     assert not identical(checkpoint(first)["policy"], checkpoint(other)["policy"])
 
 
-@each_network
+@quick_on("ppo", "ppo_lstm", "dqn", "sac")
 def test_the_export_acts_like_the_loaded_agent_even_when_saturated(algo, cli, quick_export):
     run = train("CartPole-v1" if algo == "dqn" else "Pendulum-v1", f"algo={algo}", "steps=128")
     saturate(run)

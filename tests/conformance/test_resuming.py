@@ -78,11 +78,13 @@ KILL, PREEMPTION, CTRL_C = (signal.SIGKILL, -9), (signal.SIGUSR1, 138), (signal.
 
 
 @pytest.mark.parametrize(  # Each ending takes three processes; these algorithms have the most to restore.
-    ("algo", "endings"),
-    [("dqn", [KILL]), *(full(algo, [KILL, PREEMPTION, CTRL_C]) for algo in ("ppo_lstm", "dqn"))],
+    ("algo", "steps", "endings"),
+    [("dqn", 1024, [KILL]), *(full(algo, 2560, [KILL, PREEMPTION, CTRL_C]) for algo in ("ppo_lstm", "dqn"))],
 )
-def test_kills_and_signals_then_the_same_command_end_as_a_run_left_alone(algo, endings, cli):
-    arguments = small("Drift", f"algo={algo}", "steps=2560", "env.kwargs.delay=0.002", "checkpoint.every_seconds=0.3")
+def test_kills_and_signals_then_the_same_command_end_as_a_run_left_alone(algo, steps, endings, cli):
+    arguments = small(
+        "Drift", f"algo={algo}", f"steps={steps}", "env.kwargs.delay=0.002", "checkpoint.every_seconds=0.3"
+    )
     assert cli(*arguments, "env.kwargs.delay=0", "out=whole").status == 0
     step = 0
     for number, status in endings:

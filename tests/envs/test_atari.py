@@ -67,6 +67,7 @@ def test_a_run_records_its_protocol_and_loads():
     assert observation.shape == (4, 32, 32) and agent.act(observation, info) in range(6)
 
 
+@pytest.mark.full
 def test_wrappers_select_the_gymnasium_path_which_resumes_exactly(cli):
     wrapped = "env.wrappers=[gymnasium.wrappers.RecordEpisodeStatistics]"
     run = train("Pong", wrapped, "env.num_envs=1", "steps=16", "eval.episodes=0")
@@ -75,6 +76,7 @@ def test_wrappers_select_the_gymnasium_path_which_resumes_exactly(cli):
     assert outcome.status == 0 and "fresh episodes" not in outcome.err
 
 
+@pytest.mark.full
 def test_a_loaded_agent_forgets_at_a_lost_life_as_it_did_in_training():
     agent = rlrun.load(train("Breakout", "algo=ppo_lstm", "env.num_envs=1", "steps=1", "eval.episodes=0"))
     observation, _ = agent.make_env().reset(seed=0)

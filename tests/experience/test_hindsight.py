@@ -70,8 +70,8 @@ def test_four_goals_in_five_come_evenly_from_the_rest_of_the_episode():
     assert shares == pytest.approx(dict.fromkeys([-1, 3, 4, 5, 6], 0.2), abs=0.03)
 
 
-@pytest.mark.parametrize("more", [(), full(("algo.prioritized=true",)), full(("collector.lag=1",))])
-def test_a_resume_is_exact(cli, more):
+@pytest.mark.parametrize("more", [(), full(("algo.prioritized=true",)), full(("collector=ray", "collector.lag=1"))])
+def test_a_resume_is_exact(cli, more, rollout_workers):
     arguments = "goal_envs:Walk-v0", *HINDSIGHT, "algo.replay_size=100", *more
     halves = train(*arguments, "steps=128", "schedule_steps=256")
     assert cli("resume", halves, "steps=256").status == 0

@@ -93,6 +93,7 @@ def test_sequences_come_from_an_episode_that_is_longer_than_the_buffer():
     assert (time.diff(dim=0) == 1)[~batch.is_first[1:]].all()
 
 
+@pytest.mark.full
 def test_atari_stacks_are_rebuilt_across_lost_lives_and_games():
     _, collector = learner_and_collector("Breakout", "algo=dqn", envs=2)
     segment, replay = collect(collector, 300), Replay(collector.spaces, 2000, 2, frame_stack=4)

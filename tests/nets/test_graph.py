@@ -65,6 +65,7 @@ def test_the_value_is_three_quarters_of_the_highest_nodes_and_a_quarter_of_the_m
 
 
 @pytest.mark.parametrize(("env", "node_actions"), [full("Pointed", True), ("Unlinked", False)])
+@pytest.mark.full
 def test_graphs_of_changing_size_are_learned_from(env, node_actions):
     assert spaces_for(env, *GNN).node_actions == node_actions
     run = learn("ppo_gnn", env, *GNN)

@@ -217,6 +217,7 @@ def test_an_object_that_could_not_be_loaded_is_refused_when_saving():
         archives.write(Path("saved.pt"), {"algorithm": {"cache": set()}})
 
 
+@pytest.mark.full
 def test_time_is_booked_to_what_took_it_and_carries_over_a_resume(cli):
     outcome = cli(*small("Drift", "env.kwargs.delay=0.002", "steps=128", "eval.episodes=1"), "out=run")
     first = summary("run")["seconds_in"]

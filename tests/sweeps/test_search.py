@@ -112,6 +112,7 @@ def test_poor_trials_are_pruned_and_the_winner_is_confirmed_and_written_down(goa
     assert study.best_trial.number == confirmation["trial"]
 
 
+@pytest.mark.full
 def test_a_resumed_search_retries_its_failed_jobs(cli):
     arguments = *small("FailsOnce", "steps=64"), "algo.epochs=range(1,3)", "seed=1,2", "hydra.sweeper.n_trials=1"
     assert cli(*OPTUNA, *arguments, "out=search").status == 1

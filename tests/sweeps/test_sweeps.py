@@ -157,6 +157,7 @@ def test_a_signal_ends_a_large_sweep_without_visiting_its_other_jobs(cli, monkey
 
 
 @pytest.mark.parametrize("name", ["summary.json", "config.yaml"])
+@pytest.mark.full
 def test_a_job_with_an_empty_file_is_named_and_the_others_go_on(name, cli):
     assert cli("-m", *small("Cue", "steps=64"), "seed=1,2", "out=sweep").status == 0
     Path("sweep/seed=1", name).write_text("")
