@@ -23,8 +23,6 @@ from helpers import (
 import rlrun
 from rlrun.runs.archives import write
 
-# One algorithm for each kind of network.
-
 
 @quick_on("ppo", "a3c", "dqn")
 def test_logged_returns_are_raw(algo):
