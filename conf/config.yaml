@@ -12,6 +12,7 @@ seed: 0                 # decides the first weights, the sampling and every epis
 device: auto            # auto (CUDA if present, else the CPU), cpu, cuda, cuda:N, mps
 threads: null           # for torch and for Atari's emulator; null: 1, or up to 8 for images and large networks
 compile: auto           # compile gradient steps and acting: true, false, or auto (where a run is long enough to repay it)
+cuda_graphs: false      # with compile=true on a CUDA GPU: replay each compiled step as a CUDA graph. Not yet run on a GPU
 out: null               # the run's folder; null: a new one under runs/
 init_from: null         # a run whose last policy is the starting point
 log_every: null         # steps between rows of metrics; null: a 200th of the run, at most 10,000

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import torch
-from adapters import adapted, if_it_has, imagines, is_continuous, is_off_policy
+from adapters import adapted, defaults_of, if_it_has, imagines, is_continuous, is_off_policy
 
 import rlrun
 from rlrun.algos.contract import Context, algorithm_class
@@ -84,6 +84,8 @@ def learn(algo, env, *overrides):
     pace = if_it_has(algo, tau=0.2, updates_per_step=0.25)
     if imagines(algo):
         pace = [*IMAGINING, "algo.entropy_coef=0.2", "algo.exploration_noise=0.5", "algo.net.activation=elu"]
+        if defaults_of(algo)["bins"]:  # Two-hot heads first spend some hundred steps on emptying the unused bins.
+            pace += ["algo.lr=1e-2", "algo.net.hidden=[64]", "algo.updates_per_step=0.5", "algo.entropy_coef=0.05"]
     elif if_it_has(algo, exploration_noise=1):  # Rewards that come in steps give no way back from a hasty start.
         pace += ["algo.exploration_noise=0.5", "algo.target_noise=0.1", "algo.lr=2e-3", "algo.bounds_coef=1"]
     if is_off_policy(algo):

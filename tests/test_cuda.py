@@ -65,6 +65,14 @@ def test_each_family_trains_compiled(algo):
     assert "loss/value" in metrics(train("Drift", *on_cuda(algo), "compile=true"))[-1]
 
 
+@pytest.mark.parametrize("algo", ["ppo", "dqn", "td3", "sac", "dreamer_v3"])
+def test_cuda_graphs_train_as_compiled_code_does(algo, cli):
+    outcome = cli(*small("Drift", *on_cuda(algo)), "compile=true", "cuda_graphs=true", "out=graphs")
+    assert outcome.status == 0 and "runs eagerly" not in outcome.err
+    compiled = train("Drift", *on_cuda(algo), "compile=true")
+    torch.testing.assert_close(checkpoint("graphs")["policy"], checkpoint(compiled)["policy"], rtol=1e-3, atol=1e-4)
+
+
 def test_a_learner_on_the_gpu_takes_segments_from_workers_on_the_cpu(rollout_workers, cli):
     run = train("Drift", *on_cuda("ppo_lstm"), "collector=ray", "collector.lag=1")
     assert cli("resume", run, "steps=320").status == 0

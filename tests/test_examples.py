@@ -23,6 +23,14 @@ def test_each_example_learns_the_example_env(algo):
 
 
 @pytest.mark.full
+@pytest.mark.parametrize(("rounds", "least", "most"), [(2, 0.9, 1), (0, 0, 0.6)])
+def test_only_message_passing_solves_the_maze(rounds, least, most):
+    task = ["algo=ppo_gnn", "env=maze:GraphMaze", "steps=1.2e4", "eval.every=0", "eval.episodes=100"]
+    run = rlrun.train(["--config-dir=mine", *task, f"algo.net.graph.rounds={rounds}"])
+    assert least <= summary(run)["eval_success_rate"] <= most
+
+
+@pytest.mark.full
 def test_a_users_algorithm_sweeps_and_resumes_exactly_in_a_new_process():
     arguments = ["--config-dir=mine", "algo=reinforce", "env=corridor:Corridor-v0", *SMALL]
     sweep = rlrun.train(["-m", *arguments, "steps=128,256", "schedule_steps=256"])

@@ -7,6 +7,7 @@ defaults:
 name: sa3c              # set by algo=NAME
 noise: fixed
 
+novelty_bonus: 0.0      # These variants explore by their own noise.
 net:
   activation: leaky_relu
   conv_activation: leaky_relu

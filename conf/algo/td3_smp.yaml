@@ -7,7 +7,7 @@ defaults:
 name: td3_smp           # set by algo=NAME
 _target_: rlrun.algos.td3.ModularTD3
 
-body: []                # the limbs; presets/common/td3_smp.yaml has BipedalWalker's and HalfCheetah's
+body: []                # the limbs; presets/common/td3_smp.yaml has those of four envs
 
 modular:
   hidden: [64, 64]      # layer widths of the bottom-up and top-down networks

@@ -17,7 +17,7 @@ from rlrun.algos.dreamer.behaviour import ImaginedRollout, imagine
 from rlrun.algos.dreamer.checks import imagined_and_real_return, open_loop
 from rlrun.algos.dreamer.model import model_loss, observe
 from rlrun.experience.returns import lambda_returns, survival
-from rlrun.nets.world_model import Gaussian
+from rlrun.nets.latents import Gaussian
 
 CPU = torch.device("cpu")
 both_kinds_of_action = pytest.mark.parametrize("env", ["Pendulum-v1", "CartPole-v1"])
@@ -94,9 +94,9 @@ def test_the_actors_and_the_values_losses_by_hand(monkeypatch):
 
     continuation = over_time(1.0, 0.5, 0.0)
     dream = ImaginedRollout(start[:3, None, None], over_time(1.0, 2.0, 99.0), continuation, None, over_time(10.0, 20.0))
-    monkeypatch.setattr(behaviour, "imagine", lambda *_: dream)
-    monkeypatch.setattr(behaviour.target.network, "forward", lambda _: over_time(99.0, 4.0, 16.0))
-    monkeypatch.setattr(behaviour.behaviours.critic, "forward", lambda _: over_time(0.5, 2.0))
+    monkeypatch.setattr("rlrun.algos.dreamer.behaviour.imagine", lambda *_: dream)
+    monkeypatch.setattr(behaviour.target.network, "forward", lambda _: over_time(99.0, 4.0, 16.0)[..., None])
+    monkeypatch.setattr(behaviour.behaviours.critic, "forward", lambda _: over_time(0.5, 2.0)[..., None])
     for optimizer in (behaviour.actor_optimizer, behaviour.value_optimizer):
         monkeypatch.setattr(optimizer, "step", lambda loss, _: losses.append(loss))
     behaviour.step(start, 0)

@@ -226,7 +226,7 @@ def test_a_mapping_is_read_as_the_command_line_is(shown):
 def test_a_users_own_hydra_app_hands_over_its_config(monkeypatch):
     app = "defaults: [config, _self_]\nenv: {num_envs: 8}\nhydra: {searchpath: [pkg://rlrun.conf], output_subdir: null}"
     write(app=app)
-    overrides = "algo=ppo_lstm env.id=CartPole-v1 steps=1 algo.gamma=0.99 algo.epochs=1 eval.episodes=0 out=run"
+    overrides = "algo=ppo_lstm env.id=Pendulum-v1 steps=1 algo.gamma=0.99 algo.epochs=1 eval.episodes=0 out=run"
     quiet = ["hydra/job_logging=none", "hydra/hydra_logging=none"]
     monkeypatch.setattr(sys, "argv", ["app.py", *overrides.split(), *quiet])
 
@@ -239,7 +239,7 @@ def test_a_users_own_hydra_app_hands_over_its_config(monkeypatch):
     main()
     config = flatten(read_yaml(Path("run/config.yaml")))
     # The preset gives the rollout's length. Its gamma and number of envs yield to the user's, which equal the defaults.
-    wanted = {"algo.name": "ppo_lstm", "algo.rollout_steps": 32, "algo.gamma": 0.99, "env.num_envs": 8}
+    wanted = {"algo.name": "ppo_lstm", "algo.rollout_steps": 64, "algo.gamma": 0.99, "env.num_envs": 8}
     assert wanted.items() <= config.items() and summary("run")["status"] == "finished"
 
 
@@ -310,11 +310,17 @@ def test_each_command_has_its_own_help(command, cli):
 
 
 FIXTURES_COMMAND = ["env=CartPole-v1", *SMALL, "algo.net.hidden=[4]"]
+FORMER_DEFAULTS = ["algo.gamma=0.98", "algo.gae_lambda=0.8", "algo.entropy_coef=0", "algo.novelty_bonus=0"]
 
 
 @pytest.mark.parametrize(
     ("arguments", "seeds"),
-    [(["-cp", "runs/old"], [2]), (FIXTURES_COMMAND, [2]), ([*FIXTURES_COMMAND, "env.action_masks=false"], [1, 1])],
+    [
+        (["-cp", "runs/old"], [2]),
+        ([*FIXTURES_COMMAND, *FORMER_DEFAULTS], [2]),
+        ([*FIXTURES_COMMAND, *FORMER_DEFAULTS, "env.action_masks=false"], [1, 1]),
+        (FIXTURES_COMMAND, [1, 1]),
+    ],
 )
 def test_a_stored_run_and_todays_twin_are_one_group(arguments, seeds, cli):
     shutil.copytree(TESTS / "fixtures/format-1/ppo", "runs/old")
@@ -332,6 +338,21 @@ def test_a_stored_runs_own_command_continues_it_with_the_settings_that_it_had(cl
     )
     assert all(config[key] == OLD_VALUES[key] for key in CORRECTIONS.keys() - {"algo.scale_rewards"})
     assert CORRECTIONS.items() <= flatten(today.to_dict()).items()
+
+
+def test_another_command_does_not_continue_a_stored_run(cli):
+    shutil.copytree(TESTS / "fixtures/format-1/ppo", "run")
+    outcome = cli(*FIXTURES_COMMAND, "algo.lr=0.5", "out=run")
+    assert outcome.status == 2 and "holds a different run" in outcome.err
+
+
+def test_a_run_starts_from_an_older_one_with_the_network_that_it_had():
+    source = TESTS / "fixtures/format-1/ppo_gnn"
+    stored = read_yaml(source / "config.yaml")
+    given = {"algo": "ppo_gnn", "env": stored["env"]["id"]}
+    assert compose(given, Sources()).settings.algo.net.graph.goal_similarity
+    settings = compose(given | {"init_from": str(source)}, Sources()).settings
+    assert settings.to_dict()["algo"]["net"] == migrate(stored, source)["algo"]["net"]
 
 
 @pytest.mark.parametrize("stored", sorted(TESTS.glob("fixtures/format-1/*")), ids=lambda path: path.name)

@@ -30,7 +30,7 @@ from helpers import checkpoint, small, train
         ("algo=ppo_gnn env=GraphCrawl algo.net.graph.round=1", ["Did you mean algo.net.graph.rounds?"]),
         ("algo=ppo env=CartPole algo.noise=full", ["Add algo.net.branches=256"]),
         ("algo=ppo_lstm env=CartPole algo.net.shared=false", ["which serve both outputs"]),
-        ("algo=ppo_lstm env=CartPole algo.sequence_length=5", ["should divide algo.rollout_steps=32"]),
+        ("algo=ppo_lstm env=CartPole algo.sequence_length=5", ["should divide algo.rollout_steps=128"]),
         ("algo=dqn env=CartPole algo.workers=2", ["dqn learns from one replay buffer"]),
         ("algo=a3c env=CartPole algo.workers=17", ["more than env.num_envs=16"]),
         ("algo=a3c env=CartPole device=cuda", ["share their weights in the CPU's memory", "algo.workers=0"]),

@@ -42,7 +42,7 @@ def assert_equal_within_rounding(run, other):
     assert untimed(metrics(run)) == [pytest.approx(row, rel=1e-2, abs=1e-3) for row in untimed(metrics(other))]
 
 
-@quick_on("ppo", "dqn", "sac")
+@quick_on("ppo", "dqn", "sac", "dreamer_v3")
 def test_each_step_is_captured_once_and_trains_as_eager_code_does(algo, graphs, cli, shared_run):
     arguments = "Drift", f"algo={algo}", *if_it_has(algo, workers=0)
     outcome = cli(*small(*arguments), "compile=true", "out=captured")
@@ -50,7 +50,11 @@ def test_each_step_is_captured_once_and_trains_as_eager_code_does(algo, graphs, 
     if reads_graphs(algo):
         assert not graphs and "because graphs change size" in outcome.err
     else:
-        steps = 0 if imagines(algo) else 2 if if_it_has(algo, actor_every=1) else 1
+        steps = (
+            2 + len(if_it_has(algo, **{"pool.members": 1}))
+            if imagines(algo)
+            else 1 + len(if_it_has(algo, actor_every=1))
+        )
         assert len(graphs) == 1 + steps and EAGER not in outcome.err
 
 

@@ -29,6 +29,10 @@ OFF_POLICY = ["steps=1536", "algo.gamma=0", "algo.lr=5e-3"]
 ON_POLICY = ["steps=2560", "algo.init_log_std=-1.5", "algo.normalize_advantages=true"]
 
 
+def imagined_value(policy, features):
+    return policy.model.scalar.mean(policy.behaviour.critic(features[None, None]))
+
+
 def mean_value(run):
     """Over the steps of an episode."""
     if "loss/mean_q" in (row := metrics(run)[-1]):
@@ -39,7 +43,7 @@ def mean_value(run):
     for time in range(5):
         batch = to_tensors(stack([saved.spaces.encode(observation, {})]), torch.device("cpu"))
         _, extras, state = saved.policy(batch, state, torch.tensor([time == 0]), explore=False)
-        value = extras["value"] if "value" in extras else saved.policy.behaviour.critic(extras["features"][None, None])
+        value = extras["value"] if "value" in extras else imagined_value(saved.policy, extras["features"])
         values.append(value.item())
         observation, *_ = env.step(0)
     return np.mean(values)

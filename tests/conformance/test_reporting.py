@@ -21,6 +21,7 @@ from helpers import (
 )
 
 import rlrun
+from rlrun.agent import SavedPolicy
 from rlrun.runs.archives import write
 
 
@@ -91,4 +92,6 @@ def saturate(run):
             tensor.zero_()
     if "actor.tree.down.2.weight" in saved["policy"]:  # It reads messages of length 1.
         saved["policy"]["actor.tree.down.2.weight"] *= 8
+    if SavedPolicy(run).settings.algo.net.layer_norm:
+        saved["policy"]["behaviour.actor.weights.1"] *= 4  # LayerNorm has undone the size of the earlier layers.
     write(max(run.glob("checkpoints/step-*")), saved)

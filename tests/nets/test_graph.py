@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import GraphInstance
-from helpers import collect, full, learn, learner_and_collector, play, small, spaces_for, summary
+from helpers import collect, full, learn, learner_and_collector, learner_and_segment, play, small, spaces_for, summary
 
 import rlrun
-from rlrun.envs.spaces import stack
+from rlrun.envs.spaces import MASK, stack
 from rlrun.errors import RunError
 from rlrun.nets.policy import to_tensors
 
@@ -83,3 +83,16 @@ def test_a_graph_that_the_settings_can_not_serve_is_explained(cli):
         collect(collector, 1)
     with pytest.raises(RunError, match="has 2 nodes, but its edge_links run from 0 to 2"):
         spaces_for("Pointed", *GNN).encode(GraphInstance(np.ones(2, int), np.ones((1, 1)), np.array([[0, 2]])), {})
+
+
+def test_a_nodes_cosine_with_the_goal_is_added_to_its_logit():
+    learner, segment = learner_and_segment("GraphCrawl-v0", *GNN, steps=1)
+    network, observation = learner.policy.network, {name: each[0] for name, each in segment.observation.items()}
+    network.policy_output.weight.data.zero_()
+    network.similarity_weight.data.fill_(0.02)
+    allowed = observation[MASK][0].nonzero()[:, 0]
+    cosines = torch.cosine_similarity(
+        observation["observation.graph.nodes"][0, allowed], observation["observation.goal"]
+    )
+    log_probabilities = network(observation, (), None, None, False).parameters[0, 0, allowed]
+    torch.testing.assert_close(log_probabilities, (2 * cosines).log_softmax(0))

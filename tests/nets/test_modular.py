@@ -1,6 +1,7 @@
+import gymnasium as gym
 import pytest
 import torch
-from helpers import checkpoint, identical, learner_and_segment, play, small, summary, train
+from helpers import checkpoint, identical, learner_and_segment, play, settings_for, small, summary, train
 
 import rlrun
 
@@ -47,6 +48,19 @@ def test_the_batched_tree_equals_a_limb_by_limb_reference():
     outputs = down("hull", torch.zeros(32))
     expected = torch.stack([outputs[limb] for limb in ("hip_1", "knee_1", "hip_2", "knee_2")])
     torch.testing.assert_close(walker().actor(observation[None])[0], expected)
+
+
+@pytest.mark.parametrize("env", ["Hopper-v5", "Walker2d-v5", "HalfCheetah-v5"])
+def test_each_limb_of_a_supplied_body_reads_the_joint_that_it_drives(env):
+    model = gym.make(env).unwrapped.model
+    root, *limbs = settings_for(env, *SMP).algo.body
+    positions = model.nq - 1  # The observation leaves out x.
+    assert sorted(index for limb in (root, *limbs) for index in limb.observations) == list(range(positions + model.nv))
+    body_of = {limb.name: model.jnt_bodyid[model.actuator_trnid[limb.action, 0]] for limb in limbs} | {root.name: 1}
+    for limb in limbs:
+        joint = model.actuator_trnid[limb.action, 0]
+        assert limb.observations == [model.jnt_qposadr[joint] - 1, positions + model.jnt_dofadr[joint]]
+        assert model.body_parentid[body_of[limb.name]] == body_of[limb.parent]
 
 
 @pytest.mark.parametrize("critics", ["plain", "modular"])

@@ -10,7 +10,8 @@ guard_constant_features: true  # scale a vector's element that has never varied 
 
 net:
   hidden: [64, 64]      # widths of the MLP's layers for vector observations; for images, see `convs`
-  activation: tanh      # the MLP's activation: tanh, relu, elu or leaky_relu
+  activation: tanh      # the MLP's activation: tanh, relu, elu, leaky_relu or silu
+  layer_norm: false     # LayerNorm before each of those activations; not in the actor of TD3 and SAC
   convs: [[16, 4, 2], [32, 4, 2], [64, 3, 2]]  # for images: filters, kernel size and stride of each layer
   conv_activation: relu  # the convolutions' activation: relu or leaky_relu
   conv_padding: 0       # zero padding of each convolution, in pixels; limited to half its kernel size

@@ -9,9 +9,12 @@ warmup_updates: 0       # initial gradient steps that use only the value and ent
 sequence_length: null   # with an LSTM: steps of backpropagation through time; null: the whole rollout
 max_grad_norm: 0.5
 gamma: 0.99             # discount factor
+max_gamma: null         # as episodes pass 300 steps, gamma rises with them up to this; null, or if you set gamma: it is fixed
+novelty_bonus: 0.1      # size of a bonus for rare observations, until rewards depend on the state; 0: none
 clip_rewards: false     # clip rewards to [-1, 1] for learning; reported returns stay unclipped
 gae_lambda: 0.95        # GAE's lambda; 0: one-step advantages; 1: Monte Carlo
 value_target: lambda    # lambda: the lambda-return; n_step: the n-step return to the end of the rollout
 bounds_coef: 0.1        # continuous actions: weight of the penalty on a mean outside the action bounds
 normalize_rewards: true  # divide rewards by the running standard deviation of the discounted return
+discrete_entropy_coef: null  # takes the place of entropy_coef for discrete actions, unless you set that; null: never
 kl_coef: 1.0e-5         # hierarchical noise: weight of the KL divergence from the prior

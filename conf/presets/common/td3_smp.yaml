@@ -10,6 +10,23 @@ envs:
         - {name: hip_2, parent: hull, type: 1, observations: [9, 10], action: 2}
         - {name: knee_2, parent: hip_2, type: 2, observations: [11, 12, 13], action: 3}
   BipedalWalkerHardcore: *walker
+  Hopper:
+    algo:
+      body:
+        - {name: torso, type: 0, observations: [0, 1, 5, 6, 7]}
+        - {name: thigh, parent: torso, type: 1, observations: [2, 8], action: 0}
+        - {name: leg, parent: thigh, type: 2, observations: [3, 9], action: 1}
+        - {name: foot, parent: leg, type: 3, observations: [4, 10], action: 2}
+  Walker2d:
+    algo:
+      body:
+        - {name: torso, type: 0, observations: [0, 1, 8, 9, 10]}
+        - {name: right_thigh, parent: torso, type: 1, observations: [2, 11], action: 0}
+        - {name: right_leg, parent: right_thigh, type: 2, observations: [3, 12], action: 1}
+        - {name: right_foot, parent: right_leg, type: 3, observations: [4, 13], action: 2}
+        - {name: left_thigh, parent: torso, type: 1, observations: [5, 14], action: 3}
+        - {name: left_leg, parent: left_thigh, type: 2, observations: [6, 15], action: 4}
+        - {name: left_foot, parent: left_leg, type: 3, observations: [7, 16], action: 5}
   HalfCheetah:
     algo:
       body:

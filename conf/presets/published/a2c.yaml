@@ -13,6 +13,7 @@ all:
     betas: [0.0, 0.99]
     gae_lambda: 1.0
     entropy_coef: 0.0
+    novelty_bonus: 0.0
     bounds_coef: 0.0
     init_log_std: 0.0
     normalize_observations: false

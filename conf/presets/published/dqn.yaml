@@ -21,6 +21,8 @@ all:
     epsilon_end: 0.05
     normalize_observations: false
     scale_rewards: false
+    novelty_bonus: 0.0
+    noise_repeat: 1
     net: {hidden: [64, 64], convs: [[32, 8, 4], [64, 4, 2], [64, 3, 1]], image_features: 512}
 
 families:

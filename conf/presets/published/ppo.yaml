@@ -13,6 +13,9 @@ all:
     batch_size: 64
     lr: 3.0e-4
     anneal_lr_to: 1.0
+    discrete_entropy_coef: null
+    max_gamma: null
+    novelty_bonus: 0.0
     bounds_coef: 0.0
     init_log_std: 0.0
     normalize_observations: false

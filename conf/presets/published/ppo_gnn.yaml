@@ -1,5 +1,8 @@
 # Changes to PPO's settings for the graph crawl. The original used 8 asynchronous workers: add algo.workers=8.
 
+all:
+  algo: {net: {graph: {goal_similarity: false}}}
+
 families:
   graph:
     env: {num_envs: 8}

@@ -20,6 +20,8 @@ all:
     temperature_start: 1.0
     normalize_observations: false
     scale_rewards: false
+    novelty_bonus: 0.0
+    noise_repeat: 1
     net: {hidden: [256, 256]}
 
 families:

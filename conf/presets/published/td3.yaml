@@ -18,6 +18,8 @@ all:
     bounds_coef: 0.0
     normalize_observations: false
     scale_rewards: false
+    novelty_bonus: 0.0
+    noise_repeat: 1
     net: {hidden: [400, 300]}
 
 envs:

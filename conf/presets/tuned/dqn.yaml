@@ -17,7 +17,15 @@ families:
       tau: 1.0
       target_every: 50
       epsilon_end: 0.01
+      noise_repeat: 1
       clip_rewards: true
+  minatar:
+    env: {num_envs: 16}
+    algo:
+      net: {grid_convs: [[16, 3, 1]], image_features: 128, image_layer_norm: true}
+      replay_size: 100_000
+      updates_per_step: 0.0625
+      tau: 0.05
 
 envs:
   CartPole:
@@ -42,6 +50,7 @@ envs:
       n_step: 5
       tau: 0.1
       scale_rewards: false
+      noise_repeat: 1
       huber_delta: 1.0
       epsilon_end: 0.08
       normalize_observations: false

@@ -13,8 +13,16 @@ families:
       entropy_coef: 0.01
       normalize_rewards: false
       clip_rewards: true
+  minatar:
+    env: {num_envs: 16}
+    algo:
+      net: {grid_convs: [[16, 3, 1]], image_features: 128, image_layer_norm: true, shared: true}
+      muon: true
+      lr: 3.0e-3
+      rollout_steps: 64
+      epochs: 3
   mujoco: &continuous_control
-    algo: {rollout_steps: 256, epochs: 10, lr: 5.0e-4}
+    algo: {rollout_steps: 256, recompute_advantages: true}
   dm_control: *continuous_control
   minigrid:
     steps: 100_000
@@ -36,15 +44,11 @@ envs:
       gae_lambda: 0.95
       value_coef: 1.0
       entropy_coef: 0.03  # With less, some seeds plateau before they win every point.
-  CartPole: &cart_pole
+  CartPole: &cart_pole  # A shorter horizon learns as quickly, but doesn't see the cart drift, and falls back later.
     steps: 100_000
-    env: {num_envs: 16}
-    algo: {rollout_steps: 32, gamma: 0.98, gae_lambda: 0.8}
   CartPoleNoVel: *cart_pole
   Acrobot:
     steps: 300_000
-    env: {num_envs: 16}
-    algo: {epochs: 4}
   Pendulum:
     steps: 100_000
     env: {num_envs: 16}
@@ -64,4 +68,4 @@ envs:
     algo: {epochs: 6, lr: 2.0e-3, gae_lambda: 0.9, entropy_coef: 0.01}
   CarRacing:
     env: {action_repeat: 4, frame_stack: 2, image_size: 48, grayscale: true}
-    algo: {rollout_steps: 64, epochs: 4, batch_size: 128, lr: 3.0e-4}
+    algo: {rollout_steps: 64, epochs: 4, batch_size: 128, lr: 3.0e-4, gamma: 0.99}

@@ -2,6 +2,13 @@
 
 families:
   graph:
-    steps: 150_000
-    env: {num_envs: 32}
-    algo: {rollout_steps: 32, epochs: 3, lr: 2.0e-3, gamma: 0.95, gae_lambda: 0.8, entropy_coef: 0.01, normalize_observations: false}
+    steps: 60_000
+    env: {num_envs: 16}
+    algo:
+      rollout_steps: 16
+      batch_size: 64
+      epochs: 2
+      gamma: 0.95
+      gae_lambda: 0.8
+      entropy_coef: 0.01
+      normalize_observations: false

@@ -25,9 +25,11 @@ envs:
       entropy_coef: 0.01
   CartPoleNoVel:
     steps: 300_000
+    env: {num_envs: 16}
     algo:
+      rollout_steps: 32
       lr: 2.0e-3
       epochs: 6
       gamma: 0.99
-      gae_lambda: 0.95
+      entropy_coef: 0.0
       net: {hidden: [64], lstm: 64}

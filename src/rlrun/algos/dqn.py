@@ -49,6 +49,8 @@ class DQNSettings(OffPolicySettings):
         yield from self.unused_without_vectors(spaces)
         other = "temperature" if self.exploration == "epsilon" else "epsilon"
         yield f"with algo.exploration={self.exploration}", [f"{other}_start", f"{other}_end"]
+        if self.exploration == "boltzmann":
+            yield "with algo.exploration=boltzmann", ["noise_repeat"]
 
     def exploration_level(self, progress: float) -> float:
         """Epsilon falls in a straight line, and the temperature geometrically."""
@@ -65,7 +67,7 @@ class DQN:
 
     @staticmethod
     def make_policy(settings: DQNSettings, spaces: Spaces) -> QPolicy:
-        return QPolicy(spaces, settings, settings.dueling, boltzmann=settings.exploration == "boltzmann")
+        return QPolicy(spaces, settings, settings.dueling, settings.exploration == "boltzmann", settings.noise_repeat)
 
     def __init__(self, settings: DQNSettings, policy: QPolicy, context: Context) -> None:
         self.settings, self.policy = settings, policy

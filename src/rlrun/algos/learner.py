@@ -98,6 +98,7 @@ class LocalLearner:
         self.rows: Ring | None = getattr(algorithm, "rows", None)
         self.steps_in_update = 0
         self.compile_schedule = CompileSchedule(settings, spaces, self.device)
+        self.cuda_graphs = settings.cuda_graphs and self.device.type == "cuda"
         keep_freed_memory()
 
     @property
@@ -108,7 +109,7 @@ class LocalLearner:
         self.source.start()
 
     def advance(self, step: int) -> list[UpdateReport]:
-        with compiling(self.compile_schedule.is_on(step)):
+        with compiling(self.compile_schedule.is_on(step), self.cuda_graphs):
             is_ready = self.source.fill(self.rollout_steps, self.should_pause)
             return [self.learn(self.source.take(), step)] if is_ready else []
 

@@ -13,18 +13,21 @@ from torch import Tensor, nn
 from rlrun.algos.contract import Context, states
 from rlrun.algos.feed import Feed, ReplaySettings
 from rlrun.algos.optimizer import stable_views
-from rlrun.config.schema import AlgoSettings, Count, Positive, Share, Unused
+from rlrun.config.schema import AlgoSettings, Count, NonNegative, Positive, Share, Unused
 from rlrun.envs.goals import has_goals
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.hindsight import HindsightReplay
+from rlrun.experience.novelty import NoveltyBonus, novelty
 from rlrun.experience.replay import Batch, Replay
 from rlrun.experience.reward_scale import RewardScale
 from rlrun.experience.ring import Ids, Ring
 from rlrun.experience.segment import Segment
-from rlrun.nets.inputs import Inputs
+from rlrun.nets.inputs import VECTOR, Inputs, has_vectors
 from rlrun.nets.policy import CPU
 
 Module = TypeVar("Module", bound=nn.Module)
+
+LONGEST_WARM_UP = 0.1  # of the schedule
 
 
 class OffPolicySettings(ReplaySettings):
@@ -45,6 +48,8 @@ class OffPolicySettings(ReplaySettings):
     importance_exponent: Share
     hindsight: bool = False
     scale_rewards: bool = False
+    novelty_bonus: NonNegative = 0.0
+    noise_repeat: Count = 1
 
     def obstacle(self, spaces: Spaces) -> str | None:
         if self.hindsight and not has_goals(spaces):
@@ -53,6 +58,8 @@ class OffPolicySettings(ReplaySettings):
 
     def unused(self, spaces: Spaces) -> Unused:
         yield from super().unused(spaces)
+        if not has_vectors(spaces):
+            yield "on images and graphs", ["novelty_bonus"]
         if not self.prioritized:
             yield "without algo.prioritized=true", ["priority_exponent", "importance_exponent"]
 
@@ -73,10 +80,12 @@ class StepFeed(Feed):
         self.settings = settings
         self.errors: list[tuple[Ids, Tensor]] = []
         self.reward_scale = RewardScale()
+        self.bonus = NoveltyBonus(settings.novelty_bonus if has_vectors(context.spaces) else 0)
 
     def store(self, segment: Segment) -> int:
         if self.settings.scale_rewards:
             self.reward_scale.update(self.reward(segment.on_host))
+        self.bonus.update(segment)
         return super().store(segment)
 
     def batches(self, segment: Segment, progress: float) -> Iterator[Batch]:
@@ -100,6 +109,10 @@ class StepFeed(Feed):
         batches = self.replay.sample_many(due, settings.batch_size, settings.n_step, settings.gamma, device)
         return self.counting(map(self._scaled, batches))
 
+    def is_searching(self, progress: float) -> bool:
+        """Whether rewards still say nothing, early in the run. An actor would then learn only to save effort."""
+        return self.bonus.weight > 0 and progress < LONGEST_WARM_UP
+
     def note_errors(self, batch: Batch, error: Tensor) -> None:
         if self.settings.prioritized:
             self.errors.append((batch.ids, error.detach()))
@@ -108,6 +121,8 @@ class StepFeed(Feed):
         """The buffer holds rewards as they came, since the scale moves."""
         if self.settings.scale_rewards:
             batch.reward.div_(self.reward_scale.value)
+        if self.bonus.weight:
+            batch.reward.add_(novelty(self.inputs(batch.next_observation)[VECTOR]), alpha=self.bonus.weight)
         return batch
 
     def _prioritise(self) -> None:
@@ -117,12 +132,15 @@ class StepFeed(Feed):
             self.errors = []
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | (states(self, "reward_scale") if self.settings.scale_rewards else {})
+        scale = states(self, "reward_scale") if self.settings.scale_rewards else {}
+        return super().state_dict() | scale | (states(self, "bonus") if self.bonus.size else {})
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         if self.settings.scale_rewards:
             self.reward_scale.load_state_dict(state["reward_scale"])
+        if self.bonus.size:
+            self.bonus.load_state_dict(state["bonus"])
 
 
 class ReplayBuffer(StepFeed):

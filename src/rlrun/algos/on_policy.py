@@ -6,13 +6,17 @@ import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from rlrun.algos.contract import Context
+from rlrun.algos.contract import Context, load_states, states
 from rlrun.algos.optimizer import Optimizer
 from rlrun.config.schema import AdamSettings, Count, Natural, NonNegative, Share, Unused
 from rlrun.envs.spaces import Spaces
+from rlrun.experience.horizon import Horizon
+from rlrun.experience.novelty import NoveltyBonus, novelty
 from rlrun.experience.returns import advantages, running_returns
-from rlrun.experience.segment import Segment, select
+from rlrun.experience.segment import Segment, flatten_time, select
 from rlrun.nets.actor_critic import ActorCritic, Assessment
+from rlrun.nets.heads import CategoricalHead
+from rlrun.nets.inputs import VECTOR, has_vectors
 from rlrun.nets.policy import Tensors
 from rlrun.nets.settings import ActorCriticSettings
 
@@ -25,6 +29,7 @@ class OnPolicySettings(ActorCriticSettings, AdamSettings):
         "value_target",
         "value_coef",
         "entropy_coef",
+        "discrete_entropy_coef",
         "bounds_coef",
         "kl_coef",
         "max_grad_norm",
@@ -34,16 +39,19 @@ class OnPolicySettings(ActorCriticSettings, AdamSettings):
 
     sequence_length: Count | None
     gamma: Share
+    max_gamma: Share | None = None
     gae_lambda: Share
     value_target: Literal["lambda", "n_step"]
     value_coef: NonNegative
     entropy_coef: NonNegative
+    discrete_entropy_coef: NonNegative | None = None
     bounds_coef: NonNegative
     kl_coef: NonNegative
     warmup_updates: Natural
     normalize_advantages: bool
     normalize_rewards: bool
     clip_rewards: bool
+    novelty_bonus: NonNegative = 0.0
 
     @model_validator(mode="after")
     def _check_sequences(self) -> Self:
@@ -60,9 +68,13 @@ class OnPolicySettings(ActorCriticSettings, AdamSettings):
 
     def unused(self, spaces: Spaces) -> Unused:
         yield from super().unused(spaces)
+        if not has_vectors(spaces):
+            yield "on images and graphs", ["novelty_bonus"]
         yield from self.unused_without_vectors(spaces)
         if spaces.actions.kind not in ("Box", "Hybrid"):
             yield "on discrete actions", ["init_log_std", "bounds_coef"]
+        else:
+            yield "on continuous actions", ["discrete_entropy_coef"]
         if self.noise in ("none", "weights"):
             yield f"with algo.noise={self.noise}", ["noise_log_precision"]
         if self.noise != "hierarchical":
@@ -87,6 +99,8 @@ class Rollouts:
     def __init__(self, settings: OnPolicySettings, policy: ActorCritic, context: Context) -> None:
         self.settings, self.policy = settings, policy
         self.running_return = torch.zeros(context.num_envs, device=policy.device)
+        self.horizon = Horizon(settings.gamma, settings.max_gamma)
+        self.bonus = NoveltyBonus(settings.novelty_bonus if has_vectors(context.spaces) else 0)
 
     def sequences(self, segment: Segment) -> Tensor:
         """Indices into the flattened segment, [time, sequence]. Without memory, each step is a sequence."""
@@ -95,10 +109,25 @@ class Rollouts:
         index = torch.arange(steps * envs, device=segment.reward.device)
         return index.view(-1, length, envs).transpose(0, 1).reshape(length, -1)
 
-    @torch.no_grad()
     def targets(self, segment: Segment) -> Tensors:
-        """The advantage and the value target of each step, [time, env]."""
-        settings, ended, value = self.settings, segment.ended, segment.extras["value"]
+        """The advantage and the value target of each step, [time, env]. Call it once for a segment."""
+        self.horizon.update(segment.on_host.ended)
+        self.reward = self._with_bonus(self._learning_reward(segment), segment)
+        return self._targets(segment, segment.extras["value"])
+
+    @torch.no_grad()
+    def recomputed_targets(self, segment: Segment) -> Tensors:
+        """Those of the last segment again, by the value function as it is now."""
+        order = self.sequences(segment)
+        observation, extras = (
+            select(flatten_time(each), order.flatten()) for each in (segment.observation, segment.extras)
+        )
+        value = self.policy.assess(observation, extras, len(order)).value
+        return self._targets(segment, value.index_copy(0, order.flatten(), value).view_as(segment.reward))
+
+    @torch.no_grad()
+    def _targets(self, segment: Segment, value: Tensor) -> Tensors:
+        settings, ended = self.settings, segment.ended
         next_value = torch.cat([value[1:], self.policy.value(segment.last_observation, segment.last_state)[None]])
         if segment.on_host.truncated.any():
             truncated, finals = segment.endings("truncated")
@@ -106,7 +135,7 @@ class Rollouts:
             state = tuple(torch.cat([before[1:], last[None]]).flatten(0, 1)[truncated] for before, last in states)
             next_value.view(-1)[truncated] = self.policy.value(select(segment.final_observation, finals), state)
 
-        reward, discount = self._learning_reward(segment), settings.gamma * ~segment.terminated
+        reward, discount = self.reward, self.horizon.gamma * ~segment.terminated
         advantage = advantages(reward, value, next_value, discount, settings.gae_lambda * ~ended)
         is_plain = settings.value_target == "n_step"
         target = value + (advantages(reward, value, next_value, discount, ~ended) if is_plain else advantage)
@@ -116,16 +145,24 @@ class Rollouts:
         reward = segment.reward.clamp(-1, 1) if self.settings.clip_rewards else segment.reward
         if not self.settings.normalize_rewards:
             return reward
-        sums, self.running_return = running_returns(reward, segment.ended, self.settings.gamma, self.running_return)
+        sums, self.running_return = running_returns(reward, segment.ended, self.horizon.gamma, self.running_return)
         self.policy.return_normalizer.update(sums.flatten())
         return self.policy.return_normalizer.scale(reward)
 
+    def _with_bonus(self, reward: Tensor, segment: Segment) -> Tensor:
+        self.bonus.update(segment)
+        if not self.bonus.weight:
+            return reward
+        vectors = self.policy.network.inputs(flatten_time(segment.next_observation()))[VECTOR]
+        return reward + self.bonus.weight * novelty(vectors).view_as(reward)
+
     def state_dict(self) -> dict[str, Any]:
-        return {"running_return": self.running_return}
+        return {"running_return": self.running_return} | states(self, "horizon", "bonus")
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state["running_return"].shape == self.running_return.shape:  # Otherwise there were other ranks.
             self.running_return = state["running_return"]
+        load_states(self, {part: state[part] for part in ("horizon", "bonus") if part in state})
 
 
 def policy_weights(advantage: Tensor, settings: OnPolicySettings, optimizer: Optimizer) -> Tensor:
@@ -138,8 +175,11 @@ def policy_weights(advantage: Tensor, settings: OnPolicySettings, optimizer: Opt
 
 def regularised(loss: Tensor, seen: Assessment, settings: OnPolicySettings) -> tuple[Tensor, Tensors]:
     """Add the entropy bonus, the penalty on means beyond the bounds, and the KL of stochastic activations."""
-    if settings.entropy_coef:
-        loss = loss.sub(seen.entropy.mean(), alpha=settings.entropy_coef)
+    entropy_coef = settings.entropy_coef
+    if settings.discrete_entropy_coef is not None and isinstance(seen.head, CategoricalHead):
+        entropy_coef = settings.discrete_entropy_coef
+    if entropy_coef:
+        loss = loss.sub(seen.entropy.mean(), alpha=entropy_coef)
     if settings.bounds_coef and (overshoot := seen.overshoot) is not None:
         loss = loss.add(overshoot.mean(), alpha=settings.bounds_coef)
     if seen.kl is None:

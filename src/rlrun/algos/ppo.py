@@ -26,6 +26,7 @@ class PPOSettings(OnPolicySettings):
         "anneal_clip_to",
         "value_clip",
         "target_kl",
+        "recompute_advantages",
     }
 
     epochs: Count
@@ -34,6 +35,7 @@ class PPOSettings(OnPolicySettings):
     anneal_clip_to: Share
     value_clip: Positive | None
     target_kl: Positive | None
+    recompute_advantages: bool = False
 
 
 def policy_loss(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
@@ -90,14 +92,14 @@ class PPO:
         # Equal minibatches: a remainder of a few samples would make one wild step.
         minibatches = min(math.ceil(length * count / settings.batch_size), count)
 
-        def take(chosen: Tensor) -> tuple[Tensors, Tensors]:
-            return select(observation, chosen.flatten()), select(rollout, chosen.flatten())
-
-        whole = [take(sequences)] if minibatches == 1 else None  # Its order doesn't matter.
+        as_collected = rollout_metrics(rollout)
         history: list[Tensors] = []
         log_ratios: list[Tensor] = []
-        for _ in range(settings.epochs):
-            for batch in whole or map(take, shuffled(sequences, minibatches)):
+        for epoch in range(settings.epochs):
+            if epoch and settings.recompute_advantages:
+                rollout |= flatten_time(self.rollouts.recomputed_targets(segment))
+            for chosen in shuffled(sequences, minibatches) if minibatches > 1 else [sequences]:
+                batch = select(observation, chosen.flatten()), select(rollout, chosen.flatten())
                 log_ratio, metrics = self.step(*batch, length, clip, lr)
                 history.append(metrics)
                 log_ratios.append(log_ratio)
@@ -110,8 +112,9 @@ class PPO:
             **means(history),
             "loss/approx_kl": approximate_kl(log_ratio),
             "loss/clip_fraction": clipped_share(log_ratio, clip),
-            **rollout_metrics(rollout),
+            **as_collected,
             "train/lr": lr,
+            "train/gamma": self.rollouts.horizon.gamma,
         }
 
     def gradient_step(

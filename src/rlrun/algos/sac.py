@@ -33,7 +33,7 @@ class SAC:
 
     @staticmethod
     def make_policy(settings: SACSettings, spaces: Spaces) -> ContinuousPolicy:
-        return ContinuousPolicy(spaces, settings, noise=None)
+        return ContinuousPolicy(spaces, settings, noise=None, noise_repeat=settings.noise_repeat)
 
     def __init__(self, settings: SACSettings, policy: ContinuousPolicy, context: Context) -> None:
         self.settings, self.policy = settings, policy
@@ -53,7 +53,7 @@ class SAC:
             if self.feed.is_due(settings.actor_every):
                 metrics |= self.improve_actor(features, lr)
             history.append(metrics)
-        policy.is_warming_up &= not history
+        policy.advance_warm_up(bool(history), self.feed.is_searching(progress))
         return {**means(history), "train/lr": lr}
 
     @property

@@ -43,7 +43,7 @@ class TD3:
 
     @staticmethod
     def make_policy(settings: TD3Settings, spaces: Spaces) -> ContinuousPolicy:
-        return ContinuousPolicy(spaces, settings, settings.exploration_noise)
+        return ContinuousPolicy(spaces, settings, settings.exploration_noise, noise_repeat=settings.noise_repeat)
 
     def __init__(self, settings: TD3Settings, policy: ContinuousPolicy, context: Context) -> None:
         self.settings, self.policy = settings, policy
@@ -64,7 +64,7 @@ class TD3:
             if self.feed.is_due(settings.target_every):
                 self.target_actor.update(settings.tau)
             history.append(metrics)
-        policy.is_warming_up &= not history
+        policy.advance_warm_up(bool(history), self.feed.is_searching(progress))
         return {**means(history), "train/lr": lr}
 
     def actor_step(self, features: Tensor, lr: float) -> Tensors:
@@ -121,4 +121,6 @@ class ModularTD3(TD3):
     def make_policy(settings: TD3Settings, spaces: Spaces) -> ContinuousPolicy:
         assert isinstance(settings, ModularTD3Settings)
         body = arrange_body(settings.body, settings.modular, spaces)
-        return ContinuousPolicy(spaces, settings, settings.exploration_noise, (body, settings.modular))
+        return ContinuousPolicy(
+            spaces, settings, settings.exploration_noise, (body, settings.modular), settings.noise_repeat
+        )

@@ -45,6 +45,25 @@ GENERATIONS = [
         Added("algo.scale_rewards", False, beside="algo.importance_exponent"),
         Added("algo.hindsight", False, beside="algo.importance_exponent"),
     ],
+    [
+        Added("cuda_graphs", False),
+        Added("algo.net.layer_norm", False, beside="algo.net.convs"),
+        Added("algo.net.graph.goal_similarity", False, beside="algo.net.graph.rounds"),
+        Added("algo.recompute_advantages", False, beside="algo.anneal_clip_to"),
+        Added("algo.discrete_entropy_coef", None, beside="algo.value_target"),
+        Added("algo.max_gamma", None, beside="algo.value_target"),
+        Added("algo.novelty_bonus", 0.0, beside="algo.value_target"),
+        Added("algo.novelty_bonus", 0.0, beside="algo.importance_exponent"),
+        Added("algo.noise_repeat", 1, beside="algo.importance_exponent"),
+        Added("algo.net.classes", None, beside="algo.imagined_share"),
+        Added("algo.free_nats_per_state", False, beside="algo.imagined_share"),
+        Added("algo.symlog_inputs", False, beside="algo.imagined_share"),
+        Added("algo.bins", None, beside="algo.imagined_share"),
+        Added("algo.bin_limit", 20.0, beside="algo.imagined_share"),
+        Added("algo.actor_gradient", "dynamics", beside="algo.imagined_share"),
+        Added("algo.scale_returns", False, beside="algo.imagined_share"),
+        Added("algo.slow_value_coef", None, beside="algo.imagined_share"),
+    ],
 ]
 
 
@@ -76,13 +95,31 @@ def migrate(config: keys.Tree, source: object) -> keys.Tree:
     return keys.merge(config, *additions)
 
 
-def continuing(stored: keys.Tree, wanted: keys.Tree) -> keys.Tree:
-    """The config of a repeated command, without the corrections that its stored run began without."""
+def continuing(stored: keys.Tree, wanted: keys.Tree, is_same_command: bool = False) -> keys.Tree:
+    """The config of a repeated command, without the defaults that its stored run began without.
+
+    `is_same_command` says that both differ from the defaults of their day in the same way.
+    """
     before, now = keys.flatten(stored), keys.flatten(wanted)
+    learning = keys.learning_settings(stored)
+    predates = any(key in learning and learning[key] == old != now.get(key, old) for key, old in OLD_VALUES.items())
+    if is_same_command and predates:
+        return keys.merge(wanted, *(keys.nest(*each) for each in learning.items()))
     undone = [
         key for key, value in CORRECTIONS.items() if (before.get(key, value), now.get(key)) == (OLD_VALUES[key], value)
     ]
     return keys.merge(wanted, *(keys.nest(key, OLD_VALUES[key]) for key in undone))
+
+
+def starting_from(source: keys.Tree, wanted: keys.Tree, defaults: keys.Tree) -> keys.Tree:
+    """A config whose `init_from` may be an older run. Where it has today's default network, it gets that run's."""
+    if _has(source, GENERATIONS[-1][0].key):
+        return wanted
+    theirs, ours, usual = map(keys.flatten, (migrate(source, wanted["init_from"]), wanted, defaults))
+    if theirs.get("algo.name") != ours.get("algo.name"):
+        return wanted
+    shared = [key for key in theirs if keys.is_under(key, keys.NETWORK) and key in ours and ours[key] == usual.get(key)]
+    return keys.merge(wanted, *(keys.nest(key, theirs[key]) for key in shared))
 
 
 def _has(tree: Any, key: str) -> bool:

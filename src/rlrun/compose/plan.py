@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import lru_cache
+from pathlib import Path
 
 from omegaconf import DictConfig
 
@@ -15,12 +16,14 @@ from rlrun.compose.composed import Composed
 from rlrun.compose.configs import ROOT, Configs, is_stored
 from rlrun.compose.hydra_block import HydraBlock
 from rlrun.compose.library import BUILT_IN, Layer, Library, Sources, searchpath_folder
+from rlrun.compose.migration import starting_from
 from rlrun.compose.overrides import DELETE, Assignments, for_hydra, override_layer, with_values
-from rlrun.compose.presets import presets_of
+from rlrun.compose.presets import presets_of, respecting_given
 from rlrun.compose.session import compose_root, known_ids
 from rlrun.compose.stored import announce_config, check_config_applies
 from rlrun.compose.validation import refuse_unknown_algo_keys, resolve, validate, validate_without_algorithm
 from rlrun.config import keys
+from rlrun.config.reading import read_yaml
 from rlrun.config.schema import Settings
 from rlrun.envs.catalog import EnvName, identify
 from rlrun.errors import UsageError
@@ -61,9 +64,11 @@ class Composer:
         composed, block, origins = self._draft(given, job)
         tree = block.tree | {"out": block.out()}
         with block.resolving():
-            settings = validate([Layer(tree)], origins)
+            settings = validate([Layer(respecting_given(tree, origins))], origins)
+        if settings.init_from and (source := Path(settings.init_from) / "config.yaml").is_file():
+            settings = validate([Layer(starting_from(read_yaml(source), settings.to_dict(), composed.defaults))])
 
-        trees = self._completed_defaults(composed, settings), settings.to_dict()
+        trees = respecting_given(self._completed_defaults(composed, settings), origins), settings.to_dict()
         usual, actual = map(keys.learning_settings, trees)
         changed = sorted(set(keys.differing_keys([usual, actual])) & set(actual) - {"seed", "env.id"})
         group = f"{settings.algo.name}-{settings.env.id} {keys.describe({key: actual[key] for key in changed})}".strip()

@@ -9,12 +9,15 @@ from typing import Any
 
 Tree = dict[str, Any]
 
+NETWORK = ("algo.net", "algo.encoder", "algo.modular")
+
 # Keys that say where and how a run is carried out, and not what it learns.
 OPERATIONAL = (
     "out",
     "device",
     "threads",
     "compile",
+    "cuda_graphs",
     "log_every",
     "tensorboard",
     "env.workers",

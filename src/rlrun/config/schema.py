@@ -275,6 +275,7 @@ class Settings(Section):
     device: Annotated[str, AfterValidator(_check_device)]
     threads: Annotated[Count, Field(le=1024)] | None
     compile: Annotated[bool | Literal["auto"], WrapValidator(_check_compile)]
+    cuda_graphs: bool
     out: Annotated[str, Field(min_length=1)] | None
     init_from: str | None
     log_every: Count | None

@@ -24,5 +24,6 @@ FAMILIES = {
         "dm_control/cartpole-balance-v0", "shimmy", "dm-control", ("dm_control/",), ("dm_control", "shimmy")
     ),
     "minigrid": Family("MiniGrid-Empty-5x5-v0", "minigrid", "minigrid", ("MiniGrid-", "BabyAI-"), ("minigrid",)),
+    "minatar": Family("minatar.gym:MinAtar/Breakout-v1", "minatar"),
     "graph": Family("GraphCrawl", "rlrun.envs.crawl"),
 }

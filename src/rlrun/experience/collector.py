@@ -64,7 +64,7 @@ class Collector:
         self.observation = self.envs.reset([(self.seed, TRAINING, index, restarts) for index in self.indices])
         check_observation(self.observation, self.spaces)
         self.episode_start = np.ones(count, bool)
-        self.state = self.policy.initial_state(count)
+        self.state, self.noise = self.policy.initial_state(count), self.policy.initial_noise(count)
         self.unfinished = []
 
     @one_thread()
@@ -103,7 +103,7 @@ class Collector:
         with self.stopwatch.timing("acting"), torch.inference_mode():  # An env may train a network of its own.
             observation = to_tensors(self.observation, self.device)
             episode_start = to_device(torch.from_numpy(self.episode_start), self.device)
-            decision = self.act(observation, self.state, episode_start, explore=True)
+            decision = self.act(observation, (*self.state, *self.noise), episode_start, explore=True)
             action = decision.action.cpu().numpy()
         if action.dtype.kind == "f" and not np.isfinite(action).all():
             raise RunError("the policy's action is not finite")
@@ -116,6 +116,8 @@ class Collector:
                 return self._recover(error)
         self.unfinished.append(_Step(self.observation, self.episode_start, self.state, action, decision.extras, result))
         self.observation, self.state = result.observation, decision.state
+        if self.noise:
+            self.state, self.noise = self.state[: -len(self.noise)], self.state[-len(self.noise) :]
         self.episode_start = result.terminated | result.truncated
 
     def _recover(self, error: BaseException) -> None:
@@ -185,6 +187,7 @@ class Collector:
             "observation": self.observation,
             "episode_start": self.episode_start,
             "state": self.state,
+            "noise": self.noise,
             "unfinished": [vars(step) | {"result": vars(step.result)} for step in self.unfinished],
         }
 
@@ -193,7 +196,7 @@ class Collector:
             self.start(saved["restarts"] + 1, env_states_in(saved))
             return WORKERS_CHANGED
         self.restarts, self.observation = saved["restarts"], saved["observation"]
-        self.episode_start, self.state = saved["episode_start"], saved["state"]
+        self.episode_start, self.state, self.noise = saved["episode_start"], saved["state"], saved.get("noise", ())
         self.unfinished = [_Step(**step | {"result": Transition(**step["result"])}) for step in saved["unfinished"]]
         if obstacle := self._replay(saved):
             self._start_fresh_episodes(env_states_in(saved))

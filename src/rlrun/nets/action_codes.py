@@ -12,9 +12,11 @@ from torch.nn import functional
 
 from rlrun.envs.spaces import Actions
 from rlrun.nets.actions import Bounds, Choices, draw
+from rlrun.nets.heads import gaussian_log_density
 
 LARGEST_MEAN = 5.0
 LEAST_STD = 1e-4
+STD_RANGE = (0.1, 1.0)
 TINY = 1e-6  # under a logarithm
 
 
@@ -60,6 +62,29 @@ class SquashedHead(nn.Module):
         return self.bounds.action(sample)
 
 
+class ClippedHead(SquashedHead):
+    """N(tanh(mean), std) with the std in a fixed range, clipped to the bounds. Unlike tanh, that keeps a density."""
+
+    def forward(self, outputs: Tensor, mask: Tensor | None) -> Tensor:
+        (mean, spread), (least, most) = outputs.chunk(2, -1), STD_RANGE
+        return torch.cat([mean.tanh(), least + (most - least) * (spread + 2).sigmoid()], -1)
+
+    def draw_code(self, parameters: Tensor) -> Tensor:
+        """Not yet clipped."""
+        mean, std = parameters.chunk(2, -1)
+        return torch.addcmul(mean, std, torch.randn_like(mean))
+
+    def log_probability(self, parameters: Tensor, code: Tensor) -> Tensor:
+        mean, std = parameters.chunk(2, -1)
+        return gaussian_log_density((code - mean) / std, std.log()).sum(-1)
+
+    def entropy(self, parameters: Tensor, code: Tensor) -> Tensor:
+        return (parameters[..., self.code_width :] * math.sqrt(2 * math.pi * math.e)).log().sum(-1)
+
+    def mode(self, parameters: Tensor) -> Tensor:
+        return parameters[:, : self.code_width]
+
+
 class OneHotHead(nn.Module):
     """Independent choices, coded one-hot. The parameters are their probabilities, side by side."""
 
@@ -79,6 +104,9 @@ class OneHotHead(nn.Module):
     def draw_code(self, parameters: Tensor) -> Tensor:
         """Straight-through: the value of a draw, with the gradient of its probabilities."""
         return self.code(self._draw(parameters.detach())) + (parameters - parameters.detach())
+
+    def log_probability(self, parameters: Tensor, code: Tensor) -> Tensor:
+        return (code * (parameters + TINY).log()).sum(-1)
 
     def entropy(self, parameters: Tensor, code: Tensor) -> Tensor:
         return -(parameters * (parameters + TINY).log()).sum(-1)

@@ -13,7 +13,8 @@ Body = list[list[Limb]]  # by depth, the root first
 def arrange_body(limbs: list[Limb], settings: ModularSettings, spaces: Spaces) -> Body:
     if not limbs:
         raise UsageError(
-            "algo.body is not set. It comes with BipedalWalker and HalfCheetah; for another env, list its limbs:\n"
+            "algo.body is not set. It comes with BipedalWalker, HalfCheetah, Hopper and Walker2d. "
+            "For another env, list its limbs:\n"
             "algo.body=[{name:torso,observations:[0,1]},{name:leg,parent:torso,observations:[2],action:0,type:1}]"
         )
     names = [limb.name for limb in limbs]

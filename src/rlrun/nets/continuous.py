@@ -12,6 +12,7 @@ from rlrun.nets.body import Body
 from rlrun.nets.encoders import build_encoder, plain_mlp
 from rlrun.nets.heads import gaussian_log_density
 from rlrun.nets.inputs import Inputs
+from rlrun.nets.lasting_noise import initial_noise, repeated
 from rlrun.nets.modular import ModularActor, ModularCritics
 from rlrun.nets.policy import Decision, Policy, State, Tensors
 from rlrun.nets.settings import ModularSettings, NetSettings, PolicySettings
@@ -24,7 +25,7 @@ class TwinCritics(StackedMLP):
     """Two Q-networks, computed as one batch."""
 
     def __init__(self, inputs: int, net: NetSettings) -> None:
-        super().__init__(2, [inputs, *net.hidden, 1], net.activation)
+        super().__init__(2, [inputs, *net.hidden, 1], net.activation, net.layer_norm)
 
     def forward(self, features: Tensor, action: Tensor, count: int = 2) -> Tensor:
         """The values [critic, batch] of the first `count` critics."""
@@ -43,6 +44,7 @@ class ContinuousPolicy(Policy):
     """With `noise`, a tanh actor that explores by adding that much. Without, a tanh-Gaussian actor."""
 
     is_warming_up: Tensor  # while true, it explores uniformly
+    holds_actions: Tensor  # while true, it may keep a uniform action for several steps
 
     def __init__(
         self,
@@ -50,9 +52,10 @@ class ContinuousPolicy(Policy):
         settings: PolicySettings,
         noise: float | None,
         modular: tuple[Body, ModularSettings] | None = None,
+        noise_repeat: int = 1,
     ) -> None:
         super().__init__()
-        net, self.noise = settings.net, noise
+        net, self.noise, self.noise_repeat = settings.net, noise, noise_repeat
         self.inputs, self.bounds = Inputs.of(spaces, settings), Bounds(spaces.actions)
         # The hidden layers are the actor's and each critic's own, so the encoder passes vectors as they are.
         encoder, features = build_encoder(settings.encoder, self.inputs, net.model_copy(update={"hidden": []}))
@@ -69,6 +72,11 @@ class ContinuousPolicy(Policy):
             self.critics = Critics(encoder, TwinCritics(features + self.bounds.width, net))
             self.portable = ("actor.",) if modular else ()
         self.register_buffer("is_warming_up", torch.tensor(True))
+        self.register_buffer("holds_actions", torch.tensor(False))
+        self.register_load_state_dict_pre_hook(_complete_older_weights)
+
+    def initial_noise(self, batch: int) -> State:
+        return initial_noise(batch, self.bounds.width, self.noise_repeat, self.device)
 
     def forward(self, observation: Tensors, state: State, episode_start: Tensor, explore: bool) -> Decision:
         outputs = self.actor(self.critics.encoder(self.inputs(observation)))
@@ -79,8 +87,19 @@ class ContinuousPolicy(Policy):
                 sample = squashed_sample(outputs)[0]
             else:
                 sample = outputs.tanh().add_(torch.randn_like(outputs), alpha=self.noise).clamp_(-1, 1)
-            sample = torch.where(self.is_warming_up, torch.empty_like(sample).uniform_(-1, 1), sample)
+            fresh = torch.empty_like(sample).uniform_(-1, 1)
+            uniform, state = repeated(fresh, state, self.noise_repeat, episode_start | ~self.holds_actions)
+            sample = torch.where(self.is_warming_up, uniform, sample)
         return Decision(self.bounds.action(sample), {"sample": sample}, state)
+
+    def advance_warm_up(self, has_learned: bool, is_searching: bool) -> None:
+        """A search for a first reward prolongs it. Held actions suit only that: they throw a body on its back."""
+        self.is_warming_up &= is_searching or not has_learned
+        self.holds_actions.fill_(is_searching)
+
+
+def _complete_older_weights(policy: nn.Module, weights: Tensors, prefix: str, *_: object) -> None:
+    weights.setdefault(f"{prefix}holds_actions", torch.tensor(False))
 
 
 def squashed_sample(outputs: Tensor) -> tuple[Tensor, Tensor]:

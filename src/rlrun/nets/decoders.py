@@ -18,7 +18,7 @@ class Decoder(nn.Module):
         super().__init__()
         self.names = list(shapes)
         self.branches = nn.ModuleList(
-            plain_mlp([features, *net.hidden, *shape], net.activation)
+            plain_mlp([features, *net.hidden, *shape], net.activation, net.layer_norm)
             if name == VECTOR
             else ImageDecoder(features, shape, net)
             for name, shape in shapes.items()

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.envs.spaces import MASK, Spaces
-from rlrun.nets.action_codes import CodeHead, OneHotHead, SquashedHead
+from rlrun.nets.action_codes import ClippedHead, CodeHead, OneHotHead, SquashedHead
 from rlrun.nets.policy import Decision, Policy, State, Tensors
+from rlrun.nets.scalars import TwoHot
 from rlrun.nets.settings import NetSettings, WorldModelSettings
 from rlrun.nets.stacked import StackedMLP
 from rlrun.nets.world_model import WorldModel
@@ -15,9 +16,9 @@ class Values(StackedMLP):
     """A value network for each member of a pool."""
 
     def forward(self, features: Tensor) -> Tensor:
-        """[time, member, batch, feature] -> [time, member, batch]"""
-        values = self.outputs(features.transpose(0, 1).flatten(1, 2))
-        return values.view(self.count, len(features), -1).transpose(0, 1)
+        """[time, member, batch, feature] -> [time, member, batch, output]"""
+        outputs = self.outputs(features.transpose(0, 1).flatten(1, 2))
+        return outputs.unflatten(1, (len(features), -1)).transpose(0, 1)
 
 
 class Behaviours(nn.Module):
@@ -27,13 +28,18 @@ class Behaviours(nn.Module):
     """
 
     def __init__(
-        self, features: int, head: CodeHead, net: NetSettings, holds: list[int], pool: "Behaviours | None" = None
+        self, model: WorldModel, head: CodeHead, net: NetSettings, holds: list[int], pool: "Behaviours | None" = None
     ) -> None:
         super().__init__()
         self.head, self.holds, self.pool = head, holds, pool
-        advice = len(pool.holds) * head.parameter_width if pool else 0
-        self.actor = StackedMLP(len(holds), [features + advice, *net.hidden, head.width], net.activation)
-        self.critic = Values(len(holds), [features, *net.hidden, 1], net.activation)
+        features, advice = model.features, len(pool.holds) * head.parameter_width if pool else 0
+        self.actor = StackedMLP(
+            len(holds), [features + advice, *net.hidden, head.width], net.activation, net.layer_norm
+        )
+        self.critic = Values(len(holds), [features, *net.hidden, model.scalar.width], net.activation, net.layer_norm)
+        if isinstance(model.scalar, TwoHot):  # So the first values are 0.
+            nn.init.zeros_(self.critic.weights[-1])
+            nn.init.zeros_(self.critic.biases[-1])
 
     def forward(self, features: Tensor, mask: Tensor | None) -> Tensor:
         """[member, batch, feature] -> the parameters of each member's distribution"""
@@ -52,10 +58,11 @@ class DreamerPolicy(Policy):
     def __init__(self, spaces: Spaces, settings: WorldModelSettings, pool_holds: list[int] | None = None) -> None:
         super().__init__()
         actions, net, self.noise = spaces.actions, settings.net, settings.exploration_noise
-        head = SquashedHead(actions, settings.init_std) if actions.kind == "Box" else OneHotHead(actions)
+        continuous_head = ClippedHead if settings.uses_reinforce(spaces) else SquashedHead
+        head = continuous_head(actions, settings.init_std) if actions.kind == "Box" else OneHotHead(actions)
         self.model = WorldModel(spaces, head.code_width, settings)
-        pool = Behaviours(self.model.features, head, net, pool_holds) if pool_holds else None
-        self.behaviour = Behaviours(self.model.features, head, net, [1], pool)
+        pool = Behaviours(self.model, head, net, pool_holds) if pool_holds else None
+        self.behaviour = Behaviours(self.model, head, net, [1], pool)
         self.register_buffer("is_warming_up", torch.tensor(True))
 
     def initial_state(self, batch: int) -> State:

@@ -20,12 +20,13 @@ from rlrun.system.imports import call_target, import_target
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
-ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "leaky_relu": nn.LeakyReLU}
+ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "leaky_relu": nn.LeakyReLU, "silu": nn.SiLU}
 IN_PLACE: dict[str, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh_,
     "relu": torch.relu_,
     "elu": functional.elu_,
     "leaky_relu": functional.leaky_relu_,
+    "silu": functional.silu,
 }
 LARGEST_FEATURE_MAP = 100  # positions; larger maps are halved, or the next layer would be huge
 
@@ -40,7 +41,7 @@ class Encoder(nn.Module):
         self.features = 0
         for name, shape in shapes.items():
             if name == VECTOR:
-                self.branches.append(mlp([shape[0], *net.hidden], net.activation))
+                self.branches.append(mlp([shape[0], *net.hidden], net.activation, net.layer_norm))
                 self.features += [shape[0], *net.hidden][-1]
             else:
                 self.branches.append(ConvNet(shape, net))
@@ -81,16 +82,19 @@ class ConvNet(nn.Module):
 class MLP(nn.Sequential):
     """Linear layers and activations, called as functions: calling a module costs as much as a small layer."""
 
-    def __init__(self, linears: list[nn.Linear], activation: str, activates_last: bool) -> None:
+    def __init__(
+        self, linears: list[nn.Linear], activation: str, activates_last: bool, layer_norm: bool = False
+    ) -> None:
         modules = [each for linear in linears for each in (linear, ACTIVATIONS[activation]())]
         super().__init__(*(modules if activates_last else modules[:-1]))
         self.linears, self.activate, self.activated = linears, IN_PLACE[activation], len(self) // 2
+        self.layer_norm = layer_norm
 
     def forward(self, values: Tensor) -> Tensor:
         for depth, linear in enumerate(self.linears):
             values = functional.linear(values, linear.weight, linear.bias)
             if depth < self.activated:
-                values = self.activate(values)
+                values = self.activate(standardised(values) if self.layer_norm else values)
         return values
 
 
@@ -107,13 +111,18 @@ def build_encoder(encoder: Target, inputs: Inputs, net: NetSettings) -> tuple[nn
     return module if is_flat else nn.Sequential(unflatten, module), features
 
 
-def mlp(widths: list[int], activation: str) -> MLP:
-    return MLP([initialised(nn.Linear(*pair)) for pair in pairwise(widths)], activation, activates_last=True)
+def mlp(widths: list[int], activation: str, layer_norm: bool = False) -> MLP:
+    return MLP([initialised(nn.Linear(*pair)) for pair in pairwise(widths)], activation, True, layer_norm)
 
 
-def plain_mlp(widths: list[int], activation: str) -> MLP:
+def plain_mlp(widths: list[int], activation: str, layer_norm: bool = False) -> MLP:
     """With torch's own initialisation, and no activation after the last layer."""
-    return MLP([nn.Linear(*pair) for pair in pairwise(widths)], activation, activates_last=False)
+    return MLP([nn.Linear(*pair) for pair in pairwise(widths)], activation, False, layer_norm)
+
+
+def standardised(values: Tensor) -> Tensor:
+    """LayerNorm without weights of its own."""
+    return functional.layer_norm(values, values.shape[-1:])
 
 
 def initialised(layer: Layer, gain: float = math.sqrt(2)) -> Layer:

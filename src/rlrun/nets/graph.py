@@ -19,6 +19,7 @@ from rlrun.nets.policy import State, Tensors, shapes_may_vary
 from rlrun.nets.settings import ActorCriticSettings, GraphSettings
 
 MAX_SHARE = 0.75  # in pooling over nodes; the mean has the rest
+SIMILARITY_GAIN = 100  # Cosines differ by tenths, and a weight moves by about the learning rate in a step.
 
 
 class Slots(NamedTuple):
@@ -52,7 +53,7 @@ class Slots(NamedTuple):
 class MessagePassing(nn.Module):
     """Gives each node a state. A batch runs as one graph of many components."""
 
-    def __init__(self, part: Part, settings: GraphSettings, normalize: bool) -> None:
+    def __init__(self, part: Part, settings: GraphSettings, normalize: bool, similarities: int = 0) -> None:
         super().__init__()
         self.name, self.rounds = part.name, settings.rounds
         (node_width, edge_width), units, message_units = part.shape, settings.units, settings.message_units
@@ -62,6 +63,7 @@ class MessagePassing(nn.Module):
         self.node_normalizer = Normalizer((node_width,)) if normalize else nn.Identity()
         self.edge_normalizer = Normalizer((edge_width,)) if normalize and self.uses_edges else nn.Identity()
         self.node_input = mlp([node_width, units], "relu")
+        self.from_similarity = initialised(nn.Linear(similarities, units, bias=False), 4) if similarities else None
         self.edge_input = mlp([edge_width, message_units], "relu") if self.uses_edges else nn.Identity()
         self.message = mlp([2 * units + message_units if self.uses_edges else units, message_units], "relu")
         self.combine = mlp([units + message_units, units], "relu")
@@ -69,7 +71,15 @@ class MessagePassing(nn.Module):
     def embed(self, nodes: Tensor) -> Tensor:
         return self.node_input(self.node_normalizer(nodes))
 
-    def forward(self, observation: Tensors) -> tuple[Slots, Tensor]:
+    def similarity(self, observation: Tensors, goals: list[Tensor]) -> Tensor:
+        """The cosine of each node's features with each goal, [graph, slot, goal]."""
+        nodes, directions = (
+            observation[f"{self.name}.nodes"].float(),
+            functional.normalize(torch.stack(goals, 2), dim=1),
+        )
+        return nodes @ directions / nodes.norm(dim=2, keepdim=True).clamp(min=1e-12)
+
+    def forward(self, observation: Tensors, similarity: Tensor | None = None) -> tuple[Slots, Tensor]:
         """The nodes' slots, and their states [row, units]."""
         nodes, links = (Slots.of(observation[f"{self.name}.{flags}"]) for flags in ("is_node", "is_link"))
         graphs, slots = nodes.is_real.shape
@@ -78,6 +88,8 @@ class MessagePassing(nn.Module):
         is_link = links.rows(links.is_real)[:, None]
 
         states = self.embed(nodes.rows(observation[f"{self.name}.nodes"]))
+        if self.from_similarity and similarity is not None:
+            states = states + self.from_similarity(nodes.rows(similarity))
         messages = self.edge_input(self.edge_normalizer(links.rows(observation[f"{self.name}.edges"])))
         for _ in range(self.rounds):
             if self.uses_edges:
@@ -113,9 +125,12 @@ class GraphNetwork(nn.Module):
         self.state_widths: list[int] = []
         self.noise_width = 0
         parts = [part for part in spaces.parts if part.kind == "graph"]
-        self.graphs = nn.ModuleList(MessagePassing(part, graph, normalize) for part in parts)
         goals = [part for part in spaces.parts if part.kind == "vector" and part.shape == parts[0].shape[:1]]
-        self.goals = [part.name for part in goals]
+        self.goals, similarities = [part.name for part in goals], len(goals) if graph.goal_similarity else 0
+        self.graphs = nn.ModuleList(
+            MessagePassing(part, graph, normalize, similarities if part is parts[0] else 0) for part in parts
+        )
+        self.similarity_weight = nn.Parameter(torch.zeros(similarities)) if similarities else None
         self.inputs = Inputs.of(
             replace(spaces, parts=tuple(p for p in spaces.parts if p not in parts + goals)), settings
         )
@@ -137,7 +152,8 @@ class GraphNetwork(nn.Module):
     def forward(
         self, observation: Tensors, state: State, episode_start: Tensor, draw: Tensor | None, explore: bool
     ) -> Output:
-        nodes, hidden = self._node_features(observation)
+        similarity = self._similarity(observation)
+        nodes, hidden = self._node_features(observation, similarity)
         for_policy, for_value = hidden.chunk(2, 1)
         value = nodes.pooled(self.value_output(for_value)).squeeze(1)
         mask = observation.get(MASK)
@@ -145,6 +161,8 @@ class GraphNetwork(nn.Module):
             return Output(self.head(self.policy_output(nodes.pooled(for_policy)), mask), value)
 
         logits = nodes.padded(self.policy_output(for_policy), FORBIDDEN).squeeze(2)
+        if similarity is not None and self.similarity_weight is not None:
+            logits = logits + SIMILARITY_GAIN * similarity @ self.similarity_weight
         if mask is not None:
             logits = logits.masked_fill(~mask[:, : logits.shape[1]], FORBIDDEN)
         return Output(logits.log_softmax(1)[:, None], value)
@@ -156,10 +174,17 @@ class GraphNetwork(nn.Module):
                 observation[f"{self.graphs[0].name}.is_node"], observation.get(MASK), self.head.width
             )
 
-    def _node_features(self, observation: Tensors) -> tuple[Slots, Tensor]:
+    def _similarity(self, observation: Tensors) -> Tensor | None:
+        first = self.graphs[0]
+        assert isinstance(first, MessagePassing)
+        if self.similarity_weight is None:
+            return None
+        return first.similarity(observation, [observation[name].float() for name in self.goals])
+
+    def _node_features(self, observation: Tensors, similarity: Tensor | None) -> tuple[Slots, Tensor]:
         first, *others = self.graphs
         assert isinstance(first, MessagePassing)
-        nodes, states = first(observation)
+        nodes, states = first(observation, similarity)
         owner = nodes.places // nodes.is_real.shape[1]
         goals = [first.embed(observation[name].float()) for name in self.goals]
         # The product lets one layer see how well a node matches a goal.

@@ -131,6 +131,11 @@ class _Categories(nn.Module):
         return (values.reshape(-1, self.width).index_select(1, self.element) == self.value).float()
 
 
+def has_vectors(spaces: Spaces) -> bool:
+    """Whether the plain inputs of these spaces include `vector`."""
+    return not spaces.has_graphs and any(part.kind != "image" for part in spaces.parts)
+
+
 def _image_shape(part: Part) -> tuple[int, int, int]:
     """Stacked frames become channels."""
     height, width = image_sides(part.shape)

@@ -36,6 +36,10 @@ class Policy(nn.Module):
     def initial_state(self, batch: int) -> State:
         return ()
 
+    def initial_noise(self, batch: int) -> State:
+        """Exploration noise that outlasts a step. In training, and only there, it follows the memory in `state`."""
+        return ()
+
     def forward(self, observation: Tensors, state: State, episode_start: Tensor, explore: bool) -> Decision:
         """Where `episode_start` [batch] is true, `state` must be ignored. Without `explore`, no noise."""
         raise NotImplementedError

@@ -1,5 +1,7 @@
 """A policy that follows action values."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -7,6 +9,7 @@ from rlrun.envs.spaces import MASK, Spaces
 from rlrun.nets.actions import FORBIDDEN, Choices, draw, total_of
 from rlrun.nets.encoders import build_encoder, initialised
 from rlrun.nets.inputs import Inputs
+from rlrun.nets.lasting_noise import initial_noise, repeated
 from rlrun.nets.policy import Decision, Policy, State, Tensors
 from rlrun.nets.settings import PolicySettings
 
@@ -33,12 +36,17 @@ class QPolicy(Policy):
 
     exploration: Tensor  # epsilon, or the temperature
 
-    def __init__(self, spaces: Spaces, settings: PolicySettings, dueling: bool, boltzmann: bool) -> None:
+    def __init__(
+        self, spaces: Spaces, settings: PolicySettings, dueling: bool, boltzmann: bool, noise_repeat: int = 1
+    ) -> None:
         super().__init__()
         self.inputs, self.choices = Inputs.of(spaces, settings), Choices(spaces.actions)
         self.q = QNetwork(self.inputs, self.choices, settings, dueling)
-        self.boltzmann = boltzmann
+        self.boltzmann, self.noise_repeat = boltzmann, 1 if boltzmann else noise_repeat
         self.register_buffer("exploration", torch.ones(()))
+
+    def initial_noise(self, batch: int) -> State:
+        return initial_noise(batch, 1 + math.prod(self.choices.grid), self.noise_repeat, self.device)
 
     def forward(self, observation: Tensors, state: State, episode_start: Tensor, explore: bool) -> Decision:
         scores = self.choices.arrange(self.q(self.inputs(observation)), observation.get(MASK))
@@ -47,10 +55,12 @@ class QPolicy(Policy):
         elif self.boltzmann:
             chosen = draw(scores / self.exploration)
         else:
-            is_random = torch.rand(len(scores), 1, 1, device=scores.device) < self.exploration
+            fresh = torch.cat([torch.rand(len(scores), 1, device=scores.device), torch.rand_like(scores).flatten(1)], 1)
+            uniform, state = repeated(fresh, state, self.noise_repeat, episode_start)
+            is_random = uniform[:, :1, None] < self.exploration
             if MASK in observation or self.choices.is_ragged:
                 is_random = is_random & (scores > FORBIDDEN)
-            chosen = torch.where(is_random, torch.rand_like(scores), scores).argmax(-1)
+            chosen = torch.where(is_random, uniform[:, 1:].view_as(scores), scores).argmax(-1)
         return Decision(self.choices.action(chosen), {"sample": chosen}, state)
 
     def value_of(self, scores: Tensor, chosen: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """The types and limits of the networks' settings. Values and explanations are in conf/algo/."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -12,12 +12,13 @@ class NetSettings(Section):
     """The sizes of the encoder. See conf/algo/parts/learner.yaml."""
 
     hidden: list[Count]
-    activation: Literal["tanh", "relu", "elu", "leaky_relu"]
+    activation: Literal["tanh", "relu", "elu", "leaky_relu", "silu"]
     convs: list[tuple[Count, Count, Count]]
     conv_activation: Literal["relu", "leaky_relu"]
     conv_padding: Natural
     image_features: Count
     image_layer_norm: bool = False
+    layer_norm: bool = False
     grid_convs: list[tuple[Count, Count, Count]] | None = None
 
 
@@ -46,7 +47,7 @@ class PolicySettings(AlgoSettings):
     def unused_without_vectors(self, spaces: Spaces) -> Unused:
         """Where the hidden layers are the encoder's."""
         if self.has_built_in_encoder and all(part.kind in ("image", "graph") for part in spaces.parts):
-            yield "without vectors among the observations", ["net.hidden", "net.activation"]
+            yield "without vectors among the observations", ["net.hidden", "net.activation", "net.layer_norm"]
 
 
 class GraphSettings(Section):
@@ -57,6 +58,7 @@ class GraphSettings(Section):
     rounds: Natural
     edge_features: bool | None
     node_actions: bool | None
+    goal_similarity: bool = False
 
 
 class ActorCriticNet(NetSettings):
@@ -104,6 +106,7 @@ class WorldModelNet(NetSettings):
 
     gru: Count
     latent: Count
+    classes: Annotated[Count, Field(ge=2)] | None = None
 
 
 class WorldModelSettings(PolicySettings):
@@ -111,8 +114,15 @@ class WorldModelSettings(PolicySettings):
 
     net: WorldModelNet
     normalize_rewards: bool
+    symlog_inputs: bool = False
+    bins: Annotated[Count, Field(ge=2)] | None = None
+    bin_limit: Annotated[Positive, Field(le=40)] = 20.0
+    actor_gradient: Literal["dynamics", "reinforce", "auto"] = "dynamics"
     init_std: Positive
     exploration_noise: NonNegative
+
+    def uses_reinforce(self, spaces: Spaces) -> bool:
+        return self.actor_gradient == "reinforce" or (self.actor_gradient == "auto" and spaces.actions.kind != "Box")
 
 
 class Limb(Section):

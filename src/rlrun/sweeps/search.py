@@ -23,7 +23,8 @@ from rlrun.training.suitability import ignored_settings
 Search = dict[str, Any]  # as stored in sweep.json
 
 DEFAULT_SEEDS = [1, 2, 3]
-ADJUSTABLE = ("device", "threads", "compile", "checkpoint", "wandb", "tensorboard")  # Trials stay comparable.
+# With these changed, trials stay comparable.
+ADJUSTABLE = ("device", "threads", "compile", "cuda_graphs", "checkpoint", "wandb", "tensorboard")
 CONFIRMING_SEEDS = 5
 
 

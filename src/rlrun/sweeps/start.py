@@ -114,7 +114,7 @@ def _same_sweep(stored: Sweep, wanted: Sweep) -> Sweep:
     for job in stored.jobs:
         job.config = migrate(job.config, stored.path / SWEEP_FILE)
     for job, earlier in zip(wanted.jobs, stored.jobs, strict=False):
-        job.config = continuing(earlier.config, job.config)
+        job.config = continuing(earlier.config, job.config, is_same_command=job.name == earlier.name)
     if wanted.search and stored.search:
         stored.search["config"] = migrate(stored.search["config"], stored.path / SWEEP_FILE)
         wanted.search["config"] = continuing(stored.search["config"], wanted.search["config"])

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from rlrun.system.capture import Capture, CaptureError, is_capturing
+from rlrun.system.cuda_graph import CudaGraph
 from rlrun.system.signals import shielding_children
 
 log = logging.getLogger(__name__)
@@ -25,16 +26,18 @@ MOST_VARIANTS = 4  # of one function, for arguments of different shapes
 RECHECK_FACTOR = 32  # A variant is captured again after 32 calls, after 32 x 32, and so on.
 
 _is_compiling = ContextVar("is_compiling", default=False)
+_uses_cuda_graphs = ContextVar("uses_cuda_graphs", default=False)
 
 
 @contextmanager
-def compiling(enabled: bool = True) -> Iterator[None]:
+def compiling(enabled: bool = True, cuda_graphs: bool = False) -> Iterator[None]:
     """Outside this, a `Compiled` function runs as it was written."""
-    token = _is_compiling.set(enabled)
+    token, graphs_token = _is_compiling.set(enabled), _uses_cuda_graphs.set(cuda_graphs)
     try:
         yield
     finally:
         _is_compiling.reset(token)
+        _uses_cuda_graphs.reset(graphs_token)
 
 
 class Compiled(Generic[Arguments, Result]):
@@ -53,6 +56,8 @@ class Compiled(Generic[Arguments, Result]):
             return self.function(*args, **kwargs)
         inputs: list[Tensor] = []
         layout = _flatten((args, kwargs), inputs)
+        if _uses_cuda_graphs.get():  # A number on the CPU, such as the learning rate, would be fixed in the recording.
+            inputs = [each.to(next(other.device for other in inputs if other.is_cuda)) for each in inputs]
         try:
             variant = self._variant(layout, inputs)
         except Exception as error:
@@ -90,6 +95,8 @@ class _Variant:
         self.capture = Capture(flat_function, inputs)
         self.state = [each.detach() for each in self.capture.state.values()]
         self.code = compile_graph(self.capture.graph(), [*inputs, *self.state])
+        if _uses_cuda_graphs.get():
+            self.code = CudaGraph(self.code, inputs, self.state)
         self.calls, self.next_check = 0, RECHECK_FACTOR
 
     def __call__(self, inputs: list[Tensor]) -> Any:

@@ -36,7 +36,6 @@ from rlrun.training.video import check_can_record
 log = logging.getLogger(__name__)
 
 RUNS = Path("runs")
-NETWORK_KEYS = ("algo.net", "algo.encoder", "algo.modular")
 
 
 def preflight(settings: Settings, facts: EnvFacts | None = None, runs_here: bool = True) -> EnvFacts:
@@ -55,6 +54,8 @@ def preflight(settings: Settings, facts: EnvFacts | None = None, runs_here: bool
         import_extra("tensorboard", "tensorboard", "tensorboard=true")
     if settings.compile is True:
         check_can_compile(device)
+    if settings.cuda_graphs and (settings.compile is not True or device.type != "cuda"):
+        raise UsageError("cuda_graphs=true needs compile=true and a CUDA GPU.")
     if settings.eval.video:
         check_can_record(settings.env)
     return facts
@@ -75,7 +76,7 @@ def train(
     settings = plan.settings
     out = Path(settings.out).expanduser() if settings.out else None
     if out and RunFolder(out).holds_run():
-        return _continue(RunFolder.open(out), settings, slot, stop, callbacks)
+        return _continue(RunFolder.open(out), plan, slot, stop, callbacks)
     if out:
         require_unused(out)
     facts = preflight(settings)
@@ -160,11 +161,12 @@ def _automatic_threads(settings: Settings, spaces: Spaces, slot: JobSlot) -> int
 
 
 def _continue(
-    folder: RunFolder, settings: Settings, slot: JobSlot | None, stop: StopRequest | None, callbacks: Sequence[object]
+    folder: RunFolder, plan: Plan, slot: JobSlot | None, stop: StopRequest | None, callbacks: Sequence[object]
 ) -> Path:
     """The same command again, as from a requeued job."""
-    tree = _stored_tree(folder)
-    stored, wanted = map(keys.learning_settings, (tree, continuing(tree, settings.to_dict())))
+    tree, settings = _stored_tree(folder), plan.settings
+    continued = continuing(tree, settings.to_dict(), is_same_command=folder.summary().get("name") == plan.name)
+    stored, wanted = map(keys.learning_settings, (tree, continued))
     if different := keys.differing_keys([stored, wanted]):
         different = [key for key in ("algo.name", "env.id") if key in different] or different  # The rest follow.
         raise UsageError(
@@ -184,7 +186,7 @@ def _require_same_network(settings: Settings, source: RunFolder) -> None:
     """Weights of the right shapes load without complaint into another function, such as another activation."""
     stored = _stored_tree(source)
     theirs, ours = (
-        {key: value for key, value in keys.flatten(tree).items() if keys.is_under(key, NETWORK_KEYS)}
+        {key: value for key, value in keys.flatten(tree).items() if keys.is_under(key, keys.NETWORK)}
         for tree in (stored, settings.to_dict())
     )
     if different := keys.differing_keys([theirs, ours]):

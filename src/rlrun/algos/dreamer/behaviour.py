@@ -3,13 +3,14 @@
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rlrun.algos.contract import Context, load_states, states
 from rlrun.algos.dreamer.settings import DreamerSettings
 from rlrun.algos.off_policy import TargetNetwork
 from rlrun.config.schema import annealed
 from rlrun.experience.returns import lambda_returns, survival
+from rlrun.nets.action_codes import ClippedHead, OneHotHead
 from rlrun.nets.dreaming import Behaviours
 from rlrun.nets.policy import Tensors, to_device
 from rlrun.nets.world_model import WorldModel
@@ -23,14 +24,21 @@ class ImaginedRollout(NamedTuple):
     continuation: Tensor  # the probability that the episode goes on from there
     action: Tensor  # its code
     entropy: Tensor  # of the choice; zero where an action is only held
+    log_probability: Tensor | None = None  # likewise; only for REINFORCE
 
 
-def imagine(model: WorldModel, behaviours: Behaviours, start: Tensor, horizon: int) -> ImaginedRollout:
-    """Let each member act for `horizon` steps from each row of `start` [start, feature]."""
+def imagine(
+    model: WorldModel, behaviours: Behaviours, start: Tensor, horizon: int, reinforce: bool = False
+) -> ImaginedRollout:
+    """Let each member act for `horizon` steps from each row of `start` [start, feature].
+
+    Gradients reach the actor through the dynamics, or with `reinforce` through the log-probabilities alone.
+    """
     members, head = len(behaviours.holds), behaviours.head
+    through_dynamics = torch.is_grad_enabled() and not reinforce
     features = [start.expand(members, -1, -1)]
     memory, latent = features[0].flatten(0, 1).split(model.dynamics.widths, 1)
-    noise = torch.randn(horizon, *latent.shape, device=start.device)
+    noise = model.dynamics.noise(horizon, latent)
     holds = to_device(torch.tensor(behaviours.holds), start.device)
     is_holding = (torch.arange(horizon, device=start.device)[:, None] % holds > 0)[..., None, None]
     actions: list[Tensor] = []
@@ -41,14 +49,38 @@ def imagine(model: WorldModel, behaviours: Behaviours, start: Tensor, horizon: i
         action = head.draw_code(parameters[-1])
         if any(time % hold for hold in behaviours.holds):
             action = torch.where(is_holding[time], actions[-1], action)
-        actions.append(action)
-        memory, latent = model.dynamics.imagine(memory, latent, action.flatten(0, 1), noise[time])
+        actions.append(action.detach() if reinforce else action)
+        with torch.set_grad_enabled(through_dynamics):
+            code = action.clamp(-1, 1) if isinstance(head, ClippedHead) else action
+            memory, latent = model.dynamics.imagine(memory, latent, code.flatten(0, 1), noise[time])
         features.append(torch.cat([memory, latent], 1).view_as(features[0]))
-    path = torch.stack(features)
-    reward, continuation = model.outcome(path)
-    codes = torch.stack(actions)
-    entropy = head.entropy(torch.stack(parameters), codes) * ~is_holding[..., 0]
-    return ImaginedRollout(path, reward, continuation.sigmoid(), codes, entropy)
+    path, codes, distributions = torch.stack(features), torch.stack(actions), torch.stack(parameters)
+    with torch.set_grad_enabled(through_dynamics):
+        reward, continuation = model.outcome(path)
+    is_chosen, log_probability = ~is_holding[..., 0], None
+    if reinforce:
+        assert isinstance(head, ClippedHead | OneHotHead)
+        log_probability = head.log_probability(distributions, codes) * is_chosen
+    entropy = head.entropy(distributions, codes) * is_chosen
+    return ImaginedRollout(path, model.scalar.mean(reward), continuation.sigmoid(), codes, entropy, log_probability)
+
+
+class ReturnRange(nn.Module):
+    """For each member, a moving average of the distance from the returns' 5th percentile to their 95th."""
+
+    RATE = 0.01
+    range: Tensor
+
+    def __init__(self, members: int, device: torch.device) -> None:
+        super().__init__()
+        self.register_buffer("range", torch.zeros(members, 1, device=device))
+
+    def forward(self, returns: Tensor) -> Tensor:
+        """Takes in [time, member, start], and gives the divisor. It is at least 1, so noise is never amplified."""
+        values = returns.detach().transpose(0, 1).flatten(1)
+        rank = round(0.05 * (values.shape[1] - 1)) + 1
+        spread = values.topk(rank).values[:, -1:] - values.topk(rank, largest=False).values[:, -1:]
+        return self.range.lerp_(spread, self.RATE).clamp(min=1)
 
 
 class BehaviourLearner:
@@ -59,30 +91,51 @@ class BehaviourLearner:
         self.actor_optimizer = context.make_optimizer(behaviours.actor.parameters(), settings)
         self.value_optimizer = context.make_optimizer(behaviours.critic.parameters(), settings)
         self.target = TargetNetwork(behaviours.critic)
-        self.imagine = context.compiled(imagine)
+        self.return_range = ReturnRange(len(behaviours.holds), model.largest_reward.device)
+        self.reinforce = settings.uses_reinforce(context.spaces)
+        self.descend = context.compiled_step(self.gradient_step)
 
     def step(self, start: Tensor, progress: float) -> Tensors:
-        """The actor ascends w G through the frozen model and value, and the value regresses on G."""
-        settings, behaviours = self.settings, self.behaviours
-        dream = self.imagine(self.model, behaviours, start, settings.horizon)
-        discount = settings.gamma * dream.continuation[:-1]
-        value = self.target.network(dream.features)
-        returns = lambda_returns(dream.reward[:-1], value, discount, settings.gae_lambda)
-        weight = survival(discount.detach())
+        metrics = self.descend(start, annealed(1.0, self.settings.anneal_lr_to, progress))
+        self.target.update(self.settings.tau)
+        return metrics
+
+    def gradient_step(self, start: Tensor, lr_share: float) -> Tensors:
+        settings, members = self.settings, len(self.behaviours.holds)
+        dream = imagine(self.model, self.behaviours, start, settings.horizon, self.reinforce)
+        actor_loss, value_loss = self.losses(dream)
         # One mean for each member, summed: so a member learns as it would alone.
-        members, share = len(behaviours.holds), annealed(1, settings.anneal_lr_to, progress)
-
-        actor_loss = -(weight * (returns + settings.entropy_coef * dream.entropy)).mean()
-        self.actor_optimizer.step(members * actor_loss, share * settings.actor_lr)
-
-        error = behaviours.critic(dream.features[:-1].detach()) - returns.detach()
-        value_loss = 0.5 * (weight * error.square()).mean()
-        self.value_optimizer.step(members * value_loss, share * settings.value_lr)
-        self.target.update(settings.tau)
+        self.actor_optimizer.step(members * actor_loss, lr_share * settings.actor_lr)
+        self.value_optimizer.step(members * value_loss, lr_share * settings.value_lr)
         return {"policy": actor_loss.detach(), "value": value_loss.detach(), "entropy": dream.entropy.detach().mean()}
 
+    def losses(self, dream: ImaginedRollout) -> tuple[Tensor, Tensor]:
+        """The actor ascends the lambda-return G, and the value regresses on it. Steps count by their survival."""
+        settings, scalar, critic = self.settings, self.model.scalar, self.behaviours.critic
+        if settings.slow_value_coef is None:
+            outputs, value = critic(dream.features[:-1].detach()), scalar.mean(self.target.network(dream.features))
+        else:
+            outputs = critic(dream.features.detach())
+            value = scalar.mean(critic(dream.features) if dream.features.requires_grad else outputs.detach())
+            outputs = outputs[:-1]
+        discount = settings.gamma * dream.continuation[:-1]
+        returns = lambda_returns(dream.reward[:-1], value, discount, settings.gae_lambda)
+        weight = survival(discount.detach())
+
+        objective = returns
+        if dream.log_probability is not None:
+            objective = dream.log_probability * (returns - value[:-1])
+        if settings.scale_returns:
+            objective = objective / self.return_range(returns)
+        error = scalar.loss(outputs, returns.detach())
+        if settings.slow_value_coef:
+            slow_value = scalar.mean(self.target.network(dream.features[:-1].detach()))
+            error = error + settings.slow_value_coef * scalar.loss(outputs, slow_value)
+        return -(weight * (objective + settings.entropy_coef * dream.entropy)).mean(), (weight * error).mean()
+
     def state_dict(self) -> dict[str, Any]:
-        return states(self, "actor_optimizer", "value_optimizer", "target")
+        scaling = ["return_range"] if self.settings.scale_returns else []
+        return states(self, "actor_optimizer", "value_optimizer", "target", *scaling)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         load_states(self, state)

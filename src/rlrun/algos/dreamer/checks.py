@@ -58,7 +58,7 @@ def open_loop_pictures(policy: DreamerPolicy, sampler: SequenceSampler) -> Pictu
     pictures = {}
     for name, predicted in open_loop(policy, batch, seen_steps).items():
         if name == VECTOR:
-            pair = _heat(inputs(observation)[name]), _heat(predicted)
+            pair = _heat(policy.model.read(observation)[name]), _heat(predicted)
         else:
             reader = inputs.image_reader(name)
             pair = _frames(reader.picture(reader.plain(observation[name])), reader.picture(reader.restore(predicted)))

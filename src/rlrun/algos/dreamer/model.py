@@ -10,11 +10,11 @@ from rlrun.experience.segment import flatten_time
 from rlrun.experience.sequences import Sequences
 from rlrun.nets.dreaming import DreamerPolicy
 from rlrun.nets.inputs import VECTOR
+from rlrun.nets.latents import Latent
 from rlrun.nets.policy import Tensors
-from rlrun.nets.world_model import Gaussian
 
 
-def observe(policy: DreamerPolicy, batch: Sequences, noisy: bool = True) -> tuple[Tensor, Gaussian, Tensors]:
+def observe(policy: DreamerPolicy, batch: Sequences, noisy: bool = True) -> tuple[Tensor, Latent, Tensors]:
     """The features and the posterior [time, batch, ...], and the decoder's targets [time * batch, ...]."""
     (length, size), model = batch.reward.shape, policy.model
     embedding, inputs = model.embed(flatten_time(batch.observation))
@@ -28,14 +28,13 @@ def observe(policy: DreamerPolicy, batch: Sequences, noisy: bool = True) -> tupl
 def model_loss(policy: DreamerPolicy, batch: Sequences, settings: DreamerSettings) -> tuple[Tensor, Tensor, Tensors]:
     """-log p(observation, reward, continuation | h, s) + max(free nats, KL(posterior || prior)), for each step.
 
-    Observations and rewards are Gaussian with unit variance. Returns the loss, the detached features, and metrics.
+    Observations are Gaussian with unit variance. Returns the loss, the detached features, and metrics.
     """
     model, steps = policy.model, batch.reward.numel()
     features, posterior, inputs = observe(policy, batch)
     prior = model.dynamics.prior(features[..., : settings.net.gru])
     # The same number twice: one moves the prior, and the other the posterior.
-    kl = posterior.detach().kl_from(prior).mean()
-    posterior_kl = posterior.kl_from(prior.detach()).mean()
+    kl, posterior_kl = posterior.detach().kl_from(prior), posterior.kl_from(prior.detach())
 
     predicted = model.decoder(features.flatten(0, 1))
     errors = []
@@ -48,18 +47,28 @@ def model_loss(policy: DreamerPolicy, batch: Sequences, settings: DreamerSetting
     observation_loss = torch.stack(errors).sum() / steps
 
     reward, continuation = model.outcome(features)
-    reward_loss = 0.5 * ((reward - batch.reward / model.reward_unit).square() * ~batch.is_first).mean()
+    reward_loss = (model.scalar.loss(reward, batch.reward / model.reward_unit) * ~batch.is_first).mean()
     continuation_loss = functional.binary_cross_entropy_with_logits(continuation, (~batch.terminated).float())
 
     loss = (
         observation_loss
         + settings.reward_coef * reward_loss
         + settings.continuation_coef * continuation_loss
-        + settings.prior_coef * kl.clamp(min=settings.free_nats)
-        + settings.kl_coef * posterior_kl.clamp(min=settings.free_nats)
+        + settings.prior_coef * beyond_free_nats(kl, settings)
+        + settings.kl_coef * beyond_free_nats(posterior_kl, settings)
     )
-    metrics = {"observation": observation_loss, "reward": reward_loss, "continuation": continuation_loss, "kl": kl}
+    metrics = {
+        "observation": observation_loss,
+        "reward": reward_loss,
+        "continuation": continuation_loss,
+        "kl": kl.mean(),
+    }
     return loss, features.detach(), {f"loss/{name}": each.detach() for name, each in metrics.items()}
+
+
+def beyond_free_nats(kl: Tensor, settings: DreamerSettings) -> Tensor:
+    """The mean of the states' KLs, with a floor under each of them or under that mean."""
+    return (kl if settings.free_nats_per_state else kl.mean()).clamp(min=settings.free_nats).mean()
 
 
 def _pixel_weight(images: Tensor, most: float | None) -> Tensor | float:

@@ -13,7 +13,7 @@ from rlrun.algos.dreamer.settings import DreamerSettings, PoolSettings
 from rlrun.algos.feed import Feed
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.segment import Segment, select
-from rlrun.experience.sequences import SequenceSampler
+from rlrun.experience.sequences import Sequences, SequenceSampler
 from rlrun.nets.dreaming import DreamerPolicy
 from rlrun.nets.policy import Tensors
 
@@ -33,7 +33,7 @@ class Dreamer:
         self.rows, self.sequences = self.feed.replay.rows, SequenceSampler(self.feed.replay)
         self.optimizer = context.make_optimizer(policy.model.parameters(), settings)
         self.behaviour = BehaviourLearner(settings, policy.model, policy.behaviour, context)
-        self.model_loss = context.compiled(model_loss)
+        self.learn_model = context.compiled_step(self.model_step)
 
     def update(self, segment: Segment, progress: float) -> dict[str, Tensor | float]:
         settings, policy, reward = self.settings, self.policy, self.feed.reward(segment)
@@ -42,12 +42,16 @@ class Dreamer:
         policy.model.adapt(reward.flatten(), select(segment.final_observation, segment.endings("terminated")[1]))
         for _ in self.feed.due_updates(segment):
             batch = self.sequences.sample(settings.batch_size, settings.sequence_length, policy.device)
-            loss, features, metrics = self.model_loss(policy, batch, settings)
-            metrics["loss/grad_norm"] = self.optimizer.step(loss, lr)
+            features, metrics = self.learn_model(batch, lr)
             chosen = torch.randperm(batch.reward.numel(), device=policy.device)[: settings.imagined_starts]
             history.append(metrics | self.learn_behaviour(features.flatten(0, 1)[chosen], progress))
         policy.is_warming_up &= not history
         return {**means(history), **check, "train/lr": lr}
+
+    def model_step(self, batch: Sequences, lr: float) -> tuple[Tensor, Tensors]:
+        """Returns the features of the batch's states, and metrics."""
+        loss, features, metrics = model_loss(self.policy, batch, self.settings)
+        return features, metrics | {"loss/grad_norm": self.optimizer.step(loss, lr)}
 
     def learn_behaviour(self, start: Tensor, progress: float) -> Tensors:
         return {f"loss/{name}": each for name, each in self.behaviour.step(start, progress).items()}

@@ -34,6 +34,7 @@ class DreamerSettings(WorldModelSettings, ReplaySettings):
 
     sequence_length: Annotated[Count, Field(ge=2)]
     free_nats: NonNegative
+    free_nats_per_state: bool = False
     kl_coef: NonNegative
     prior_coef: Positive
     image_weight: Positive | None
@@ -46,6 +47,8 @@ class DreamerSettings(WorldModelSettings, ReplaySettings):
     tau: Annotated[Positive, Field(le=1)]
     gae_lambda: Share
     entropy_coef: NonNegative
+    scale_returns: bool = False
+    slow_value_coef: NonNegative | None = None
 
     @field_validator("gamma")
     @classmethod
@@ -74,9 +77,14 @@ class DreamerSettings(WorldModelSettings, ReplaySettings):
             yield "without images", ["image_weight"]
         if spaces.actions.kind != "Box":
             yield "on discrete actions", ["init_std"]
+        elif self.actor_gradient == "reinforce":
+            yield "with algo.actor_gradient=reinforce", ["init_std"]
+        if not self.bins:
+            yield "without algo.bins", ["bin_limit"]
 
     def working_bytes(self, spaces: Spaces) -> dict[str, int]:
-        state = 4 * (16 * self.net.gru + 8 * self.net.latent + 8 * sum(self.net.hidden))  # with what backprop keeps
+        widths = 2 * self.net.gru + self.net.latent * (self.net.classes or 1) + sum(self.net.hidden) + (self.bins or 0)
+        state = 4 * 8 * widths  # with what backprop keeps
         observed = state + 4 * 16 * sum(math.prod(part.shape) for part in spaces.parts)
         return {
             "a batch (algo.batch_size x algo.sequence_length)": self.batch_size * self.sequence_length * observed,

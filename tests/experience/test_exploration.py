@@ -1,0 +1,125 @@
+"""What the defaults do about rare rewards and long episodes."""
+
+import pytest
+import torch
+from helpers import assert_same_training, checkpoint, collect, full, learner_and_collector, metrics, train
+
+import rlrun
+from rlrun.compose.plan import Sources, compose
+from rlrun.experience.horizon import Horizon
+from rlrun.experience.novelty import novelty, signals
+from rlrun.nets.lasting_noise import initial_noise, repeated
+from rlrun.nets.policy import CPU
+
+STEPS = 1024
+NEVER = torch.zeros(STEPS, dtype=torch.bool)
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1, 1e4])
+def test_only_rewards_that_depend_on_the_state_are_signals(scale):
+    action = torch.rand(STEPS, generator=torch.manual_seed(0), dtype=torch.float64)
+    effort, goals = torch.stack([action, action.square()], 1), torch.arange(STEPS) < 3
+
+    def count(reward, terminated=NEVER):
+        return signals((scale * reward).float().double(), terminated, effort)
+
+    assert count(0 * action) == count(0 * action - 1) == count(2 - 0.1 * action.square()) == count(-action) == 0
+    assert count(100 * goals - 0.1 * action.square()) == pytest.approx(3, rel=0.05)
+    assert count(0 * action - 1, terminated=goals) == 3 and count(0 * action, terminated=goals) == 0
+    assert count(torch.randn(STEPS)) > 200
+
+
+def test_novelty_is_one_over_the_root_of_a_states_count_standardised():
+    states = torch.eye(3)[[0] * 16 + [1] * 4 + [2]]
+    rarity = torch.tensor([1 / 4] * 16 + [1 / 2] * 4 + [1])
+    expected = (rarity - rarity.mean()) / (rarity.std(correction=0) + 0.01)
+    assert novelty(states).tolist() == novelty(states * 1024).tolist() == pytest.approx(expected.tolist(), abs=1e-3)
+    assert not novelty(torch.ones(5, 2)).any()
+
+
+@pytest.mark.parametrize("algo", ["ppo", full("sac")])
+def test_the_bonus_changes_nothing_where_rewards_are_dense(algo):
+    arguments = "Pendulum-v1", f"algo={algo}", "steps=1536", "eval.episodes=0"
+    with_bonus, without = (checkpoint(train(*arguments, f"algo.novelty_bonus={size}"))["policy"] for size in (1, 0))
+    torch.testing.assert_close(with_bonus, without, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("algo", ["ppo", full("dqn"), full("sac")])
+def test_a_run_resumes_exactly_while_it_searches_for_a_reward(algo, cli):
+    env = "MountainCarContinuous-v0" if algo == "sac" else "MountainCar-v0"
+    arguments = env, f"algo={algo}", "schedule_steps=1e5", "eval.episodes=0", "log_every=256"
+    whole, halves = train(*arguments, "steps=1536"), train(*arguments, "steps=1280")
+    assert cli("resume", halves, "steps=1536").status == 0
+    assert_same_training(whole, halves)
+    without = checkpoint(train(*arguments, "steps=1536", "algo.novelty_bonus=0"))["policy"]
+    assert not all(map(torch.equal, checkpoint(whole)["policy"].values(), without.values()))
+
+
+def test_a_draw_lasts_k_steps_with_probability_one_in_k_and_no_longer_than_the_limit():
+    torch.manual_seed(0)
+    envs, draws = 20_000, []
+    noise, continues = initial_noise(envs, 1, 4, CPU), torch.zeros(envs, dtype=torch.bool)
+    for _ in range(5):
+        draw, noise = repeated(torch.rand(envs, 1) + len(draws), noise, 4, continues)
+        draws.append(draw)
+    shares = [(each == draws[0]).float().mean().item() for each in draws]
+    assert shares == pytest.approx([1, 1 / 2, 1 / 3, 1 / 4, 0], abs=0.015)
+    fresh = torch.full((envs, 1), -1.0)
+    assert torch.equal(repeated(fresh, noise, 4, ~continues)[0], fresh)
+
+
+@pytest.mark.parametrize(("env", "is_held"), [("MountainCarContinuous-v0", True), ("Pendulum-v1", False)])
+def test_random_continuous_actions_are_held_only_while_rewards_say_nothing(env, is_held):
+    learner, collector = learner_and_collector(env, "algo=sac", "algo.learning_starts=2000", envs=4)
+    learner.update(collect(collector, 256), 0)
+    action = collect(collector, 64).action
+    assert ((action[1:] == action[:-1]).float().mean() > 0.5) == is_held
+
+
+@pytest.mark.parametrize(("length", "gamma"), [(20, 0.99), (200, 0.99), (600, 0.995), (5000, 0.997), (None, 0.997)])
+def test_the_horizon_is_a_third_of_an_episode_within_its_limits(length, gamma):
+    horizon, fixed = Horizon(0.99, 0.997), Horizon(0.99, None)
+    ended = (
+        torch.arange(12_000)[:, None] % length == torch.arange(10) * length // 10
+        if length
+        else NEVER.repeat(2)[:, None]
+    )
+    for segment in ended.split(100):
+        horizon.update(segment)
+        fixed.update(segment)
+    assert horizon.gamma == pytest.approx(gamma, abs=2e-4) and fixed.gamma == 0.99
+
+
+@pytest.mark.parametrize(
+    ("given", "max_gamma"),
+    [
+        ({}, 0.997),
+        ({"algo.gamma": 0.99}, None),
+        ({"algo.gamma": 0.9, "algo.max_gamma": 0.95}, 0.95),
+        ({"env": "Pong"}, None),
+        ({"preset": "published"}, None),
+    ],
+)
+def test_a_discount_that_is_given_stays_fixed(given, max_gamma):
+    plan = compose({"algo": "ppo", "env": "MountainCarContinuous"} | given, Sources())
+    assert plan.settings.algo.max_gamma == max_gamma and ("max_gamma" in plan.name) == ("algo.max_gamma" in given)
+
+
+def test_advantages_are_recomputed_by_the_present_value_from_the_same_rewards():
+    for algo in ("ppo", "ppo_lstm"):
+        learner, collector = learner_and_collector("CartPole-v1", f"algo={algo}", "algo.gae_lambda=0", envs=3)
+        segment, rollouts = collect(collector, 32), learner.rollouts
+        first = rollouts.targets(segment)
+        torch.testing.assert_close(rollouts.recomputed_targets(segment), first)
+        learner.policy.network.value_output.linear.bias.data += 100
+        shift = rollouts.recomputed_targets(segment)["advantage"] - first["advantage"]
+        torch.testing.assert_close(shift, torch.where(segment.terminated, -100.0, -1.0), atol=1e-3, rtol=0)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("algo", ["ppo", "sac"])
+def test_the_defaults_find_a_distant_goal_in_spite_of_a_cost_of_effort(algo):
+    run = rlrun.train(
+        [f"algo={algo}", "env=MountainCarContinuous-v0", "steps=3e4", "schedule_steps=1e5", "eval.episodes=5"]
+    )
+    assert metrics(run)[-1]["eval/return"] > 80
