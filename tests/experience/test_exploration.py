@@ -1,11 +1,24 @@
 """What the defaults do about rare rewards and long episodes."""
 
+from pathlib import Path
+
 import pytest
 import torch
-from helpers import assert_same_training, checkpoint, collect, full, learner_and_collector, metrics, train
+from helpers import (
+    assert_same_training,
+    checkpoint,
+    collect,
+    full,
+    identical,
+    learner_and_collector,
+    metrics,
+    small,
+    train,
+)
 
 import rlrun
 from rlrun.compose.plan import Sources, compose
+from rlrun.config.reading import read_yaml
 from rlrun.experience.horizon import Horizon
 from rlrun.experience.novelty import novelty, signals
 from rlrun.nets.lasting_noise import initial_noise, repeated
@@ -103,6 +116,17 @@ def test_the_horizon_is_a_third_of_an_episode_within_its_limits(length, gamma):
 def test_a_discount_that_is_given_stays_fixed(given, max_gamma):
     plan = compose({"algo": "ppo", "env": "MountainCarContinuous"} | given, Sources())
     assert plan.settings.algo.max_gamma == max_gamma and ("max_gamma" in plan.name) == ("algo.max_gamma" in given)
+
+
+def test_an_entropy_bonus_that_is_given_counts_in_a_run_a_resume_and_a_search(cli):
+    usual, given = train("Cue"), train("Cue", "algo.entropy_coef=0")
+    assert_same_training(usual, train("Cue", "algo.entropy_coef=0.01"))
+    assert not identical(checkpoint(usual)["policy"], checkpoint(given)["policy"])
+    search = ["-m", "hydra/sweeper=optuna", "hydra.sweeper.n_trials=1", "algo.entropy_coef=choice(0.0)", "seed=0"]
+    assert cli(*search, *small("Cue"), "out=search").status == 0
+    assert_same_training(given, next(Path("search").glob("trial=0*")))
+    assert cli("resume", usual, "steps=320", "algo.entropy_coef=0.5").status == 0
+    assert read_yaml(usual / "config.yaml")["algo"]["discrete_entropy_coef"] is None
 
 
 def test_advantages_are_recomputed_by_the_present_value_from_the_same_rewards():

@@ -18,10 +18,16 @@ from rlrun.compose.hydra_block import HydraBlock
 from rlrun.compose.library import BUILT_IN, Layer, Library, Sources, searchpath_folder
 from rlrun.compose.migration import starting_from
 from rlrun.compose.overrides import DELETE, Assignments, for_hydra, override_layer, with_values
-from rlrun.compose.presets import presets_of, respecting_given
+from rlrun.compose.presets import presets_of
 from rlrun.compose.session import compose_root, known_ids
 from rlrun.compose.stored import announce_config, check_config_applies
-from rlrun.compose.validation import refuse_unknown_algo_keys, resolve, validate, validate_without_algorithm
+from rlrun.compose.validation import (
+    refuse_unknown_algo_keys,
+    resolve,
+    respecting_given,
+    validate,
+    validate_without_algorithm,
+)
 from rlrun.config import keys
 from rlrun.config.reading import read_yaml
 from rlrun.config.schema import Settings
@@ -64,7 +70,7 @@ class Composer:
         composed, block, origins = self._draft(given, job)
         tree = block.tree | {"out": block.out()}
         with block.resolving():
-            settings = validate([Layer(respecting_given(tree, origins))], origins)
+            settings = validate([Layer(tree)], origins)
         if settings.init_from and (source := Path(settings.init_from) / "config.yaml").is_file():
             settings = validate([Layer(starting_from(read_yaml(source), settings.to_dict(), composed.defaults))])
 

@@ -4,14 +4,13 @@ import re
 from pathlib import Path
 
 from rlrun.compose.library import BUILT_IN, Layer, Library
-from rlrun.config.keys import Tree, merge
+from rlrun.config.keys import Tree
 from rlrun.config.reading import line_of, read_yaml
 from rlrun.envs.catalog import EnvName
 from rlrun.envs.families import FAMILIES
 from rlrun.errors import UsageError, did_you_mean
 
 SECTIONS = ("all", "families", "envs")
-ADJUSTED_BY = {"gamma": "max_gamma", "entropy_coef": "discrete_entropy_coef"}  # keys of `algo`
 
 
 def read_presets(path: Path) -> Tree:
@@ -47,16 +46,6 @@ def presets_of(library: Library, algo: str, preset: str, env: EnvName) -> list[L
         by_env = [presets["envs"][name] for name in sorted(names, key=lambda name: name == env.id)]
         layers += [Layer(each, path) for each in (presets["all"], presets["families"].get(env.family), *by_env) if each]
     return layers
-
-
-def respecting_given(tree: Tree, layers: list[Layer]) -> Tree:
-    """A preset, file or override that sets such a key means that value, so it turns off an earlier adjustment."""
-    sections = [layer.values["algo"] for layer in reversed(layers) if isinstance(layer.values.get("algo"), dict)]
-    for key, adjustment in ADJUSTED_BY.items():
-        last = next((section for section in sections if key in section or adjustment in section), {})
-        if adjustment not in last and any(adjustment in section for section in sections):
-            tree = merge(tree, {"algo": {adjustment: None}})
-    return tree
 
 
 def _names_env(name: str, env: EnvName) -> bool:

@@ -9,7 +9,6 @@ from typing import Any
 from rlrun.compose.library import Layer, Library
 from rlrun.compose.migration import migrate
 from rlrun.compose.overrides import override_layer
-from rlrun.compose.presets import respecting_given
 from rlrun.compose.validation import (
     MissingKey,
     absent_keys,
@@ -41,7 +40,7 @@ def load_settings(
     layers.append(override_layer(assignments))
     if outside_code(resolve(layers)) != code:
         search_in([str(Path.cwd())])
-    return stored, validate([Layer(respecting_given(resolve(layers), layers))], layers)
+    return stored, validate(layers)
 
 
 def _validate_whole(layers: list[Layer], file: Path) -> Settings:
