@@ -44,9 +44,12 @@ envs:
       gae_lambda: 0.95
       value_coef: 1.0
       entropy_coef: 0.03  # With less, some seeds plateau before they win every point.
-  CartPole: &cart_pole  # A shorter horizon learns as quickly, but doesn't see the cart drift, and falls back later.
+  CartPole:
     steps: 100_000
-  CartPoleNoVel: *cart_pole
+    # The cart drifts off the track over hundreds of steps. A shorter horizon doesn't see that, so a good policy decays.
+    algo: {gamma: 0.997, gae_lambda: 0.98}
+  CartPoleNoVel:
+    steps: 100_000
   Acrobot:
     steps: 300_000
   Pendulum:
