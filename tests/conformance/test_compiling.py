@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from functools import partial
 
 import pytest
 import torch
@@ -24,6 +23,9 @@ from helpers import (
 
 from rlrun.algos.compiling import CompileSchedule
 from rlrun.nets.policy import CPU
+from rlrun.system.capture import Capture
+from rlrun.system.compiled import compile_graph
+from rlrun.system.products import faster_products
 
 EAGER = "runs eagerly"
 
@@ -33,7 +35,6 @@ def graphs(monkeypatch):
     """Captured graphs run as they are, which spares the C++ compiler. Lists them."""
     captured = []
     monkeypatch.setattr("rlrun.system.compiled.compile_graph", lambda graph, _: captured.append(graph) or graph)
-    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager", fullgraph=True))
     return captured
 
 
@@ -83,6 +84,25 @@ def test_compiled_code_trains_as_eager_code_does_and_resumes_exactly(algo, cli, 
     halves = train(*arguments, "compile=true", "steps=128", "schedule_steps=256")
     assert cli("resume", halves, "steps=256").status == 0
     assert_same_training(halves, "whole")
+
+
+@pytest.mark.skipif(not faster_products(), reason="needs AVX-512")
+@pytest.mark.parametrize("is_compiled", [False, full(True)])
+def test_large_products_go_to_onednn_and_keep_their_values_and_gradients(is_compiled):
+    torch.manual_seed(0)
+    weights = [torch.randn(shape, requires_grad=True) for shape in [(192, 160), (192,), (2, 192, 176), (2, 1, 176)]]
+
+    def function(inputs):
+        hidden = torch.addmm(weights[1], inputs[0], weights[0].T, beta=2, alpha=0.1).tanh()
+        outputs = torch.baddbmm(weights[3], hidden.expand(2, -1, -1), weights[2])
+        return [outputs.detach(), *torch.autograd.grad(outputs.square().mean(), weights)]
+
+    inputs = [torch.randn(144, 160)]
+    capture = Capture(function, inputs)
+    graph, arguments = capture.graph(), [*inputs, *(each.detach() for each in capture.state.values())]
+    assert "rlrun.linear" in graph.code and "mm.default" not in graph.code
+    code = compile_graph(graph, arguments) if is_compiled else graph
+    torch.testing.assert_close(list(code(*arguments)), function(inputs), rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.full

@@ -5,11 +5,15 @@ families:
     steps: 600_000
     env: {num_envs: 16, image_size: 42}
     algo:
-      rollout_steps: 32
+      net: {convs: [[16, 4, 2], [32, 3, 2]], image_features: 128, image_layer_norm: true}
+      muon: true
+      lr: 3.0e-3
+      anneal_lr_to: 0.1
+      rollout_steps: 64
       epochs: 3
-      batch_size: 128
+      clip: 0.4
       gamma: 0.98
-      gae_lambda: 0.85
+      value_coef: 1.0
       entropy_coef: 0.01
       normalize_rewards: false
       clip_rewards: true
@@ -32,18 +36,7 @@ envs:
   Pong:
     steps: 420_000
     env: {image_size: 32}
-    algo:
-      # With the smaller frames, this network is under half the compute and needs no more steps.
-      net: {convs: [[16, 4, 2], [32, 3, 2]], image_features: 128, image_layer_norm: true}
-      muon: true
-      lr: 3.0e-3
-      anneal_lr_to: 0.1
-      rollout_steps: 64
-      batch_size: 256
-      clip: 0.4
-      gae_lambda: 0.95
-      value_coef: 1.0
-      entropy_coef: 0.03  # With less, some seeds plateau before they win every point.
+    algo: {entropy_coef: 0.03}  # With less, some seeds plateau before they win every point.
   CartPole:
     steps: 100_000
     # The cart drifts off the track over hundreds of steps. A shorter horizon doesn't see that, so a good policy decays.

@@ -16,6 +16,8 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from rlrun.system.products import faster_products
+
 FlatFunction = Callable[[list[Tensor]], list[Tensor]]
 
 _is_capturing = ContextVar("is_capturing", default=False)
@@ -47,7 +49,8 @@ class Capture:
                 return self.function(list(tensors[: len(self.inputs)]))
 
         with _recording():
-            return make_fx(with_state, tracing_mode="fake")(*map(_like, [*self.inputs, *self.state.values()]))
+            trace = make_fx(with_state, faster_products(), tracing_mode="fake")
+            return trace(*map(_like, [*self.inputs, *self.state.values()]))
 
 
 class _StandIns(TorchDispatchMode):
