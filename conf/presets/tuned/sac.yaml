@@ -1,4 +1,8 @@
-# SAC, tuned to reach a good score quickly on a CPU.
+# SAC, tuned to reach a good score quickly on a CPU. An env's entry overrides its family's.
+
+families:
+  mujoco:
+    algo: {learning_starts: 5_000, batch_size: 256, n_step: 2, tau: 0.04, net: {hidden: [256, 256], layer_norm: true}}
 
 envs:
   Pendulum:
