@@ -33,14 +33,6 @@ envs:
     algo: {updates_per_step: 0.125, lr: 2.0e-3, n_step: 10, tau: 0.04, net: {hidden: [64, 64]}}
   Acrobot:
     steps: 100_000
-    algo:
-      updates_per_step: 0.125
-      lr: 2.0e-3
-      n_step: 5
-      tau: 0.1
-      epsilon_start: 0.2  # Random torques cancel each other out, so a mostly greedy policy explores further.
-      epsilon_end: 0.1
-      normalize_observations: false
   LunarLander:
     steps: 280_000
     algo:

@@ -7,8 +7,6 @@ families:
 envs:
   Pendulum:
     steps: 20_000
-    env: {num_envs: 4}
-    algo: {learning_starts: 1_000, updates_per_step: 0.5, lr: 3.0e-3, gamma: 0.98, tau: 0.05, net: {hidden: [64, 64]}}
   LunarLanderContinuous:
     steps: 160_000
     algo:
