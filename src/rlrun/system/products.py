@@ -8,7 +8,8 @@ from torch import Tensor
 
 aten = torch.ops.aten
 
-LEAST_MULTIPLICATIONS = 2**22  # for each matrix. Below that, the call's overhead outweighs the gain.
+# For each matrix, and for each sum in it. Below these, oneDNN's overhead outweighs the gain.
+LEAST_MULTIPLICATIONS, LEAST_TERMS = 2**22, 128
 
 
 def faster_products() -> dict[Any, Callable[..., Any]]:
@@ -19,8 +20,9 @@ def faster_products() -> dict[Any, Callable[..., Any]]:
 
 
 def _product(left: Tensor, right: Tensor) -> Any:
-    multiplications = left.shape[-2] * right.shape[-2] * right.shape[-1]
-    if not left.is_cpu or left.dtype != torch.float32 or multiplications < LEAST_MULTIPLICATIONS:
+    rows, (terms, columns) = left.shape[-2], right.shape[-2:]
+    is_large = terms >= LEAST_TERMS and rows * terms * columns >= LEAST_MULTIPLICATIONS
+    if not (is_large and left.is_cpu and left.dtype == torch.float32):
         return NotImplemented
     if left.ndim == 3:
         return torch.stack([_product(*pair) for pair in zip(left, right, strict=True)])
