@@ -131,7 +131,9 @@ def test_an_entropy_bonus_that_is_given_counts_in_a_run_a_resume_and_a_search(cl
 
 def test_advantages_are_recomputed_by_the_present_value_from_the_same_rewards():
     for algo in ("ppo", "ppo_lstm"):
-        learner, collector = learner_and_collector("CartPole-v1", f"algo={algo}", "algo.gae_lambda=0", envs=3)
+        learner, collector = learner_and_collector(
+            "CartPole-v1", f"algo={algo}", "algo.gamma=0.99", "algo.gae_lambda=0", envs=3
+        )
         segment, rollouts = collect(collector, 32), learner.rollouts
         first = rollouts.targets(segment)
         torch.testing.assert_close(rollouts.recomputed_targets(segment), first)
