@@ -49,7 +49,7 @@ class CompileSchedule:
     def is_on(self, step: int) -> bool:
         if not self.has_begun and self.first_step is not None and step >= self.first_step:
             self.has_begun = True
-            log.info("Compiling at step %s. That takes about half a minute, or seconds once cached.", f"{step:,}")
+            log.info("Compiling at step %s. That takes about a minute, or seconds once cached.", f"{step:,}")
         return self.has_begun
 
 
