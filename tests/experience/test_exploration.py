@@ -81,6 +81,19 @@ def test_a_draw_lasts_k_steps_with_probability_one_in_k_and_no_longer_than_the_l
     assert torch.equal(repeated(fresh, noise, 4, ~continues)[0], fresh)
 
 
+@pytest.mark.parametrize(("epsilon", "longest"), [(1.0, 32), (0.25, 8), (0.02, 1)])
+def test_dqn_holds_a_draw_for_fewer_steps_as_epsilon_falls(epsilon, longest):
+    policy = learner_and_collector("MountainCar-v0", "algo=dqn")[0].policy
+    policy.exploration.fill_(epsilon)
+    envs, ages = 1000, []
+    observation = {part.name: torch.zeros(envs, *part.shape) for part in policy.inputs.parts}
+    noise = policy.initial_noise(envs)
+    for _ in range(40):
+        noise = policy(observation, noise, torch.zeros(envs, dtype=torch.bool), explore=True).state
+        ages.append(noise[1].max().item())
+    assert max(ages) == longest
+
+
 @pytest.mark.parametrize(("env", "is_held"), [("MountainCarContinuous-v0", True), ("Pendulum-v1", False)])
 def test_random_continuous_actions_are_held_only_while_rewards_say_nothing(env, is_held):
     learner, collector = learner_and_collector(env, "algo=sac", "algo.learning_starts=2000", envs=4)

@@ -30,7 +30,6 @@ families:
 envs:
   CartPole:
     steps: 60_000
-    algo: {updates_per_step: 0.125, lr: 2.0e-3, n_step: 10, tau: 0.04, net: {hidden: [64, 64]}}
   Acrobot:
     steps: 100_000
   LunarLander:

@@ -13,7 +13,7 @@ def initial_noise(batch: int, width: int, longest_repeat: int, device: torch.dev
     return torch.zeros(batch, width, device=device), torch.zeros(batch, 1, device=device)
 
 
-def repeated(fresh: Tensor, noise: State, longest_repeat: int, renews: Tensor) -> tuple[Tensor, State]:
+def repeated(fresh: Tensor, noise: State, longest_repeat: Tensor | int, renews: Tensor) -> tuple[Tensor, State]:
     """For each env, the `fresh` draw [batch, width] or its last one again, and the next state of the noise.
 
     A draw lasts k steps or more with probability 1 / k, as in ez-greedy (Dabney et al. 2021). So most are brief, and a

@@ -56,7 +56,8 @@ class QPolicy(Policy):
             chosen = draw(scores / self.exploration)
         else:
             fresh = torch.cat([torch.rand(len(scores), 1, device=scores.device), torch.rand_like(scores).flatten(1)], 1)
-            uniform, state = repeated(fresh, state, self.noise_repeat, episode_start)
+            # Long detours find a first reward, but would wreck the episodes of a good policy.
+            uniform, state = repeated(fresh, state, self.noise_repeat * self.exploration, episode_start)
             is_random = uniform[:, :1, None] < self.exploration
             if MASK in observation or self.choices.is_ragged:
                 is_random = is_random & (scores > FORBIDDEN)
