@@ -16,10 +16,15 @@ from rlrun.results.series import read_series
 
 
 @pytest.fixture
-def drawn(cli, monkeypatch):
+def figures(monkeypatch):
+    saved = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: saved.append(figure))
+    return saved
+
+
+@pytest.fixture
+def drawn(cli, figures):
     """Runs compare, and gives each chart's title and its lines as (style, last value)."""
-    figures = []
-    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
 
     def run(*arguments):
         assert cli("compare", "runs", *arguments).status == 0
@@ -37,6 +42,15 @@ def test_unfinished_runs_are_drawn_dashed_and_left_out_of_the_mean(drawn):
     store("a", 1, 0)
     store("b", 3, 1)
     assert drawn("out=a.png")[0] == ("train/return", [("--", 100), ("-", 4)])
+
+
+def test_an_algorithm_keeps_its_colour_on_every_env(cli, figures):
+    for env, ppo, dqn in (("Acrobot-v1", 1, 2), ("CartPole-v1", 4, 3)):
+        store(f"ppo-{env}", ppo, 0, env)
+        store(f"dqn-{env}", dqn, 0, env, algo_name="dqn")
+    assert cli("compare", "runs", "out=a.png").status == 0
+    colour = {line.get_ydata()[-1] / 2: line.get_color() for axes in figures.pop().axes for line in axes.lines}
+    assert colour[1] == colour[4] != colour[2] == colour[3]
 
 
 def test_any_logged_key_can_be_drawn(drawn, cli):

@@ -67,6 +67,6 @@ def _print_tables(comparison: Comparison) -> None:
 def _render(comparison: Comparison, file_format: str, plot: list[str]) -> bytes:
     if file_format == "csv":
         return tables.as_csv(comparison).encode()
-    charts = [curves.Curves(env, groups, plot, file_format == "html") for env, groups in comparison.by_env.items()]
+    charts = [curves.Curves(env, comparison.by_env, plot, file_format == "html") for env in comparison.by_env]
     curves.require_logged(plot, charts)
     return report.as_html(comparison, charts).encode() if file_format == "html" else curves.draw(charts, file_format)

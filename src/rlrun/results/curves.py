@@ -38,8 +38,9 @@ class Panel(NamedTuple):
 class Curves:
     """The charts of one env's groups. The keys in `plot` replace the usual ones, or in a report precede them."""
 
-    def __init__(self, env: str, groups: list[Group], plot: list[str], for_report: bool = False) -> None:
-        self.env, self.groups = env, groups
+    def __init__(self, env: str, by_env: dict[str, list[Group]], plot: list[str], for_report: bool = False) -> None:
+        groups = by_env[env]
+        self.env, self.groups, self.colours = env, groups, _colours(env, by_env)
         wanted = [Panel(key) for key in plot]
         if for_report or not plot:
             wanted += _usual_panels(groups[0].criterion.metric, for_report)
@@ -69,8 +70,8 @@ class Curves:
         for index, panel in enumerate(self.panels, 1):
             self._draw_panel(figure.add_subplot(self.rows, self.columns, index), panel)
         legend = [
-            Line2D([], [], color=f"C{rank}", linestyle="-" if any(run.is_finished for run in group.members) else "--")
-            for rank, group in enumerate(self.groups[:COLOURED_GROUPS])
+            Line2D([], [], color=colour, linestyle="-" if any(run.is_finished for run in group.members) else "--")
+            for colour, group in zip(self.colours, self.groups, strict=False)
         ]
         labels = [_label(group) for group in self.groups[:COLOURED_GROUPS]]
         figure.legend(legend, labels, loc=f"outside {'lower' if with_title else 'upper'} left", frameon=False)
@@ -84,7 +85,7 @@ class Curves:
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         for rank, group in enumerate(self.groups):
             is_coloured = rank < COLOURED_GROUPS
-            style = {"color": f"C{rank}" if is_coloured else "0.8", "zorder": 2 + 1 / (rank + 1)}
+            style = {"color": self.colours[rank] if is_coloured else "0.8", "zorder": 2 + 1 / (rank + 1)}
             finished = []
             for run in group.members:
                 if series := self.series[run.folder.path].get(panel.key):
@@ -136,6 +137,14 @@ def _usual_panels(metric: str, for_report: bool) -> list[Panel]:
         return [Panel(key), Panel(key, "seconds")]
     returns = [Panel("train/return"), Panel("eval/return")]
     return [Panel(key), Panel(f"eval/{name}"), Panel(key, "seconds"), *returns, Panel("loss/*")]
+
+
+def _colours(env: str, by_env: dict[str, list[Group]]) -> list[str]:
+    """Of an env's best groups. The same settings keep their colour on every env, if there are enough colours."""
+    names = list(dict.fromkeys(group.name for groups in by_env.values() for group in groups))
+    own = [group.name for group in by_env[env][:COLOURED_GROUPS]]
+    can_be_shared = len(names) <= COLOURED_GROUPS and len(set(own)) == len(own)
+    return [f"C{names.index(name) if can_be_shared else rank}" for rank, name in enumerate(own)]
 
 
 def _label(group: Group) -> str:
