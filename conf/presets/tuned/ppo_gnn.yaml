@@ -8,7 +8,8 @@ families:
       rollout_steps: 16
       batch_size: 64
       epochs: 2
-      gamma: 0.95
-      gae_lambda: 0.8
-      entropy_coef: 0.01
+      lr: 3.0e-3
+      gamma: 0.8
+      gae_lambda: 0.5
+      entropy_coef: 0.03
       normalize_observations: false
