@@ -6,7 +6,7 @@ import pytest
 import torch
 from helpers import learner_and_segment
 
-from rlrun.algos.dreamer.behaviour import ImaginedRollout, ReturnRange, imagine
+from rlrun.algos.dreamer.behaviour import ImaginedRollout, ReturnRange, imagine, without_outliers
 from rlrun.algos.dreamer.model import beyond_free_nats
 from rlrun.nets.latents import Categoricals
 from rlrun.nets.scalars import Regression, TwoHot, symexp, symlog
@@ -119,6 +119,36 @@ def test_reinforce_takes_no_gradient_through_the_dynamics(env):
     dream = imagine(learner.policy.model, learner.policy.behaviour, start, 3, reinforce=True)
     assert dream.log_probability.requires_grad
     assert not any(each.requires_grad for each in (dream.features, dream.reward, dream.continuation, dream.action))
+
+
+def test_outlying_gradients_are_shortened_to_a_multiple_of_their_own_members_median():
+    gradient = torch.tensor([[[3.0, 4], [0, 0], [60, 80]], [[0, 100], [100, 0], [0, -150]], [[0, 0], [0, 0], [0, 0]]])
+    expected = [[[3, 4], [0, 0], [6, 8]], [[0, 100], [100, 0], [0, -150]], [[0, 0], [0, 0], [0, 0]]]
+    assert without_outliers(gradient, 2).tolist() == expected
+
+
+def test_the_gradient_limit_keeps_one_trajectory_from_drowning_the_others():
+    learner, start = learner_and_start("Pendulum-v1")
+    policy, weight = learner.policy, torch.ones(len(start), 1)
+    weight[0] = 1e6
+
+    def actors_gradient(weight, limit):
+        torch.manual_seed(0)
+        dream = imagine(policy.model, policy.behaviour, start, 3, gradient_limit=limit)
+        return torch.autograd.grad((weight * dream.features[-1]).square().sum(), policy.behaviour.actor.weights[0])[0]
+
+    usual = actors_gradient(1, None)
+    assert torch.equal(actors_gradient(1, 1e6), usual)
+    assert actors_gradient(weight, 10).norm() < 100 * usual.norm() < actors_gradient(weight, None).norm() / 100
+
+
+def test_a_policy_that_does_not_explore_acts_on_the_posteriors_probabilities():
+    learner, segment = learner_and_segment("Pendulum-v1", "algo=dreamer_v3", steps=8, envs=4)
+    policy, net = learner.policy, learner.settings.net
+    observation = {name: each[0] for name, each in segment.observation.items()}
+    decision = policy(observation, policy.initial_state(4), torch.ones(4, dtype=torch.bool), explore=False)
+    latent = decision.extras["features"][:, net.gru :].view(4, net.classes, net.latent)
+    assert torch.allclose(latent.sum(1), torch.ones(())) and latent.min() > 0 and latent.max() < 1
 
 
 def test_reinforces_gaussian_keeps_its_deviation_in_range():

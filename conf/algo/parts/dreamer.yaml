@@ -37,6 +37,7 @@ tau: 0.05               # Polyak averaging rate of the target value network; 1: 
 gamma: 0.98             # discount factor
 gae_lambda: 0.95        # lambda of the imagined lambda-return; 0: one-step return; 1: the whole horizon
 actor_gradient: dynamics  # dynamics: backpropagate through the model; reinforce; auto: reinforce for discrete actions only
+gradient_limit: null    # clip each imagined action's gradient through the dynamics to this many times the median; null: no clipping
 scale_returns: false    # divide the actor's objective by the returns' range from the 5th to the 95th percentile, if above 1
 slow_value_coef: null   # weight of a loss towards the target network's value; null: bootstrap from that network instead
 entropy_coef: 0.05      # weight of the entropy bonus

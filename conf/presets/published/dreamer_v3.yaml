@@ -13,6 +13,7 @@ all:
     sequence_length: 64
     normalize_observations: false
     normalize_rewards: false
+    muon: false
     eps: 1.0e-8
     lr: 4.0e-5
     anneal_lr_to: 1.0
@@ -29,6 +30,7 @@ all:
     tau: 0.02
     gamma: 0.997
     actor_gradient: reinforce
+    gradient_limit: null
     entropy_coef: 3.0e-4
     net:
       hidden: [256, 256, 256]

@@ -44,6 +44,11 @@ class Categoricals(NamedTuple):
         probabilities = outputs.unflatten(-1, (classes, -1)).softmax(-2)
         return Categoricals((1 - UNIFORM_SHARE) * probabilities + UNIFORM_SHARE / classes)
 
+    @property
+    def mean(self) -> Tensor:
+        """Finer than the mode, whose rounding makes a policy's actions jitter."""
+        return self.probabilities.flatten(-2)
+
     def sample(self, noise: Tensor) -> Tensor:
         """By Gumbel noise; with zeros, the mode. The gradient passes straight through to the probabilities."""
         fixed = self.probabilities.detach()

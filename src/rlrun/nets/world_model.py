@@ -65,13 +65,14 @@ class RSSM(nn.Module):
         """
         memory, latent = features.split(self.widths, 1)
         continues = (~episode_start).unsqueeze(2).float()
-        noise = self.noise(len(action), latent) if noisy else features.new_zeros(len(action), *latent.shape)
+        noise = self.noise(len(action), latent) if noisy else [None] * len(action)
         steps = zip(action * continues, self.from_embedding(embedding), continues, noise, strict=True)
         memories, latents, outputs = [], [], []
         for step_action, evidence, keep, step_noise in steps:
             memory = self._remember(memory * keep, latent * keep, step_action)
             outputs.append(self.to_posterior(self._activate(evidence + self.from_memory(memory))))
-            latent = self._distribution(outputs[-1]).sample(step_noise)
+            posterior = self._distribution(outputs[-1])
+            latent = posterior.mean if step_noise is None else posterior.sample(step_noise)
             memories.append(memory)
             latents.append(latent)
         return torch.cat([torch.stack(memories), torch.stack(latents)], 2), self._distribution(torch.stack(outputs))

@@ -27,8 +27,20 @@ class ImaginedRollout(NamedTuple):
     log_probability: Tensor | None = None  # likewise; only for REINFORCE
 
 
+def without_outliers(gradient: Tensor, limit: float) -> Tensor:
+    """Shortens each row of [member, start, ...] to at most `limit` times the median length of that member's rows."""
+    length = gradient.norm(dim=2, keepdim=True)
+    longest = limit * length.sort(1).values[:, length.shape[1] // 2, None]
+    return torch.where(length > longest, gradient * longest / length, gradient)
+
+
 def imagine(
-    model: WorldModel, behaviours: Behaviours, start: Tensor, horizon: int, reinforce: bool = False
+    model: WorldModel,
+    behaviours: Behaviours,
+    start: Tensor,
+    horizon: int,
+    reinforce: bool = False,
+    gradient_limit: float | None = None,
 ) -> ImaginedRollout:
     """Let each member act for `horizon` steps from each row of `start` [start, feature].
 
@@ -52,6 +64,9 @@ def imagine(
         actions.append(action.detach() if reinforce else action)
         with torch.set_grad_enabled(through_dynamics):
             code = action.clamp(-1, 1) if isinstance(head, ClippedHead) else action
+            if through_dynamics and gradient_limit:  # A few chaotic trajectories would otherwise drown all the others.
+                code = code.clone()
+                code.register_hook(lambda gradient: without_outliers(gradient, gradient_limit))
             memory, latent = model.dynamics.imagine(memory, latent, code.flatten(0, 1), noise[time])
         features.append(torch.cat([memory, latent], 1).view_as(features[0]))
     path, codes, distributions = torch.stack(features), torch.stack(actions), torch.stack(parameters)
@@ -102,7 +117,7 @@ class BehaviourLearner:
 
     def gradient_step(self, start: Tensor, lr_share: float) -> Tensors:
         settings, members = self.settings, len(self.behaviours.holds)
-        dream = imagine(self.model, self.behaviours, start, settings.horizon, self.reinforce)
+        dream = imagine(self.model, self.behaviours, start, settings.horizon, self.reinforce, settings.gradient_limit)
         actor_loss, value_loss = self.losses(dream)
         # One mean for each member, summed: so a member learns as it would alone.
         self.actor_optimizer.step(members * actor_loss, lr_share * settings.actor_lr)

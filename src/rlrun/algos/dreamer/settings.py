@@ -47,6 +47,7 @@ class DreamerSettings(WorldModelSettings, ReplaySettings):
     tau: Annotated[Positive, Field(le=1)]
     gae_lambda: Share
     entropy_coef: NonNegative
+    gradient_limit: Positive | None = None
     scale_returns: bool = False
     slow_value_coef: NonNegative | None = None
 
@@ -79,6 +80,8 @@ class DreamerSettings(WorldModelSettings, ReplaySettings):
             yield "on discrete actions", ["init_std"]
         elif self.actor_gradient == "reinforce":
             yield "with algo.actor_gradient=reinforce", ["init_std"]
+        if self.uses_reinforce(spaces):
+            yield "where the actor learns by REINFORCE", ["gradient_limit"]
         if not self.bins:
             yield "without algo.bins", ["bin_limit"]
 
