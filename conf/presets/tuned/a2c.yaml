@@ -4,9 +4,24 @@ families:
   atari:
     steps: 2_000_000
     env: {num_envs: 16, image_size: 42}
-    algo: {rollout_steps: 8, gamma: 0.98, gae_lambda: 0.9, entropy_coef: 0.01, normalize_rewards: false, clip_rewards: true}
+    algo:
+      net: {convs: [[16, 4, 2], [32, 3, 2]], image_features: 128, image_layer_norm: true}
+      muon: true
+      lr: 2.0e-3
+      anneal_lr_to: 0.1
+      rollout_steps: 12
+      gamma: 0.98
+      gae_lambda: 0.9
+      entropy_coef: 0.01
+      normalize_advantages: true
+      normalize_rewards: false
+      clip_rewards: true
 
 envs:
+  Pong:
+    steps: 1_000_000
+    env: {image_size: 32}
+    algo: {entropy_coef: 0.03}
   CartPole:
     steps: 300_000
     env: {num_envs: 16}
