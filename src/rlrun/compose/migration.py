@@ -63,6 +63,7 @@ GENERATIONS = [
         Added("algo.actor_gradient", "dynamics", beside="algo.imagined_share"),
         Added("algo.scale_returns", False, beside="algo.imagined_share"),
         Added("algo.slow_value_coef", None, beside="algo.imagined_share"),
+        Added("algo.gradient_limit", None, beside="algo.imagined_share"),
     ],
 ]
 
