@@ -1,4 +1,5 @@
-# DreamerV3, at a size for a CPU. The settings are explained in parts/dreamer.yaml.
+# DreamerV3, at a size for a CPU, with one setting for every env.
+# parts/dreamer.yaml explains the keys.
 
 defaults:
   - parts/dreamer@_here_
@@ -16,6 +17,7 @@ free_nats: 1.0
 free_nats_per_state: true
 kl_coef: 0.001
 prior_coef: 0.03
+image_weight: 2
 reward_coef: 1.0
 symlog_inputs: true
 bins: 63
