@@ -138,7 +138,10 @@ def test_a_resume_refuses_another_encoder_in_its_short_form(cli):
     assert outcome.status == 2 and "can't change" in outcome.err
 
 
-@pytest.mark.parametrize("stored", sorted(TESTS.glob("fixtures/format-1/*")), ids=lambda path: path.name)
+STORED_RUNS = sorted([*TESTS.glob("fixtures/format-1/*"), *TESTS.glob("fixtures/format-1-newer-keys/*")])
+
+
+@pytest.mark.parametrize("stored", STORED_RUNS, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_a_stored_run_of_format_1_loads_evaluates_and_resumes(stored, cli):
     shutil.copytree(stored, "moved")
     evaluated = json.loads(cli("eval", "moved", "episodes=2", "--json").out)
