@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from gymnasium.envs.registration import EnvSpec, registry
 from helpers import assert_same_training, every_algorithm, quick_on, small, train
 from hypothesis import given
 from hypothesis import strategies as st
@@ -27,6 +28,7 @@ ENV_OF_FAMILY = {  # Each has no entry of its own that would hide its family's.
     "mujoco": "Ant",
     "dm_control": "dm_control/cartpole-swingup-v0",
     "minigrid": "MiniGrid-Empty-5x5-v0",
+    "minatar": "MinAtar/Breakout-v1",
     "graph": "GraphCrawl",
 }
 
@@ -59,7 +61,9 @@ def every_preset_entry():
 
 
 @pytest.mark.parametrize(("algo", "preset", "env", "entry"), list(every_preset_entry()))
-def test_every_preset_composes_and_takes_effect(algo, preset, env, entry):
+def test_every_preset_composes_and_takes_effect(algo, preset, env, entry, monkeypatch):
+    if env.startswith("MinAtar"):  # No extra installs it, and composing needs only its registration.
+        monkeypatch.setitem(registry, env, EnvSpec(env, "minatar.gym:BaseEnv"))
     if env.startswith("dm_control"):
         pytest.importorskip("shimmy")
     settings = flatten(resolved(f"algo={algo}", f"env={env}", f"preset={preset}").to_dict())
