@@ -75,7 +75,7 @@ def test_schedules_and_options_act_within_a_captured_step(arguments, graphs, cli
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("algo", ["ppo", "a2c", "dqn", "td3", "sac"])
+@pytest.mark.parametrize("algo", ["ppo", "a2c", "dqn", "td3", "sac", "dreamer_v3"])
 def test_compiled_code_trains_as_eager_code_does_and_resumes_exactly(algo, cli, shared_run):
     arguments = "Drift", f"algo={algo}"
     outcome = cli(*small(*arguments), "compile=true", "out=whole")
@@ -132,10 +132,26 @@ def test_auto_compiles_a_long_run_soon_after_its_start_and_never_a_short_one(alg
     assert first_compiled_step("Drift", f"algo={algo}", "steps=1e5") is None
 
 
+def test_auto_compiles_dreamer_v3_at_its_default_length_but_not_at_half_of_it():
+    arguments = "Drift", "algo=dreamer_v3", "algo.updates_per_step=0.25"
+    assert 0 < first_compiled_step(*arguments, "steps=50000") < 5000
+    assert first_compiled_step(*arguments, "steps=25000") is None
+
+
+@pytest.mark.full
+def test_compiling_prints_none_of_torchs_warnings_about_itself():
+    arguments = small("Drift", "algo=dqn", "compile=true", "out=run")
+    command = [sys.executable, "-W", "always::DeprecationWarning", "-m", "rlrun", *arguments]  # as dm_control sets it
+    ended = subprocess.run(command, capture_output=True, text=True)
+    assert checkpoint("run")["step"] == 256 and "Compiling" in ended.stderr and "torch" not in ended.stderr
+
+
 @pytest.mark.parametrize(
     "arguments",
     [
         ("Marked",),
+        ("Drift", "algo=dreamer_v3", "algo.sequence_length=64"),
+        ("Drift", "algo=dreamer_v3_pool"),
         ("Drift", "algo=ppo_lstm"),
         ("Drift", "algo=ppo_async"),
         ("Drift", "stop_at_return=0"),

@@ -8,6 +8,7 @@ import math
 
 import torch
 
+from rlrun.algos.dreamer.settings import DreamerSettings
 from rlrun.algos.off_policy import OffPolicySettings
 from rlrun.algos.on_policy import OnPolicySettings
 from rlrun.algos.ppo import PPOSettings
@@ -23,7 +24,11 @@ SAVED_BY_A_GRADIENT_STEP, SAVED_BY_ACTING = 0.8e-3, 0.1e-3
 LEAST_SAVING = 40  # Compiling with an empty cache takes about 30.
 SAVING_FORGONE = 3  # by an eager start, in which a run can fail or be stopped without waiting for the compiler
 
-MEASURED_RULES = {f"rlrun.algos.{rule.lower()}.{rule}" for rule in ("PPO", "A2C", "DQN", "TD3", "SAC")}
+MEASURED_RULES = {f"rlrun.algos.{rule.lower()}.{rule}" for rule in ("PPO", "A2C", "DQN", "TD3", "SAC", "Dreamer")}
+
+# Dreamer's unrolled loops take minutes to compile, but repay that in a sixth as many gradient steps.
+DREAMERS_WORTH = 6
+LONGEST_LOOPS = 32  # Its sequence and its horizon together. Longer ones haven't been measured.
 
 
 class CompileSchedule:
@@ -32,6 +37,7 @@ class CompileSchedule:
     def __init__(self, settings: Settings, spaces: Spaces, device: torch.device) -> None:
         self.first_step: int | None = None
         self.is_automatic = self.has_begun = False
+        self.is_slow = isinstance(settings.algo, DreamerSettings)
         if spaces.has_graphs or torchrun.ranks() > 1:
             if settings.compile is True and not torchrun.rank():
                 reason = "graphs change size" if spaces.has_graphs else "ranks exchange gradients within a step"
@@ -49,7 +55,8 @@ class CompileSchedule:
     def is_on(self, step: int) -> bool:
         if not self.has_begun and self.first_step is not None and step >= self.first_step:
             self.has_begun = True
-            log.info("Compiling at step %s. That takes about a minute, or seconds once cached.", f"{step:,}")
+            wait = "up to ten minutes, or about one" if self.is_slow else "about a minute, or seconds"
+            log.info("Compiling at step %s. That takes %s once cached.", f"{step:,}", wait)
         return self.has_begun
 
 
@@ -68,9 +75,11 @@ def _first_step_that_pays(settings: Settings, spaces: Spaces, device: torch.devi
 def _is_known_to_gain(settings: Settings, spaces: Spaces) -> bool:
     """Convolutions gain nothing, an LSTM is unrolled into a huge graph, and `stop_at_return` may end a run soon."""
     algo = settings.algo
+    if isinstance(algo, DreamerSettings) and algo.sequence_length + algo.horizon > LONGEST_LOOPS:
+        return False
     return (
         algo.target in MEASURED_RULES
-        and isinstance(algo, OnPolicySettings | OffPolicySettings)
+        and isinstance(algo, OnPolicySettings | OffPolicySettings | DreamerSettings)
         and algo.has_built_in_encoder
         and not (spaces.has_images or getattr(algo.net, "lstm", None) or algo.workers)
         and settings.stop_at_return is None
@@ -78,7 +87,10 @@ def _is_known_to_gain(settings: Settings, spaces: Spaces) -> bool:
 
 
 def _gradient_steps_per_step(settings: Settings) -> float:
+    """One of Dreamer's counts as several."""
     algo, rollout = settings.algo, settings.env.num_envs * settings.algo.rollout_steps
+    if isinstance(algo, DreamerSettings):
+        return DREAMERS_WORTH * algo.updates_per_step
     if isinstance(algo, OffPolicySettings):
         return algo.updates_per_step
     if isinstance(algo, PPOSettings):

@@ -4,6 +4,7 @@ Small networks spend their time in Python and in torch's dispatcher, and one cal
 """
 
 import logging
+import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -23,6 +24,7 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 MOST_VARIANTS = 4  # of one function, for arguments of different shapes
+LARGE_GRAPH = 1000  # operations. A plain gradient step has a few hundred, and unrolled loops have thousands.
 RECHECK_FACTOR = 32  # A variant is captured again after 32 calls, after 32 x 32, and so on.
 
 _is_compiling = ContextVar("is_compiling", default=False)
@@ -117,11 +119,14 @@ def compile_graph(graph: torch.fx.GraphModule, examples: list[Tensor]) -> Callab
 
     options = {
         "cpp_wrapper": all(each.is_cpu for each in examples),  # The calls between kernels are C++ too.
+        # Built apart, thousands of those calls are optimised less, and compile three times as fast.
+        "cpp_wrapper_build_separate": len(graph.graph.nodes) > LARGE_GRAPH,
         "cpp.threads": torch.get_num_threads(),
         "fallback_random": True,  # the same draws as in eager code
     }
     # Ctrl-C would end the C++ compiler, and the update before the checkpoint would then be an eager one.
-    with shielding_children(), torch.inference_mode(False), torch.no_grad():
+    with shielding_children(), torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="torch")  # Inductor calls parts of torch that are deprecated.
         return _inductor.compile(graph, list(examples), options)
 
 
