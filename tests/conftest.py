@@ -31,7 +31,7 @@ os.environ |= {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Ray then uses loopback alone.
     "GLOO_SOCKET_IFNAME": "lo",
     "OMP_NUM_THREADS": "1",
-    "PYTHONPATH": str(Path(__file__).parent),
+    "PYTHONPATH": str(Path(__file__).parent / "support"),
 }
 
 
@@ -67,7 +67,7 @@ def rollout_workers(monkeypatch):
     class WorkerGroup(WorkersInThisProcess):
         pass
 
-    monkeypatch.setattr("rlrun.parallel.sources.RayWorkers", WorkerGroup)
+    monkeypatch.setattr("rlrun.parallel.ray.RayWorkers", WorkerGroup)
     return WorkerGroup
 
 

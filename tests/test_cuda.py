@@ -18,7 +18,7 @@ from helpers import (
     train,
 )
 
-from rlrun.algos.learner import LocalLearner
+from rlrun.training.learner import LocalLearner
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 

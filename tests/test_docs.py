@@ -8,7 +8,7 @@ import pytest
 import yaml
 from helpers import ROOT, full, train
 
-from rlrun.training.evaluation import Evaluator
+from rlrun.evaluation.evaluator import Evaluator
 from rlrun.training.trainer import Trainer
 
 CONF = ROOT / "conf"

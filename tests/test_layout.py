@@ -7,8 +7,8 @@ import sys
 from helpers import ROOT
 
 SOURCE = ROOT / "src/rlrun"
-ROWS = ["cli", "sweeps", "training", "results", "parallel", "agent", "runs", "compose"]
-ROWS += ["algos", "experience", "nets", "envs", "config", "system", "errors"]
+ROWS = ["cli", "sweeps", "training", "checks", "results", "evaluation", "parallel", "agent", "runs", "compose"]
+ROWS += ["algos", "experience", "nets", "tasks", "envs", "compile", "config", "system", "errors"]
 MODULES = {path: ast.parse(path.read_text()) for path in SOURCE.rglob("*.py")}
 
 

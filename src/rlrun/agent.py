@@ -6,12 +6,12 @@ from typing import Any
 import gymnasium as gym
 import torch
 
-from rlrun.algos.contract import algorithm_class
+from rlrun.algos.contract import make_policy
 from rlrun.compose.stored import load_settings
 from rlrun.config.schema import Settings
-from rlrun.envs import given
-from rlrun.envs.assembly import make_env
+from rlrun.envs import factories
 from rlrun.envs.atari import LIFE_LOST
+from rlrun.envs.make import make_env
 from rlrun.envs.spaces import Spaces, stack
 from rlrun.nets.policy import Policy, load_weights, to_tensors
 from rlrun.runs import randomness
@@ -30,7 +30,7 @@ class SavedPolicy:
         self.step: int = checkpoint["step"]
         self.spaces = Spaces.from_dict(checkpoint["spaces"])
         with randomness.isolated(0, torch.device("cpu")):  # Loading must not disturb the caller's generators.
-            self.policy: Policy = algorithm_class(self.stored.algo).make_policy(self.stored.algo, self.spaces)
+            self.policy: Policy = make_policy(self.stored.algo, self.spaces)
         load_weights(self.policy, checkpoint["policy"], str(run))
         self.policy.eval().requires_grad_(False)
 
@@ -41,12 +41,12 @@ class Agent:
     def __init__(self, saved: SavedPolicy) -> None:
         self._settings: Settings = saved.settings
         self._spaces, self._policy = saved.spaces, saved.policy
-        self._factory = given.factory_of(saved.folder.path)
+        self._factory = factories.factory_of(saved.folder.path)
         self.reset()
 
     def make_env(self, render_mode: str | None = None) -> gym.Env[Any, Any]:
         """One env as the run had it, with its wrappers and preprocessing."""
-        with given.providing(self._settings.env.id, self._factory):
+        with factories.providing(self._settings.env.id, self._factory):
             return make_env(self._settings.env, render_mode)
 
     def reset(self) -> None:

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 import torch
 
-from rlrun.system.compiled import MOST_VARIANTS, RECHECK_FACTOR, Compiled, compiling
+from rlrun.compile.compiled import MOST_VARIANTS, RECHECK_FACTOR, Compiled, compiling
 
 
 @pytest.fixture(autouse=True)
 def graphs(monkeypatch):
     captured = []
-    monkeypatch.setattr("rlrun.system.compiled.compile_graph", lambda graph, _: captured.append(graph) or graph)
+    monkeypatch.setattr("rlrun.compile.compiled.compile_graph", lambda graph, _: captured.append(graph) or graph)
     with compiling():
         yield captured
 

@@ -14,10 +14,10 @@ from helpers import (
 from PIL import Image
 
 from rlrun.algos.dreamer.behaviour import ImaginedRollout, imagine
-from rlrun.algos.dreamer.checks import imagined_and_real_return, open_loop
-from rlrun.algos.dreamer.model import model_loss, observe
+from rlrun.algos.dreamer.diagnostics import imagined_and_real_return, open_loop
+from rlrun.algos.dreamer.latents import Gaussian
+from rlrun.algos.dreamer.model_loss import model_loss, observe
 from rlrun.experience.returns import lambda_returns, survival
-from rlrun.nets.latents import Gaussian
 
 CPU = torch.device("cpu")
 both_kinds_of_action = pytest.mark.parametrize("env", ["Pendulum-v1", "CartPole-v1"])

@@ -7,9 +7,9 @@ import torch
 from helpers import learner_and_segment
 
 from rlrun.algos.dreamer.behaviour import ImaginedRollout, ReturnRange, imagine, without_outliers
-from rlrun.algos.dreamer.model import beyond_free_nats
-from rlrun.nets.latents import Categoricals
-from rlrun.nets.scalars import Regression, TwoHot, symexp, symlog
+from rlrun.algos.dreamer.latents import Categoricals
+from rlrun.algos.dreamer.model_loss import beyond_free_nats
+from rlrun.algos.dreamer.twohot import Regression, TwoHot, symexp, symlog
 
 LOG_2 = math.log(2)
 

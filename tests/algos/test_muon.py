@@ -3,8 +3,7 @@ import torch
 from helpers import assert_same_training, checkpoint, train
 from torch import nn
 
-from rlrun.algos.muon import COEFFICIENTS, ITERATIONS, orthogonalised
-from rlrun.algos.optimizer import Optimizer
+from rlrun.algos.optimizer import COEFFICIENTS, ITERATIONS, Optimizer, orthogonalised
 from rlrun.config.schema import AdamSettings
 
 
@@ -44,7 +43,7 @@ def test_a_run_with_muon_resumes_exactly_and_is_captured(cli, monkeypatch):
     assert cli("resume", halves, "steps=128").status == 0
     assert_same_training(halves, whole)
     graphs = []
-    monkeypatch.setattr("rlrun.system.compiled.compile_graph", lambda graph, _: graphs.append(graph) or graph)
+    monkeypatch.setattr("rlrun.compile.compiled.compile_graph", lambda graph, _: graphs.append(graph) or graph)
     captured = train("Drift", "algo.muon=true", "steps=128", "compile=true")
     assert len(graphs) == 2
     torch.testing.assert_close(checkpoint(captured)["policy"], checkpoint(whole)["policy"], rtol=1e-3, atol=1e-4)

@@ -41,7 +41,7 @@ def test_a_network_that_is_left_out_of_the_state_is_named_on_resume(cli):
 
 @pytest.mark.full
 def test_an_asynchronous_workers_rows_are_saved(cli, monkeypatch):
-    monkeypatch.setattr("rlrun.parallel.pool.Child", ChildInThisProcess)
+    monkeypatch.setattr("rlrun.parallel.asynchronous.Child", ChildInThisProcess)
     arguments = ["algo=a2c", "algo._target_=own_algorithms.Hoarder", "algo.workers=1", "algo.rollout_steps=4"]
     halves = train("Drift", *arguments, "steps=128", "schedule_steps=256")
     assert "exact" not in cli("resume", halves, "steps=256").err

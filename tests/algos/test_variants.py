@@ -8,8 +8,8 @@ from helpers import collect, full, learn, learner_and_collector, learner_and_seg
 from torch.distributions import Normal, kl_divergence
 
 from rlrun.experience.segment import flatten_time
+from rlrun.nets.network import LSTMCore
 from rlrun.nets.noise import Branches
-from rlrun.nets.recurrent import LSTMCore
 
 NOISY = ["a3c_noisy", "sa3c", "fsa3c", "hpa3c"]
 

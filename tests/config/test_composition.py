@@ -15,10 +15,9 @@ from hypothesis import strategies as st
 
 import rlrun
 from rlrun.cli import main
-from rlrun.compose.library import BUILT_IN
+from rlrun.compose.library import BUILT_IN, read_presets
 from rlrun.compose.overrides import as_argument, assignments
 from rlrun.compose.plan import Sources, compose
-from rlrun.compose.presets import read_presets
 from rlrun.config.keys import flatten
 from rlrun.config.reading import read_yaml, to_yaml
 from rlrun.runs.sweep_folder import Sweep

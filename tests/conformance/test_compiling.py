@@ -21,11 +21,11 @@ from helpers import (
     untimed,
 )
 
-from rlrun.algos.compiling import CompileSchedule
+from rlrun.compile.capture import Capture
+from rlrun.compile.compiled import compile_graph
+from rlrun.compile.products import faster_products
 from rlrun.nets.policy import CPU
-from rlrun.system.capture import Capture
-from rlrun.system.compiled import compile_graph
-from rlrun.system.products import faster_products
+from rlrun.training.schedule import CompileSchedule
 
 EAGER = "runs eagerly"
 
@@ -34,7 +34,7 @@ EAGER = "runs eagerly"
 def graphs(monkeypatch):
     """Captured graphs run as they are, which spares the C++ compiler. Lists them."""
     captured = []
-    monkeypatch.setattr("rlrun.system.compiled.compile_graph", lambda graph, _: captured.append(graph) or graph)
+    monkeypatch.setattr("rlrun.compile.compiled.compile_graph", lambda graph, _: captured.append(graph) or graph)
     return captured
 
 
@@ -167,7 +167,7 @@ def test_auto_leaves_eager_what_is_not_known_to_gain(arguments):
 
 def test_auto_is_stored_so_that_a_resume_is_exact_whatever_it_would_choose_now(graphs, cli, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("rlrun.algos.compiling._first_step_that_pays", lambda *_: 128)
+        patch.setattr("rlrun.training.schedule._first_step_that_pays", lambda *_: 128)
         whole = train("Drift", "compile=auto")
         assert len(graphs) == 2
         halves = train("Drift", "compile=auto", "steps=64", "schedule_steps=256")
@@ -179,7 +179,7 @@ def test_auto_is_stored_so_that_a_resume_is_exact_whatever_it_would_choose_now(g
 @pytest.mark.full
 def test_a_run_that_began_eagerly_stays_so_until_it_is_told_to_compile(graphs, cli, monkeypatch):
     run = train("Drift", "compile=false", "steps=64", "schedule_steps=256")
-    monkeypatch.setattr("rlrun.algos.compiling._first_step_that_pays", lambda *_: 0)
+    monkeypatch.setattr("rlrun.training.schedule._first_step_that_pays", lambda *_: 0)
     assert cli("resume", run, "steps=128", "compile=auto").status == 0 and not graphs
     assert cli("resume", run, "steps=192", "compile=true").status == 0 and graphs
 

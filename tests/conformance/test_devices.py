@@ -16,9 +16,9 @@ from helpers import (
 )
 from without_gpu import META, StrictDevice
 
-from rlrun.algos.contract import algorithm_class
-from rlrun.algos.learner import LocalLearner, make_algorithm
+from rlrun.algos.contract import algorithm_class, make_algorithm
 from rlrun.nets.policy import to_device
+from rlrun.training.learner import LocalLearner
 
 CUT = "env.kwargs.truncate=true", "env.kwargs.length=3"
 
@@ -65,7 +65,7 @@ def test_images_cross_as_bytes(algo):
     assert images and {each.dtype for each in images} == {torch.uint8}
 
 
-@pytest.mark.parametrize(("algo", "module"), [("ppo_lstm", "recurrent"), ("ppo_gnn", "graph")])
+@pytest.mark.parametrize(("algo", "module"), [("ppo_lstm", "network"), ("ppo_gnn", "graph")])
 def test_fixed_shapes_give_the_same_training(algo, module, monkeypatch):
     usual = checkpoint(train("Drift", f"algo={algo}", "steps=128"))["policy"]
     monkeypatch.setattr(f"rlrun.nets.{module}.shapes_may_vary", lambda like: False)

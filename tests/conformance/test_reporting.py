@@ -22,7 +22,7 @@ from helpers import (
 
 import rlrun
 from rlrun.agent import SavedPolicy
-from rlrun.runs.archives import write
+from rlrun.runs.checkpoints import write
 
 
 @quick_on("ppo", "a3c", "dqn")

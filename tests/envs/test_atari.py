@@ -3,8 +3,9 @@ import pytest
 from helpers import settings_for, spaces_for, summary, train
 
 import rlrun
-from rlrun.envs.atari import LIFE_LOST, AtariEnvs, protocol
-from rlrun.envs.local import LocalEnvs
+from rlrun.envs.adapters.atari import AtariEnvs
+from rlrun.envs.adapters.local import LocalEnvs
+from rlrun.envs.atari import LIFE_LOST, protocol
 
 
 def one_env(path, game, *overrides):

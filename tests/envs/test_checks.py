@@ -14,8 +14,8 @@ from helpers import SMALL, assert_same_training, full, metrics, small, train
 
 import rlrun
 from rlrun.errors import RunError
-from rlrun.training import pace
-from rlrun.training.gap import evaluation_gap
+from rlrun.evaluation.scores import evaluation_gap
+from rlrun.training import progress
 
 BRIEF = ["steps=1", "algo.epochs=1", "eval.episodes=0"]
 
@@ -181,7 +181,7 @@ def test_a_final_evaluation_far_below_training_is_warned_of(cli):
 
 
 def test_a_slow_env_shows_progress_within_its_first_rollout_and_suggests_workers(capfd, monkeypatch):
-    monkeypatch.setattr(pace, "SECONDS_BETWEEN_LOOKS", 0.2)
+    monkeypatch.setattr(progress, "SECONDS_BETWEEN_LOOKS", 0.2)
     slow = variant(reward=lambda self, action: time.sleep(0.02) or 0)
     rlrun.train([*SMALL, "steps=64", "eval.episodes=0"], env=slow)
     output = capfd.readouterr().err

@@ -10,11 +10,11 @@ import pytest
 from gymnasium.utils.env_checker import check_env, data_equivalence
 
 from rlrun.envs.catalog import identify
-from rlrun.envs.crawl.edge_list import read_links
-from rlrun.envs.crawl.env import GraphCrawl
-from rlrun.envs.crawl.graph import LinkGraph
-from rlrun.envs.crawl.words import word_features
 from rlrun.errors import UsageError
+from rlrun.tasks.crawl.edge_list import read_links
+from rlrun.tasks.crawl.env import GraphCrawl
+from rlrun.tasks.crawl.graph import LinkGraph
+from rlrun.tasks.crawl.words import word_features
 
 BASELINES = Path(__file__).parents[2] / "scripts" / "crawl-baselines"
 # Only `start` and `finish` are 3 links apart. `aside` leads nowhere.
@@ -143,7 +143,7 @@ def test_words_lead_to_held_out_goals_and_chance_does_not():
 
 def test_features_and_pairs_are_the_same_in_every_process():
     def first_goal(hash_seed):
-        code = "from rlrun.envs.crawl.env import GraphCrawl; print(GraphCrawl().reset(seed=0)[0]['goal'])"
+        code = "from rlrun.tasks.crawl.env import GraphCrawl; print(GraphCrawl().reset(seed=0)[0]['goal'])"
         return subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": hash_seed})
 
     assert first_goal("1") == first_goal("2")

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from helpers import assert_same_training, checkpoint, identical, settings_for, spaces_for, train
 
-from rlrun.envs import atari
+from rlrun.envs.adapters import atari
+from rlrun.envs.adapters.local import LocalEnvs
 from rlrun.envs.batch import TRAINING
-from rlrun.envs.local import LocalEnvs
 
 
 @pytest.mark.parametrize("others", [["env.time_limit=20"], pytest.param([], marks=pytest.mark.full)])

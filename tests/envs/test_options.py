@@ -9,7 +9,7 @@ import pytest
 from helpers import assert_same_training, full, metrics, settings_for, small, summary, train
 
 import rlrun
-from rlrun.envs.build import make_env
+from rlrun.envs.make import make_env
 from rlrun.envs.wrappers import resize
 
 

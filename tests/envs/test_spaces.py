@@ -8,8 +8,8 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rlrun.checks.env import describe
 from rlrun.envs.batch import check_observation
-from rlrun.envs.description import describe
 from rlrun.envs.spaces import MASK, Spaces, stack
 from rlrun.errors import RunError
 from rlrun.nets.heads import build_head

@@ -10,9 +10,8 @@ from helpers import assert_same_training, full, metrics, play, settings_for, sma
 
 import rlrun
 from rlrun.algos.contract import algorithm_class
-from rlrun.envs.build import inspect_env
-from rlrun.experience.real_steps import MOST_STEPS_AHEAD
-from rlrun.parallel.rollout_worker import make_collector
+from rlrun.checks.env import inspect_env
+from rlrun.experience.real_steps import MOST_STEPS_AHEAD, make_collector
 
 MODES = ["NextStep", "SameStep", "Disabled"]
 CLOCKS = "env=brought_envs:Clocks"

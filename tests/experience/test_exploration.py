@@ -19,9 +19,9 @@ from helpers import (
 import rlrun
 from rlrun.compose.plan import Sources, compose
 from rlrun.config.reading import read_yaml
-from rlrun.experience.horizon import Horizon
 from rlrun.experience.novelty import novelty, signals
-from rlrun.nets.lasting_noise import initial_noise, repeated
+from rlrun.experience.returns import Horizon
+from rlrun.nets.noise import initial_noise, repeated
 from rlrun.nets.policy import CPU
 
 STEPS = 1024

@@ -5,9 +5,8 @@ import torch
 from goal_envs import CLIFF, LENGTH
 from helpers import ROOT, assert_same_training, collect, full, settings_for, small, spaces_for, summary, train
 
-from rlrun.algos.contract import algorithm_class
-from rlrun.algos.learner import make_algorithm
-from rlrun.envs.factory import make_envs
+from rlrun.algos.contract import algorithm_class, make_algorithm
+from rlrun.envs.adapters import make_envs
 from rlrun.envs.goals import ACHIEVED, DESIRED
 from rlrun.experience.collector import Collector
 from rlrun.nets.policy import CPU

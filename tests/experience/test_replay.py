@@ -8,8 +8,7 @@ from helpers import collect, identical, learner_and_collector, spaces_for
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlrun.experience.priorities import SumTree
-from rlrun.experience.replay import Replay, replay_bytes
+from rlrun.experience.replay import Replay, SumTree, replay_bytes
 from rlrun.experience.sequences import SequenceSampler
 
 CPU = torch.device("cpu")

@@ -22,9 +22,9 @@ from helpers import (
 )
 from on_two_ranks import ONE_UPDATE
 
+from rlrun.checks.resources import check_division
 from rlrun.errors import UsageError
 from rlrun.experience.segment import side_by_side
-from rlrun.training.division import check_division
 
 pytestmark = [pytest.mark.xdist_group("ranks"), pytest.mark.full]
 
@@ -35,7 +35,7 @@ ALGORITHMS = ["ppo", "dqn", "ppo_lstm", "ppo_gnn", "a2c", "sac", "dreamer"]
 def runs(tmp_path_factory):
     """The folder in which on_two_ranks.py has run. That ends with the death of a rank."""
     folder = tmp_path_factory.mktemp("ranks")
-    script = TESTS / "on_two_ranks.py", *ALGORITHMS
+    script = TESTS / "support/on_two_ranks.py", *ALGORITHMS
     with contextlib.chdir(folder):
         train("Drift", "algo=dqn", "out=alone")
         with started(f"--master-port={free_port()}", *script, program=TORCHRUN) as process:

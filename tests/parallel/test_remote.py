@@ -20,10 +20,10 @@ from helpers import (
     train,
 )
 
-from rlrun.envs.factory import make_envs
+from rlrun.envs.adapters import make_envs
 from rlrun.experience.collector import Collector
 from rlrun.experience.segment import side_by_side
-from rlrun.parallel.sources import make_source
+from rlrun.training.learner import make_source
 
 pytestmark = pytest.mark.usefixtures("rollout_workers")
 

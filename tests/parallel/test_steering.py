@@ -17,7 +17,9 @@ pytestmark = pytest.mark.full
 
 
 def test_on_two_ranks():
-    with started(f"--master-port={free_port()}", TESTS / "steered_on_two_ranks.py", program=TORCHRUN) as process:
+    with started(
+        f"--master-port={free_port()}", TESTS / "support/steered_on_two_ranks.py", program=TORCHRUN
+    ) as process:
         assert process.wait(240) == 0, process.log.read_text()
     assert "exact" not in process.log.read_text()
     assert [row["levels"] for row in metrics("callback")] == [10, 14, 18, 22]

@@ -20,7 +20,7 @@ from helpers import (
 )
 
 from rlrun.algos.optimizer import Optimizer
-from rlrun.parallel.shared import SharedOptimizer
+from rlrun.parallel.asynchronous import SharedOptimizer
 
 TWO = ["algo=a3c", "algo.workers=2"]
 

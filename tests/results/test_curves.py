@@ -12,7 +12,7 @@ from helpers import train
 from matplotlib.figure import Figure
 from stored_runs import store
 
-from rlrun.results.series import read_series
+from rlrun.results.curves import read_series
 
 
 @pytest.fixture

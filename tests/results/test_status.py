@@ -129,7 +129,7 @@ def test_the_latest_evaluation_is_found_however_far_back_it_is(runs, monkeypatch
         "".join(json.dumps(row) + "\n" for row in rows) + '{"step": 100, "eval/return": 1'
     )
     for size in (7, 64, 10_000):
-        monkeypatch.setattr("rlrun.runs.rows.BLOCK_BYTES", size)
+        monkeypatch.setattr("rlrun.runs.folder.BLOCK_BYTES", size)
         assert runs()["runs/a"]["score"] == 20
 
 

@@ -18,7 +18,7 @@ PLACES = [[], ["collector=ray"], ["algo.workers=1"]]
 
 @pytest.fixture(autouse=True)
 def workers_in_this_process(rollout_workers, monkeypatch):
-    monkeypatch.setattr("rlrun.parallel.pool.Child", ChildInThisProcess)
+    monkeypatch.setattr("rlrun.parallel.asynchronous.Child", ChildInThisProcess)
 
 
 def harder(way):

@@ -6,9 +6,9 @@ import pytest
 from adapters import ChildInThisProcess
 from helpers import checkpoint, learner_and_collector, metrics, settings_for, small, summary
 
-from rlrun.envs.factory import make_envs
-from rlrun.envs.restarts import Restarts
-from rlrun.system.watchdog import watchdog
+from rlrun.envs.adapters import make_envs
+from rlrun.envs.batch import Restarts
+from rlrun.envs.watchdog import watchdog
 
 BRITTLE = "steered_envs:Brittle-v0"
 DYING = ["env.workers=1", "env.kwargs.fault=die", "eval.episodes=0"]
@@ -17,7 +17,7 @@ PLACES = [[], ["collector=ray"], ["algo.workers=1"], ["algo=dqn"]]
 
 @pytest.fixture(autouse=True)
 def workers_in_this_process(rollout_workers, monkeypatch):
-    monkeypatch.setattr("rlrun.parallel.pool.Child", ChildInThisProcess)
+    monkeypatch.setattr("rlrun.parallel.asynchronous.Child", ChildInThisProcess)
 
 
 @pytest.mark.parametrize("place", PLACES, ids=str)

@@ -16,7 +16,7 @@ from hypothesis.extra.numpy import arrays
 import rlrun
 from rlrun.algos.ppo import PPO
 from rlrun.errors import RunError
-from rlrun.runs import archives
+from rlrun.runs import checkpoints
 from rlrun.runs.files import locked
 
 
@@ -155,7 +155,7 @@ def test_a_stored_run_of_format_1_loads_evaluates_and_resumes(stored, cli):
 
 def test_a_newer_format_is_refused(cli):
     run = train("Cue")
-    archives.write(max(run.glob("checkpoints/step-*")), {"format_version": 2})
+    checkpoints.write(max(run.glob("checkpoints/step-*")), {"format_version": 2})
     assert "format version 2" in cli("eval", run).err
     (run / "summary.json").write_text('{"format_version": 3}')
     outcome = cli("resume", run)
@@ -211,13 +211,13 @@ trees = st.recursive(
 
 @given(trees)
 def test_any_plain_data_survives_saving(tree):
-    archives.write(Path("saved.pt"), {"tree": tree})
-    assert identical(archives.read(Path("saved.pt"))["tree"], tree)
+    checkpoints.write(Path("saved.pt"), {"tree": tree})
+    assert identical(checkpoints.read(Path("saved.pt"))["tree"], tree)
 
 
 def test_an_object_that_could_not_be_loaded_is_refused_when_saving():
     with pytest.raises(RunError, match=r"checkpoint.algorithm.cache is a set"):
-        archives.write(Path("saved.pt"), {"algorithm": {"cache": set()}})
+        checkpoints.write(Path("saved.pt"), {"algorithm": {"cache": set()}})
 
 
 @pytest.mark.full

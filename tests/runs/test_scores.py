@@ -6,8 +6,8 @@ import pytest
 from helpers import ROOT, metrics, small, summary, train
 from rich.console import Console
 
-from rlrun.runs import display
-from rlrun.runs.archives import read
+from rlrun.runs.checkpoints import read
+from rlrun.training import progress
 
 FOUR_EVALUATIONS = ["eval.every=64", "eval.episodes=1"]
 
@@ -54,10 +54,10 @@ def test_a_metric_that_the_env_never_reports_is_an_error_that_a_resume_mends(cli
 def test_the_live_display_shows_the_success_rate_and_the_metric(monkeypatch):
     screen = io.StringIO()
     monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr(display, "console", Console(file=screen, force_terminal=True, width=120))
-    monkeypatch.setattr("rlrun.runs.console.console", display.console)
-    monkeypatch.setattr(display, "SECONDS_BETWEEN_FRAMES", 0)
-    live = display.Display("run", 100, "cost", may_be_live=True)
+    monkeypatch.setattr(progress, "console", Console(file=screen, force_terminal=True, width=120))
+    monkeypatch.setattr("rlrun.runs.console.console", progress.console)
+    monkeypatch.setattr(progress, "SECONDS_BETWEEN_FRAMES", 0)
+    live = progress.Display("run", 100, "cost", may_be_live=True)
     for step in (1, 2):
         live.show(step, 1.0, [{"return": 1, "cost": 3, "is_success": 1}, {"return": 2}], {"eval/is_success": 0.75})
     live.close()

@@ -7,8 +7,8 @@ from helpers import assert_same_training, checkpoint, full, small, train
 
 from rlrun.experience.replay import Replay
 from rlrun.runs import checkpoints
+from rlrun.runs.checkpoints import ShardFiles
 from rlrun.runs.folder import RunFolder
-from rlrun.runs.shards import ShardFiles
 
 EVERY_SEGMENT = ["algo=dqn", "algo.prioritized=true", "checkpoint.every_seconds=0"]
 
@@ -55,8 +55,7 @@ def test_a_save_that_is_cut_short_loses_nothing(failing, cli, monkeypatch, share
         write(path, content)
 
     with monkeypatch.context() as patch:
-        for module in ("checkpoints", "shards"):
-            patch.setattr(f"rlrun.runs.{module}.write", die)
+        patch.setattr(checkpoints, "write", die)
         assert cli(*arguments, "out=run").status == 1
     assert "warning" not in cli("resume", "run").err
     assert_same_training("run", shared_run("Drift", *EVERY_SEGMENT, "env.frame_stack=2"))

@@ -12,7 +12,7 @@ from helpers import metrics, small, summary, train
 from wandb.sdk.lib.run_stopping import RunStopChecker
 from wandb_server import WandbServer
 
-from rlrun.runs.recorder import Recorder
+from rlrun.training.recorder import Recorder
 
 
 @pytest.fixture

@@ -5,7 +5,13 @@ from typing import Any
 from torch import Tensor
 
 from rlrun.algos.contract import Context, load_states, states
-from rlrun.algos.on_policy import OnPolicySettings, Rollouts, policy_weights, regularised, rollout_metrics
+from rlrun.algos.on_policy import (
+    AdvantageEstimator,
+    OnPolicySettings,
+    normalized_advantages,
+    regularised,
+    rollout_metrics,
+)
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.segment import Segment, flatten_time, select
 from rlrun.nets.actor_critic import ActorCritic
@@ -24,7 +30,7 @@ class A2C:
     def __init__(self, settings: OnPolicySettings, policy: ActorCritic, context: Context) -> None:
         self.settings, self.policy = settings, policy
         self.optimizer = context.make_optimizer(policy.parameters(), settings)
-        self.rollouts = Rollouts(settings, policy, context)
+        self.rollouts = AdvantageEstimator(settings, policy, context)
         self.step = context.compiled_step(self.gradient_step)
 
     def update(self, segment: Segment, progress: float) -> dict[str, Tensor | float]:
@@ -42,7 +48,7 @@ class A2C:
     def loss(self, observation: Tensors, batch: Tensors, length: int) -> tuple[Tensor, Tensors]:
         """The mean of -log pi * A + c (R - V)^2 / 2, and the regularisers."""
         seen = self.policy.assess(observation, batch, length)
-        advantage = policy_weights(batch["advantage"], self.settings, self.optimizer)
+        advantage = normalized_advantages(batch["advantage"], self.settings, self.optimizer)
         policy_loss = -(seen.log_probability * advantage).mean()
         value_error = (seen.value - batch["target"]).square().mean()
         loss, metrics = regularised(policy_loss + self.settings.value_coef * value_error / 2, seen, self.settings)

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rlrun.algos.optimizer import Optimizer
-from rlrun.config.schema import AdamSettings, AlgoSettings
+from rlrun.config.schema import AdamSettings, AlgoSettings, Settings
 from rlrun.envs.goals import GoalRules
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.segment import Segment
 from rlrun.nets.policy import Policy, Tensors
-from rlrun.system.compiled import Compiled
+from rlrun.system.compiling import Compilable
 from rlrun.system.imports import import_target
 
 Pictures = dict[str, NDArray[np.uint8]]  # [height, width, RGB], by name
@@ -31,16 +31,11 @@ class Context:
     num_envs: int
     frame_stack: int = 1  # above 1, each part's first axis holds that many consecutive frames
     make_optimizer: MakeOptimizer = Optimizer
-    compiles: bool = False
     goal_rules: GoalRules | None = None  # with algo.hindsight
 
     def compiled_step(self, function: Function) -> Function:
         """For a whole gradient step, `optimizer.step` included. Where the run compiles, it becomes one call."""
-        return cast(Function, Compiled(function))
-
-    def compiled(self, function: Function) -> Function:
-        """For a loss alone, which goes through `torch.compile`. Without `compile=true` it stays as it is."""
-        return cast(Function, torch.compile(function)) if self.compiles else function
+        return cast(Function, Compilable(function))
 
 
 class Algorithm(Protocol):
@@ -66,6 +61,18 @@ class Algorithm(Protocol):
 
 def algorithm_class(settings: AlgoSettings) -> type[Algorithm]:
     return import_target(settings.target, "algo._target_")
+
+
+def make_policy(settings: AlgoSettings, spaces: Spaces) -> Policy:
+    return algorithm_class(settings).make_policy(settings, spaces)
+
+
+def make_algorithm(
+    settings: Settings, spaces: Spaces, policy: Policy, num_envs: int, make_optimizer: MakeOptimizer = Optimizer
+) -> Algorithm:
+    rules = GoalRules(settings.env) if settings.algo.relabels_goals else None
+    context = Context(spaces, num_envs, settings.env.frame_stack, make_optimizer, rules)
+    return algorithm_class(settings.algo)(settings.algo, policy, context)
 
 
 def states(owner: object, *parts: str) -> dict[str, Any]:

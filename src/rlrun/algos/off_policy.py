@@ -1,33 +1,144 @@
-"""What DQN, TD3 and SAC share: batches of single steps, and target networks."""
+"""What the learners with a replay buffer share: its settings, the pacing of updates, and target networks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
+from fractions import Fraction
 from functools import partial
-from typing import Annotated, Any, ClassVar, Generic, TypeVar
+from itertools import repeat
+from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from rlrun.algos.contract import Context, states
-from rlrun.algos.feed import Feed, ReplaySettings
 from rlrun.algos.optimizer import stable_views
-from rlrun.config.schema import AlgoSettings, Count, NonNegative, Positive, Share, Unused
+from rlrun.config.schema import (
+    AdamSettings,
+    Count,
+    Natural,
+    NonNegative,
+    Positive,
+    Settings,
+    Share,
+    Unused,
+)
 from rlrun.envs.goals import has_goals
 from rlrun.envs.spaces import Spaces
+from rlrun.errors import UsageError
 from rlrun.experience.hindsight import HindsightReplay
 from rlrun.experience.novelty import NoveltyBonus, novelty
-from rlrun.experience.replay import Batch, Replay
-from rlrun.experience.reward_scale import RewardScale
+from rlrun.experience.replay import Batch, Replay, replay_bytes
+from rlrun.experience.returns import RewardScale
 from rlrun.experience.ring import Ids, Ring
-from rlrun.experience.segment import Segment
+from rlrun.experience.segment import Segment, flatten_time
 from rlrun.nets.inputs import VECTOR, Inputs, has_vectors
 from rlrun.nets.policy import CPU
+from rlrun.nets.settings import PolicySettings
 
+Item = TypeVar("Item")
 Module = TypeVar("Module", bound=nn.Module)
 
 LONGEST_WARM_UP = 0.1  # of the schedule
+
+
+class ReplaySettings(PolicySettings, AdamSettings):
+    """The settings of every algorithm that has a replay buffer."""
+
+    adjustable: ClassVar[frozenset[str]] = PolicySettings.adjustable | {
+        "batch_size",
+        "updates_per_step",
+        "max_grad_norm",
+    }
+
+    replay_size: Count
+    learning_starts: Natural
+    updates_per_step: Positive
+    batch_size: Count
+    gamma: Share
+    clip_rewards: bool
+
+    @model_validator(mode="after")
+    def _check_workers(self) -> Self:
+        if self.workers:
+            raise ValueError(
+                f"{self.name} learns from one replay buffer, so it can't have algo.workers. "
+                "To step slow envs side by side, use env.workers"
+            )
+        return self
+
+    def startup_note(self, spaces: Spaces, steps: int) -> str | None:
+        if steps > self.learning_starts:
+            return None
+        return f"Nothing will be learned: steps={steps} is within algo.learning_starts={self.learning_starts}."
+
+    def stored_bytes(self, spaces: Spaces, settings: Settings) -> dict[str, int]:
+        env = settings.env
+        # Enough for some step to be whole, however the envs' episodes end.
+        if self.replay_size < (least := 2 * env.num_envs * (env.frame_stack + 1)):
+            raise UsageError(f"algo.replay_size={self.replay_size} is too small: these envs need {least} or more.")
+        return {"the replay buffer (algo.replay_size)": replay_bytes(spaces, env.frame_stack, self.replay_size)}
+
+
+class Feed:
+    """Stores segments, and counts the updates that they have earned."""
+
+    def __init__(
+        self,
+        settings: ReplaySettings,
+        inputs: Inputs,
+        context: Context,
+        priority_exponent: float = 0,
+        make_replay: Callable[..., Replay] = Replay,
+    ) -> None:
+        self.inputs, self.clips_rewards = inputs, settings.clip_rewards
+        self.replay = make_replay(
+            context.spaces, settings.replay_size, context.num_envs, context.frame_stack, priority_exponent
+        )
+        self.steps_to_fill = settings.learning_starts
+        self.updates = 0
+        # Fractions, so that the count of updates doesn't depend on how the steps arrive.
+        self.ratio, self.credit = Fraction(settings.updates_per_step).limit_denominator(10**9), Fraction(0)
+
+    def reward(self, segment: Segment) -> Tensor:
+        return segment.reward.clamp(-1, 1) if self.clips_rewards else segment.reward
+
+    def due_updates(self, segment: Segment) -> Iterator[None]:
+        """Store the segment, then yield once for each update that is due."""
+        return self.counting(repeat(None, self.store(segment)))
+
+    def store(self, segment: Segment) -> int:
+        """Returns the number of updates that are due."""
+        steps = segment.reward.numel()
+        self.replay.add(segment.on_host, self.reward(segment.on_host))
+        self.inputs.update(flatten_time(segment.observation))
+        filling = min(steps, self.steps_to_fill)
+        self.steps_to_fill -= filling
+        due, self.credit = divmod(self.credit + (steps - filling) * self.ratio, 1)
+        return due
+
+    def counting(self, batches: Iterable[Item]) -> Iterator[Item]:
+        for batch in batches:
+            self.updates += 1
+            yield batch
+
+    def is_due(self, every: int) -> bool:
+        return self.updates % every == 0
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "replay": self.replay.state_dict(),
+            "steps_to_fill": self.steps_to_fill,
+            "updates": self.updates,
+            "credit": self.credit.as_integer_ratio(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.replay.load_state_dict(state["replay"])
+        self.updates, self.credit = state["updates"], Fraction(*state["credit"])
+        if len(self.replay.rows):  # Otherwise the buffer wasn't saved, and is filled again.
+            self.steps_to_fill = state["steps_to_fill"]
 
 
 class OffPolicySettings(ReplaySettings):
@@ -51,6 +162,10 @@ class OffPolicySettings(ReplaySettings):
     novelty_bonus: NonNegative = 0.0
     noise_repeat: Count = 1
 
+    @property
+    def relabels_goals(self) -> bool:
+        return self.hindsight
+
     def obstacle(self, spaces: Spaces) -> str | None:
         if self.hindsight and not has_goals(spaces):
             return "with algo.hindsight needs an achieved_goal and a desired_goal of one shape in a Dict observation"
@@ -62,10 +177,6 @@ class OffPolicySettings(ReplaySettings):
             yield "on images and graphs", ["novelty_bonus"]
         if not self.prioritized:
             yield "without algo.prioritized=true", ["priority_exponent", "importance_exponent"]
-
-
-def uses_hindsight(settings: AlgoSettings) -> bool:
-    return isinstance(settings, OffPolicySettings) and settings.hindsight
 
 
 class StepFeed(Feed):

@@ -10,9 +10,8 @@ from rlrun.algos.contract import Context, load_states, states
 from rlrun.algos.optimizer import Optimizer
 from rlrun.config.schema import AdamSettings, Count, Natural, NonNegative, Share, Unused
 from rlrun.envs.spaces import Spaces
-from rlrun.experience.horizon import Horizon
 from rlrun.experience.novelty import NoveltyBonus, novelty
-from rlrun.experience.returns import advantages, running_returns
+from rlrun.experience.returns import Horizon, advantages, running_returns
 from rlrun.experience.segment import Segment, flatten_time, select
 from rlrun.nets.actor_critic import ActorCritic, Assessment
 from rlrun.nets.heads import CategoricalHead
@@ -93,7 +92,7 @@ class OnPolicySettings(ActorCriticSettings, AdamSettings):
         return f"{guess}, judging by the first graphs. algo.net.graph.node_actions overrules that."
 
 
-class Rollouts:
+class AdvantageEstimator:
     """Turns segments into samples to learn from."""
 
     def __init__(self, settings: OnPolicySettings, policy: ActorCritic, context: Context) -> None:
@@ -165,7 +164,7 @@ class Rollouts:
         load_states(self, {part: state[part] for part in ("horizon", "bonus") if part in state})
 
 
-def policy_weights(advantage: Tensor, settings: OnPolicySettings, optimizer: Optimizer) -> Tensor:
+def normalized_advantages(advantage: Tensor, settings: OnPolicySettings, optimizer: Optimizer) -> Tensor:
     """The advantages as the policy gradient uses them: zero during the value's warm-up."""
     if settings.normalize_advantages and len(minibatch := optimizer.gather(advantage)) > 1:
         deviation, mean = torch.std_mean(minibatch)

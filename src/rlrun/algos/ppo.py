@@ -8,7 +8,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from rlrun.algos.contract import Context, load_states, means, states
-from rlrun.algos.on_policy import OnPolicySettings, Rollouts, policy_weights, regularised, rollout_metrics
+from rlrun.algos.on_policy import (
+    AdvantageEstimator,
+    OnPolicySettings,
+    normalized_advantages,
+    regularised,
+    rollout_metrics,
+)
 from rlrun.config.schema import Count, Positive, Share, annealed
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.segment import Segment, flatten_time, select
@@ -79,7 +85,7 @@ class PPO:
     def __init__(self, settings: PPOSettings, policy: ActorCritic, context: Context) -> None:
         self.settings, self.policy = settings, policy
         self.optimizer = context.make_optimizer(policy.parameters(), settings)
-        self.rollouts = Rollouts(settings, policy, context)
+        self.rollouts = AdvantageEstimator(settings, policy, context)
         self.step = context.compiled_step(self.gradient_step)
 
     def update(self, segment: Segment, progress: float) -> dict[str, Tensor | float]:
@@ -128,7 +134,9 @@ class PPO:
         settings = self.settings
         seen = self.policy.assess(observation, batch, length)
         log_ratio = seen.log_probability - batch["log_probability"]
-        surrogate = policy_loss(log_ratio.exp(), policy_weights(batch["advantage"], settings, self.optimizer), clip)
+        surrogate = policy_loss(
+            log_ratio.exp(), normalized_advantages(batch["advantage"], settings, self.optimizer), clip
+        )
         value_error = value_loss(seen.value, batch["value"], batch["target"], settings.value_clip)
         loss, metrics = regularised(surrogate.add(value_error, alpha=settings.value_coef), seen, settings)
         metrics |= {"loss/policy": surrogate.detach(), "loss/value": value_error.detach()}

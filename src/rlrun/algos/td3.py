@@ -12,8 +12,8 @@ from rlrun.config.schema import NonNegative, Unused
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.replay import Batch
 from rlrun.experience.segment import Segment
-from rlrun.nets.body import arrange_body
 from rlrun.nets.continuous import ContinuousPolicy
+from rlrun.nets.modular import arrange_body
 from rlrun.nets.policy import Tensors
 from rlrun.nets.settings import Limb, ModularSettings
 

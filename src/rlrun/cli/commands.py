@@ -50,7 +50,7 @@ def _resume(arguments: list[str]) -> Path:
 def evaluate(arguments: list[str]) -> None:
     flags, (run,), rest = split_folders(arguments, "eval RUN", ["--json"])
 
-    from rlrun.cli.options import eval_options
+    from rlrun.cli.arguments import eval_options
     from rlrun.compose.stored import refuse_misspelt_overrides
 
     options, overrides = eval_options(assignments(rest))
@@ -83,7 +83,7 @@ def status(arguments: list[str]) -> None:
 def export(arguments: list[str]) -> None:
     _, (run,), rest = split_folders(arguments, "export RUN")
 
-    from rlrun.cli.options import export_options
+    from rlrun.cli.arguments import export_options
 
     options = export_options(assignments(rest))
 

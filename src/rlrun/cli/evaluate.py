@@ -8,15 +8,15 @@ from typing import Any
 import torch
 
 from rlrun.agent import SavedPolicy
-from rlrun.cli.options import EvalOptions
+from rlrun.checks.env import inspect_env
+from rlrun.cli.arguments import EvalOptions
 from rlrun.compose.stored import changes
 from rlrun.config import keys
-from rlrun.envs.build import inspect_env
+from rlrun.evaluation import video
+from rlrun.evaluation.evaluator import Evaluator
+from rlrun.evaluation.scores import episode_means
 from rlrun.runs.console import counted, number
-from rlrun.runs.scores import episode_means
 from rlrun.system.machine import JobSlot, choose_device, choose_threads
-from rlrun.training import video
-from rlrun.training.evaluation import Evaluator
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def evaluate_run(run: Path, options: EvalOptions, overrides: dict[str, Any]) -> 
     policy = saved.policy.to(choose_device(settings.device, JobSlot()))
     torch.set_num_threads(settings.threads or choose_threads(facts.spaces.has_images, 0, JobSlot()))
 
-    with closing(Evaluator(settings, facts)) as evaluator:
+    with closing(Evaluator(settings, facts.spaces, facts.time_limit)) as evaluator:
         if options.render:
             evaluation = video.watch(evaluator, policy, options.episodes)
         else:

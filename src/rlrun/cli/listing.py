@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-from rlrun.compose.library import Library
-from rlrun.compose.presets import read_presets
+from rlrun.compose.library import Library, read_presets
 from rlrun.config import keys
 from rlrun.config.reading import read_text
-from rlrun.envs.families import FAMILIES
+from rlrun.envs.catalog import FAMILIES
 from rlrun.runs.console import print_table
 
 

@@ -12,7 +12,7 @@ from rlrun.compose.library import Sources
 from rlrun.compose.mapping import as_sources
 from rlrun.compose.overrides import Assignments, assignments, key_of, parse, value_of
 from rlrun.compose.plan import Composer
-from rlrun.envs import given
+from rlrun.envs import factories
 from rlrun.envs.catalog import id_of
 from rlrun.errors import UsageError
 from rlrun.sweeps.grid import sweep_overrides
@@ -78,7 +78,7 @@ def train(request: TrainingRequest, callbacks: Sequence[object] = ()) -> Path:
     return on_all_ranks(lambda: _train(request, callbacks))
 
 
-def train_on(factory: given.Factory, request: TrainingRequest, callbacks: Sequence[object]) -> Path:
+def train_on(factory: factories.Factory, request: TrainingRequest, callbacks: Sequence[object]) -> Path:
     if not callable(factory):
         raise UsageError(
             f"env= takes a class or function that makes envs, not a {type(factory).__name__}: a run needs several.\n"
@@ -87,9 +87,9 @@ def train_on(factory: given.Factory, request: TrainingRequest, callbacks: Sequen
     if any(each.partition("=")[0] in ("env", "env.id") for each in request.overrides):
         raise UsageError("the env is given both among the arguments and as a factory. Leave out one of them.")
     env_id = id_of(factory)
-    with given.providing(env_id, factory):
+    with factories.providing(env_id, factory):
         folder = train(replace(request, overrides=[*request.overrides, f"env={env_id}"]), callbacks)
-    given.remember(folder, factory)
+    factories.remember(folder, factory)
     return folder
 
 
@@ -127,9 +127,9 @@ def _train_once(request: TrainingRequest, composer: Composer, callbacks: Sequenc
 def on_all_ranks(run: Callable[[], Path]) -> Path:
     if torchrun.ranks() == 1:
         return run()
-    from rlrun.parallel import data_parallel
+    from rlrun.parallel import ranks
 
-    return data_parallel.on_all_ranks(run)
+    return ranks.on_all_ranks(run)
 
 
 def refuse_torchrun() -> None:

@@ -5,14 +5,17 @@ Those are the root, any env id, the presets that apply, and the choices of algor
 
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
+from omegaconf import DictConfig
+
 from rlrun.compose.library import BUILT_IN, Layer, Library, Sources
 from rlrun.compose.migration import migrate
-from rlrun.compose.short_forms import spell_out
-from rlrun.config.keys import Tree
+from rlrun.config import keys
+from rlrun.config.keys import Tree, spell_out
 from rlrun.config.reading import read_text, read_yaml
 
 ROOT, PRIMARY = "rlrun", "your_config"
@@ -22,6 +25,7 @@ HYDRA_FOLDERS = {
     "run": {"dir": "runs/${now:%Y%m%d-%H%M%S}"},
     "sweep": {"dir": "runs/sweep-${now:%Y%m%d-%H%M%S}"},
 }
+DEFAULT_GROUPS = (ROOT, "family", "algo", "preset_for")
 
 
 class Config(NamedTuple):
@@ -142,3 +146,41 @@ def _key_of(entry: Any) -> str:
 def _package_header(file: Path) -> str | None:
     found = re.search(r"^\s*#\s*@package\s+(\S+)", read_text(file), re.MULTILINE)
     return found[1] if found else None
+
+
+class Part(NamedTuple):
+    """One of the configs that went into a composition."""
+
+    name: str
+    config: Config
+    layer: Layer  # its values, at their place in the whole
+
+
+@dataclass(frozen=True)
+class Composed:
+    """A whole config, before plain values from the command line are set."""
+
+    tree: keys.Tree  # without `hydra`, and with `${...}` unresolved
+    hydra: DictConfig
+    parts: list[Part]  # lowest precedence first
+
+    @cached_property
+    def defaults(self) -> keys.Tree:
+        """The config without the user's values."""
+        layers = [part.layer.values for part in self.parts if part.name.partition("/")[0] in DEFAULT_GROUPS]
+        return {key: value for key, value in keys.merge(*layers).items() if key != "hydra"}
+
+    @cached_property
+    def algo(self) -> str | None:
+        return self.hydra.runtime.choices.get("algo")
+
+    def env_id(self, is_overridden: bool) -> str | None:
+        """A choice of env overrules an `env.id` that came before it, though its other keys stay below those."""
+        ids = [(part, (part.layer.values.get("env") or {}).get("id")) for part in reversed(self.parts)]
+        chosen = next((env_id for part, env_id in ids if env_id and part.name.startswith("env/")), None)
+        for part, env_id in ids:
+            if chosen and (is_overridden or (chooses_env(part.config) and not env_id)):
+                return chosen
+            if env_id and not part.name.startswith("env/"):
+                return env_id
+        return chosen

@@ -15,8 +15,8 @@ from omegaconf.errors import OmegaConfBaseException
 from rlrun.compose.configs import is_stored
 from rlrun.compose.library import Sources
 from rlrun.compose.plan import Composer
-from rlrun.compose.short_forms import spell_out
 from rlrun.config import keys
+from rlrun.config.keys import spell_out
 from rlrun.errors import UsageError
 
 

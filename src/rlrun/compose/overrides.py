@@ -11,9 +11,8 @@ from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 
 from rlrun.compose.library import Layer
-from rlrun.compose.short_forms import spell_out
 from rlrun.config import keys
-from rlrun.config.keys import Tree, spell
+from rlrun.config.keys import Tree, spell, spell_out
 from rlrun.errors import UsageError, did_you_mean
 
 # Their values are text as typed: `out=1e3` is no number, and `out=[red]` is no list.

@@ -12,13 +12,11 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from rlrun.compose.composed import Composed
-from rlrun.compose.configs import ROOT, Configs, is_stored
+from rlrun.compose.configs import ROOT, Composed, Configs, is_stored
 from rlrun.compose.hydra_block import HydraBlock
-from rlrun.compose.library import BUILT_IN, Layer, Library, Sources, searchpath_folder
+from rlrun.compose.library import BUILT_IN, Layer, Library, Sources, presets_of, searchpath_folder
 from rlrun.compose.migration import starting_from
 from rlrun.compose.overrides import DELETE, Assignments, for_hydra, override_layer, with_values
-from rlrun.compose.presets import presets_of
 from rlrun.compose.session import compose_root, known_ids
 from rlrun.compose.stored import announce_config, check_config_applies
 from rlrun.compose.validation import (

@@ -20,8 +20,7 @@ from hydra.types import RunMode
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from rlrun.compose.composed import Composed, Part
-from rlrun.compose.configs import PRIMARY, ROOT, Configs
+from rlrun.compose.configs import PRIMARY, ROOT, Composed, Configs, Part
 from rlrun.compose.internals import setting_aside_callers_hydra
 from rlrun.compose.library import Layer
 from rlrun.config.keys import nest

@@ -114,3 +114,16 @@ def shorten(text: str, limit: int) -> str:
 
 def folder_name(text: str) -> str:
     return shorten(re.sub(r"[^\w.=,+-]+", "-", re.sub(r"[][]", "", text).replace(" ", ",")).strip("-."), 100)
+
+
+def spell_out(tree: Tree) -> Tree:
+    """Expand `algo: NAME`, `env: ID`, `collector: NAME`, and a lone wrapper."""
+    tree = dict(tree)
+    for section, key in (("algo", "name"), ("env", "id"), ("collector", "name")):
+        if section in tree and not isinstance(tree[section], dict):
+            tree[section] = {key: tree[section]}
+    if isinstance(tree.get("env", {}).get("wrappers"), dict):
+        tree["env"] = tree["env"] | {"wrappers": [tree["env"]["wrappers"]]}
+    if "steps" in tree and tree.get("schedule_steps") == tree["steps"]:
+        tree["schedule_steps"] = None  # so that a stored config, run again for longer, anneals for longer
+    return tree

@@ -240,6 +240,11 @@ class AlgoSettings(Section):
     anneal_lr_to: Share = 1.0
     workers: Natural = 0
 
+    @property
+    def relabels_goals(self) -> bool:
+        """Whether it needs the env's own rules for rewards under other goals."""
+        return False
+
     def learning_rate(self, progress: float) -> float:
         return annealed(self.lr, self.anneal_lr_to, progress)
 

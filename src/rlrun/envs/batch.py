@@ -1,5 +1,6 @@
 """Envs stepped side by side. An env whose episode ends is reset within the same step."""
 
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,14 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlrun.envs.spaces import MASK, Arrays, Spaces, concatenate
-from rlrun.errors import RunError
+from rlrun.errors import RunError, UsageError
+from rlrun.system.processes import in_words
+
+log = logging.getLogger(__name__)
 
 # An env's source of episode seeds: the run's seed, the purpose, and whatever tells envs apart.
-Stream = tuple[int, ...]
+SeedKey = tuple[int, ...]
 TRAINING, PERIODIC_EVALUATION, FINAL_EVALUATION = range(3)
 
 # Which copy of an env a batch begins with, for what it draws when it is built: a seed, a purpose and a number.
-FIRST_COPY: Stream = (0, TRAINING, 0)
+FIRST_COPY: SeedKey = (0, TRAINING, 0)
 
 # A finished episode: its raw `return`, its `length`, and the numbers in its last `info`.
 Episode = dict[str, float]
@@ -26,7 +30,7 @@ History = dict[str, Any] | str
 
 
 @dataclass
-class Transition:
+class VecStep:
     """One step of every env in a batch."""
 
     observation: Arrays  # [env, ...]; where an episode ended, the first of the next
@@ -42,12 +46,12 @@ class Envs(Protocol):
 
     num_envs: int
 
-    def reset(self, streams: Sequence[Stream]) -> Arrays: ...
+    def reset(self, streams: Sequence[SeedKey]) -> Arrays: ...
 
     def send(self, actions: NDArray[Any]) -> None:
         """Start a step, which may go on in other threads or processes until `receive`."""
 
-    def receive(self) -> Transition: ...
+    def receive(self) -> VecStep: ...
 
     def histories(self) -> list[History]:
         """What `restore` needs, for each env."""
@@ -58,13 +62,13 @@ class Envs(Protocol):
     def close(self) -> None: ...
 
 
-def episode_seed(stream: Stream, episode: int) -> int:
+def episode_seed(stream: SeedKey, episode: int) -> int:
     """A 31-bit seed: even for training and odd for evaluation, so that the two never share an episode."""
     bits = int(np.random.SeedSequence(stream[0], spawn_key=(*stream[1:], episode)).generate_state(1)[0])
     return (bits >> 2) * 2 + (stream[1] != TRAINING)
 
 
-def later_copy(first: Stream, offset: int) -> Stream:
+def later_copy(first: SeedKey, offset: int) -> SeedKey:
     return (*first[:-1], first[-1] + offset)
 
 
@@ -78,8 +82,8 @@ def summarise(total_reward: float, length: int, info: dict[str, Any]) -> Episode
     return numbers | {"return": total_reward, "length": length}
 
 
-def join(transitions: Sequence[Transition]) -> Transition:
-    return Transition(
+def join(transitions: Sequence[VecStep]) -> VecStep:
+    return VecStep(
         concatenate([each.observation for each in transitions]),
         np.concatenate([each.reward for each in transitions]),
         np.concatenate([each.terminated for each in transitions]),
@@ -98,7 +102,7 @@ def check_observation(observation: Arrays, spaces: Spaces) -> None:
             raise RunError("the env's action_mask allows no action")
 
 
-def check_transition(transition: Transition, spaces: Spaces) -> None:
+def check_step(transition: VecStep, spaces: Spaces) -> None:
     for arrays in ({"reward": transition.reward}, *transition.final_observations):
         _check_finite(arrays)
     check_observation(transition.observation, spaces)
@@ -108,3 +112,19 @@ def _check_finite(arrays: Arrays) -> None:
     for name, array in arrays.items():
         if array.dtype == np.float32 and not np.isfinite(array).all():
             raise RunError(f"the env's {name} is {'NaN' if np.isnan(array).any() else 'infinite'}")
+
+
+class Restarts:
+    """What is left of `env.max_restarts`."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit, self.used = limit, 0
+
+    def take(self, error: BaseException) -> bool:
+        """Whether to rebuild the envs after this error. That doesn't help against one of the user's settings."""
+        if self.used == self.limit or isinstance(error, UsageError):
+            return False
+        self.used += 1
+        reason = in_words("The env", error).rstrip()
+        log.warning("%s\nRebuilding the envs (%d of env.max_restarts=%d).", reason, self.used, self.limit)
+        return True

@@ -6,8 +6,11 @@ import os
 import re
 import sys
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib.metadata import Distribution, distributions
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -15,11 +18,8 @@ import ale_py
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
-import rlrun.envs.registry  # noqa: F401
-from rlrun.envs import given
+from rlrun.envs import factories
 from rlrun.envs.envpool import EnvPool
-from rlrun.envs.families import FAMILIES
-from rlrun.envs.installed import likely_module
 from rlrun.envs.screen import choose_mujoco_backend
 from rlrun.errors import UsageError, import_extra, nearest
 from rlrun.system.imports import import_module, import_target
@@ -28,6 +28,37 @@ FROM_MAIN = (
     "To evaluate such a run, put the env in a module: rlrun eval RUN env=my_module:MyEnv. To resume it, call "
     "rlrun.train as before, with out=RUN. rlrun export and the agent from rlrun.load need no env."
 )
+
+gym.register("GraphCrawl-v0", "rlrun.tasks.crawl.env:GraphCrawl")
+gym.register("CartPoleNoVel-v1", "rlrun.tasks.cartpole:cart_pole_without_velocities", max_episode_steps=500)
+gym.register("PixelReach-v0", "rlrun.tasks.reach:PixelReach", max_episode_steps=30)
+LONGEST_FILE = 500_000  # bytes
+
+
+@dataclass(frozen=True)
+class Family:
+    """Envs from one package, which share preprocessing and presets."""
+
+    examples: str
+    module: str  # where its envs' entry points are
+    extra: str | None = None
+    id_prefixes: tuple[str, ...] = ()  # ids that are registered only once `imports` are imported
+    imports: tuple[str, ...] = ()
+
+
+FAMILIES = {
+    "atari": Family("Pong, Breakout, ALE/Pong-v5", "ale_py"),
+    "classic_control": Family("CartPole, Acrobot, Pendulum", "gymnasium.envs.classic_control"),
+    "toy_text": Family("Taxi, FrozenLake", "gymnasium.envs.toy_text"),
+    "box2d": Family("LunarLander, BipedalWalker, CarRacing", "gymnasium.envs.box2d", "box2d"),
+    "mujoco": Family("HalfCheetah, Hopper", "gymnasium.envs.mujoco", "mujoco"),
+    "dm_control": Family(
+        "dm_control/cartpole-balance-v0", "shimmy", "dm-control", ("dm_control/",), ("dm_control", "shimmy")
+    ),
+    "minigrid": Family("MiniGrid-Empty-5x5-v0", "minigrid", "minigrid", ("MiniGrid-", "BabyAI-"), ("minigrid",)),
+    "minatar": Family("minatar.gym:MinAtar/Breakout-v1", "minatar"),
+    "graph": Family("GraphCrawl", "rlrun.tasks.crawl"),
+}
 
 
 @dataclass(frozen=True)
@@ -43,7 +74,7 @@ class EnvName:
 def identify(env_id: str) -> EnvName:
     """Import what registers an env, and find it. `CartPole` means its latest version."""
     module, colon, local_id = env_id.rpartition(":")
-    if factory := given.lookup(env_id):
+    if factory := factories.lookup(env_id):
         return _unregistered(env_id, factory)
     if module == "envpool":
         return _in_envpool(local_id)
@@ -81,7 +112,7 @@ def identify(env_id: str) -> EnvName:
     return EnvName(f"{module}{colon}{local_id}", family, spec)
 
 
-def id_of(factory: given.Factory) -> str:
+def id_of(factory: factories.Factory) -> str:
     """What a run stores: the path that leads other programs to this factory, or else a name in `__main__`."""
     module, name = getattr(factory, "__module__", ""), getattr(factory, "__name__", "")
     if module != "__main__" and getattr(sys.modules.get(module), name, None) is factory:
@@ -165,3 +196,38 @@ def _unknown(env_id: str, module: str) -> UsageError:
         f"unknown env '{env_id}'.{hint}\nIf a package or a file of yours registers it, write env=my_module:{env_id}. "
         "For a class or function, write env=my_module:MyEnv."
     )
+
+
+def likely_module(env_id: str) -> str | None:
+    name = re.sub(r"-v\d+$", "", env_id)
+    # Ids are often put together from pieces, as in f"FetchReach{suffix}-v4" or f"popgym-{name}-v0".
+    first_word, camel_words = re.split("[-/]", name)[0], re.match(r"([A-Z][a-z]+){2}", name)
+    starts = [f"{name}-v", f"{name}{{", *(f"{first_word}{mark}{{" for mark in "-/")]
+    starts += [f"{camel_words[0]}{{"] if camel_words else []
+    pattern = re.compile(f"[\"']({'|'.join(map(re.escape, starts))})".encode())
+    for module, path in _candidates(first_word.lower()):
+        if path.is_file() and path.stat().st_size < LONGEST_FILE:
+            text = path.read_bytes()
+            if b"register(" in text and pattern.search(text):
+                return module
+    return None
+
+
+def _candidates(first_word: str) -> Iterator[tuple[str, Path]]:
+    """The user's own files, then the files in which packages of envs usually register them."""
+    yield from ((path.stem, path) for path in Path.cwd().glob("*.py"))
+    yield from ((path.parent.name, path) for path in Path.cwd().glob("*/__init__.py"))
+    for package in filter(lambda package: _may_hold_envs(package, first_word), distributions()):
+        for file in package.files or ():
+            if file.suffix == ".py" and len(file.parts) <= 3:
+                is_apart = file.stem == "gym"  # for optional use, so the package doesn't import it
+                module = ".".join(file.with_suffix("").parts[: None if is_apart else 1])
+                yield module, Path(str(file.locate()))
+
+
+def _may_hold_envs(package: Distribution, first_word: str) -> bool:
+    # Parsing each package's metadata would take longer than all the rest.
+    text = package.read_text("METADATA") or ""
+    name = (re.findall(r"^Name: (.*)", text, re.MULTILINE) or [""])[0].lower()
+    needs_gymnasium = re.search(r"^Requires-Dist: gymnasium(?!.*extra ==)", text, re.MULTILINE | re.IGNORECASE)
+    return name not in ("rlrun", "gymnasium") and bool(needs_gymnasium or name == first_word)

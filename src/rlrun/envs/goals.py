@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlrun.config.schema import EnvSettings
-from rlrun.envs.build import trial_copy
+from rlrun.envs.make import trial_copy
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import UsageError
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from rlrun.config.schema import EnvSettings
-from rlrun.envs.batch import Stream, episode_seed
+from rlrun.envs.batch import SeedKey, episode_seed
 from rlrun.envs.catalog import identify
 from rlrun.envs.interface import layers
 
@@ -89,7 +89,7 @@ class EnvRandomness:
             self.states = {generator: state for generator, state in self.states.items() if generator in self.drawn_from}
 
     @contextmanager
-    def building(self, stream: Stream) -> Iterator[None]:
+    def building(self, stream: SeedKey) -> Iterator[None]:
         """For the env's constructor. Each env has a stream of its own, so that copies don't move in step."""
         with self.episode(episode_seed(stream, BEFORE_ANY_EPISODE)):
             before = pickle.dumps(self.numpy.state)

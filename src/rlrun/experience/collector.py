@@ -9,17 +9,16 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from rlrun.envs.batch import TRAINING, Envs, Transition, check_observation, check_transition
-from rlrun.envs.restarts import Restarts
+from rlrun.envs.batch import TRAINING, Envs, Restarts, VecStep, check_observation, check_step
+from rlrun.envs.env_calls import Command, Steerable, close_env
 from rlrun.envs.spaces import Arrays, Spaces, stack
-from rlrun.envs.steering import Command, Steerable, close_env
 from rlrun.errors import EnvFailure, RunError, UsageError
 from rlrun.experience.segment import Segment
 from rlrun.experience.source import WORKERS_CHANGED, Collected, EnvStates, env_states_in
 from rlrun.nets.policy import CPU, Policy, State, Tensors, to_device, to_tensors
-from rlrun.system.compiled import Compiled
-from rlrun.system.cpu import one_thread
-from rlrun.system.stopwatch import Stopwatch
+from rlrun.system.compiling import Compilable
+from rlrun.system.machine import one_thread
+from rlrun.system.timing import Stopwatch
 
 
 @dataclass
@@ -29,7 +28,7 @@ class _Step:
     state: State
     action: NDArray[Any]
     extras: Tensors
-    result: Transition
+    result: VecStep
 
 
 class Collector:
@@ -47,7 +46,7 @@ class Collector:
     ) -> None:
         self.envs, self.spaces, self.policy, self.seed = envs, spaces, policy, seed
         self.indices = range(first_env, first_env + envs.num_envs)  # among all the envs of the run
-        self.device, self.act = policy.device, Compiled(policy)
+        self.device, self.act = policy.device, Compilable(policy)
         self.unfinished: list[_Step] = []  # of the segment being gathered
         self.stopwatch = Stopwatch()
         self.rebuild, self.rebuilds, self.has_failed = rebuild, Restarts(max_rebuilds), False
@@ -111,7 +110,7 @@ class Collector:
             try:
                 self.envs.send(action)
                 result = self.envs.receive()
-                check_transition(result, self.spaces)
+                check_step(result, self.spaces)
             except (Exception, SystemExit) as error:
                 return self._recover(error)
         self.unfinished.append(_Step(self.observation, self.episode_start, self.state, action, decision.extras, result))
@@ -197,7 +196,7 @@ class Collector:
             return WORKERS_CHANGED
         self.restarts, self.observation = saved["restarts"], saved["observation"]
         self.episode_start, self.state, self.noise = saved["episode_start"], saved["state"], saved.get("noise", ())
-        self.unfinished = [_Step(**step | {"result": Transition(**step["result"])}) for step in saved["unfinished"]]
+        self.unfinished = [_Step(**step | {"result": VecStep(**step["result"])}) for step in saved["unfinished"]]
         if obstacle := self._replay(saved):
             self._start_fresh_episodes(env_states_in(saved))
         else:

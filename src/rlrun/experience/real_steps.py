@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from rlrun.envs.native import NativeEnvs
+from rlrun.config.schema import Settings
+from rlrun.envs.adapters import make_envs
+from rlrun.envs.adapters.vector_env import NativeEnvs
+from rlrun.envs.batch import TRAINING
+from rlrun.envs.spaces import Spaces
 from rlrun.experience.collector import Collector
 from rlrun.experience.segment import Segment
 from rlrun.experience.source import Collected, EnvStates
-from rlrun.nets.policy import CPU, State, Tensors
+from rlrun.nets.policy import CPU, Policy, State, Tensors
 
 MOST_STEPS_AHEAD = 32
 
@@ -113,3 +118,11 @@ def _chosen(whole: Segment, states: list[State], order: Tensor, has_gap: Tensor)
 
 def collector_class(envs: object) -> type[Collector]:
     return RealStepCollector if isinstance(envs, NativeEnvs) and envs.takes_dummy_steps else Collector
+
+
+def make_collector(settings: Settings, spaces: Spaces, policy: Policy, envs: range, threads: int) -> Collector:
+    """For these of the run's envs."""
+    first = settings.seed, TRAINING, envs.start
+    build = partial(make_envs, settings.env, spaces, len(envs), threads, settings.checkpoint.max_replay_steps, first)
+    batch = build()
+    return collector_class(batch)(batch, spaces, policy, settings.seed, envs.start, build, settings.env.max_restarts)

@@ -1,7 +1,13 @@
-"""Returns and advantages, as pure functions. Every argument is [time, env] unless noted."""
+"""Returns and advantages, with the discount and the unit of rewards. Arguments are [time, env] unless noted."""
+
+import math
+from typing import Any
 
 import torch
 from torch import Tensor
+
+HORIZONS_PER_EPISODE = 3
+MEMORY = 2_000  # steps of each env, over which the length is averaged
 
 
 def advantages(reward: Tensor, value: Tensor, next_value: Tensor, discount: Tensor, trace: Tensor) -> Tensor:
@@ -34,3 +40,54 @@ def running_returns(reward: Tensor, ended: Tensor, gamma: float, carried: Tensor
         sums.append(step_reward.add(carried, alpha=gamma))
         carried = sums[-1] * continues
     return torch.stack(sums), carried
+
+
+class Horizon:
+    """`gamma` is such that 1 / (1 - gamma) is a third of the recent episodes' length, within two limits.
+
+    A long horizon from the start teaches a body that can fall to stand still. It is safe once episodes last.
+    """
+
+    def __init__(self, least_gamma: float, most_gamma: float | None) -> None:
+        self.least_gamma, self.most_gamma = least_gamma, max(least_gamma, most_gamma or 0)
+        self.steps = self.endings = 0.0  # for each env, fading with age
+
+    @property
+    def gamma(self) -> float:
+        length = max(1.0, self.steps / self.endings if self.endings else self.steps)
+        return min(max(1 - HORIZONS_PER_EPISODE / length, self.least_gamma), self.most_gamma)
+
+    def update(self, ended: Tensor) -> None:
+        """`ended` is [time, env]."""
+        (steps, envs), kept = ended.shape, math.exp(-len(ended) / MEMORY)
+        self.steps, self.endings = kept * self.steps + steps, kept * self.endings + int(ended.sum()) / envs
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"steps": self.steps, "endings": self.endings}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.steps, self.endings = state["steps"], state["endings"]
+
+
+class RewardScale:
+    """The root mean square of all rewards so far that were not zero.
+
+    Without the zeros, a rare reward counts as 1 however rare it is, and a task that pays -1, 0 or 1 stays as it is.
+    """
+
+    def __init__(self) -> None:
+        self.squares, self.count = 0.0, 0
+
+    @property
+    def value(self) -> float:
+        return math.sqrt(self.squares / self.count) if self.count else 1.0
+
+    def update(self, rewards: Tensor) -> None:
+        self.squares += rewards.double().square().sum().item()
+        self.count += int(rewards.count_nonzero())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"squares": self.squares, "count": self.count}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.squares, self.count = state["squares"], state["count"]

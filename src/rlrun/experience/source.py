@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from rlrun.envs.batch import Episode
-from rlrun.envs.steering import Command, EnvState
+from rlrun.envs.env_calls import Command, EnvState
 from rlrun.experience.segment import Segment
-from rlrun.system.stopwatch import Seconds
+from rlrun.system.timing import Seconds
 
 WORKERS_CHANGED = "the envs were divided among processes in another way"
 
@@ -28,7 +28,14 @@ class Collected(NamedTuple):
     seconds: Seconds
 
 
-class Source(Protocol):
+class Commandable(Protocol):
+    """What `run.envs` needs."""
+
+    def command(self, commands: Sequence[Command]) -> list[Any]:
+        """Given one for each env of the run, carry out those for its own. This may come before the first reset."""
+
+
+class Source(Commandable, Protocol):
     """What a learner needs of a collector."""
 
     @property
@@ -42,9 +49,6 @@ class Source(Protocol):
 
     def take(self) -> Collected: ...
 
-    def command(self, commands: Sequence[Command]) -> list[Any]:
-        """Given one for each env of the run, carry out those for its own. This may come before `start`."""
-
     def state_dict(self) -> dict[str, Any]:
         """It includes `restarts`."""
 
@@ -52,3 +56,12 @@ class Source(Protocol):
         """Put the envs back where they were. If that can't be done, start new episodes and say why."""
 
     def close(self) -> None: ...
+
+
+class UpdateReport(NamedTuple):
+    """What one rollout and its update added to the run."""
+
+    steps: int
+    episodes: list[Episode]
+    metrics: dict[str, float]
+    seconds: Seconds

@@ -8,15 +8,13 @@ from torch.nn import functional
 
 from rlrun.envs.spaces import Spaces
 from rlrun.nets.actions import Bounds
-from rlrun.nets.body import Body
-from rlrun.nets.encoders import build_encoder, plain_mlp
+from rlrun.nets.encoders import StackedMLP, build_encoder, plain_mlp
 from rlrun.nets.heads import gaussian_log_density
 from rlrun.nets.inputs import Inputs
-from rlrun.nets.lasting_noise import initial_noise, repeated
-from rlrun.nets.modular import ModularActor, ModularCritics
+from rlrun.nets.modular import Body, ModularActor, ModularCritics
+from rlrun.nets.noise import initial_noise, repeated
 from rlrun.nets.policy import Decision, Policy, State, Tensors
 from rlrun.nets.settings import ModularSettings, NetSettings, PolicySettings
-from rlrun.nets.stacked import StackedMLP
 
 LOG_STD_RANGE = (-20, 2)
 

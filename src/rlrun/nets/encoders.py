@@ -1,4 +1,4 @@
-"""The built-in encoder: convolutions for each image, and layers for the vector."""
+"""The built-in encoder, and the convolutional networks and MLPs that all policies are made of."""
 
 import math
 from collections.abc import Callable
@@ -12,10 +12,10 @@ from torch.nn import functional
 from rlrun.config.schema import Target
 from rlrun.envs.parts import SMALLEST_IMAGE_SIDE
 from rlrun.errors import UsageError
-from rlrun.nets.inputs import VECTOR, Inputs, Shapes
+from rlrun.nets.inputs import VECTOR, Inputs, Shapes, Unflatten
 from rlrun.nets.policy import Tensors
 from rlrun.nets.settings import NetSettings
-from rlrun.nets.structure import Unflatten
+from rlrun.system.compiling import is_capturing
 from rlrun.system.imports import call_target, import_target
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
@@ -130,3 +130,29 @@ def initialised(layer: Layer, gain: float = math.sqrt(2)) -> Layer:
     if layer.bias is not None:
         nn.init.zeros_(layer.bias)
     return layer
+
+
+class StackedMLP(nn.Module):
+    """`count` MLPs whose weights are stacked, so that a layer of all is one batched product."""
+
+    def __init__(self, count: int, widths: list[int], activation: str, layer_norm: bool = False) -> None:
+        super().__init__()
+        self.count, self.activation, self.layer_norm = count, IN_PLACE[activation], layer_norm
+        self.weights, self.biases = nn.ParameterList(), nn.ParameterList()
+        for before, after in pairwise(widths):
+            limit = 1 / math.sqrt(before)  # as in nn.Linear
+            self.weights.append(torch.empty(count, before, after).uniform_(-limit, limit))
+            self.biases.append(torch.empty(count, 1, after).uniform_(-limit, limit))
+
+    def outputs(self, values: Tensor) -> Tensor:
+        """[network, batch, input] -> [network, batch, output]. With fewer inputs than networks, of the first ones."""
+        count = len(values)
+        for depth, (weight, bias) in enumerate(zip(self.weights.parameters(), self.biases.parameters(), strict=True)):
+            layer = (weight, bias) if count == self.count else (weight[:count], bias[:count])
+            if depth:
+                values = self.activation(standardised(values) if self.layer_norm else values)
+            if weight.shape[2] == 1 and is_capturing():  # Compiled, this is several times as fast as a thin product.
+                values = (values * layer[0].mT).sum(2, keepdim=True) + layer[1]
+            else:
+                values = torch.baddbmm(layer[1], values, layer[0])
+        return values

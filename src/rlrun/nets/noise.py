@@ -1,4 +1,4 @@
-"""Exploration from within a network: stochastic activations and noisy weights."""
+"""Exploration noise: stochastic activations, noisy weights, and draws that are held for several steps."""
 
 import math
 
@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rlrun.nets.encoders import initialised
+from rlrun.nets.policy import State
 
 FIRST_SIGMA = 0.017
 
@@ -81,3 +82,25 @@ class OutputLayer(nn.Module):
     def redraw(self) -> None:
         if self.noisy:
             self.draw.normal_()
+
+
+def initial_noise(batch: int, width: int, longest_repeat: int, device: torch.device) -> State:
+    """The last draw, and the number of steps for which it has been used. Nothing, if every step draws anew."""
+    if longest_repeat == 1:
+        return ()
+    return torch.zeros(batch, width, device=device), torch.zeros(batch, 1, device=device)
+
+
+def repeated(fresh: Tensor, noise: State, longest_repeat: Tensor | int, renews: Tensor) -> tuple[Tensor, State]:
+    """For each env, the `fresh` draw [batch, width] or its last one again, and the next state of the noise.
+
+    A draw lasts k steps or more with probability 1 / k, as in ez-greedy (Dabney et al. 2021). So most are brief, and a
+    few are long enough to cross a valley. The distribution at any single step is that of `fresh`.
+    Where `renews` [batch] is true, the draw is fresh.
+    """
+    if not noise:
+        return fresh, ()
+    last, age = noise
+    is_held = (torch.rand_like(age) * (age + 1) < age) & (age < longest_repeat) & ~renews[:, None]
+    draw = torch.where(is_held, last, fresh)
+    return draw, (draw, age * is_held + 1)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from rlrun.envs.spaces import Arrays
 from rlrun.errors import UsageError
-from rlrun.system.capture import is_capturing
+from rlrun.system.compiling import is_capturing
 
 CPU = torch.device("cpu")
 

@@ -9,7 +9,7 @@ from rlrun.envs.spaces import MASK, Spaces
 from rlrun.nets.actions import FORBIDDEN, Choices, draw, total_of
 from rlrun.nets.encoders import build_encoder, initialised
 from rlrun.nets.inputs import Inputs
-from rlrun.nets.lasting_noise import initial_noise, repeated
+from rlrun.nets.noise import initial_noise, repeated
 from rlrun.nets.policy import Decision, Policy, State, Tensors
 from rlrun.nets.settings import PolicySettings
 

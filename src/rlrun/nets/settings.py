@@ -1,10 +1,10 @@
 """The types and limits of the networks' settings. Values and explanations are in conf/algo/."""
 
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from rlrun.config.schema import AlgoSettings, Count, Natural, NonNegative, Positive, Real, Section, Target, Unused
+from rlrun.config.schema import AlgoSettings, Count, Natural, Real, Section, Target, Unused
 from rlrun.envs.spaces import Spaces
 
 
@@ -99,30 +99,6 @@ class ActorCriticSettings(PolicySettings):
                 "algo.net.shared=false can't go with algo.net.lstm or algo.net.branches, which serve both outputs"
             )
         return self
-
-
-class WorldModelNet(NetSettings):
-    """The `algo.net` section of Dreamer."""
-
-    gru: Count
-    latent: Count
-    classes: Annotated[Count, Field(ge=2)] | None = None
-
-
-class WorldModelSettings(PolicySettings):
-    """The settings that Dreamer's policy is built from."""
-
-    net: WorldModelNet
-    normalize_rewards: bool
-    symlog_inputs: bool = False
-    bins: Annotated[Count, Field(ge=2)] | None = None
-    bin_limit: Annotated[Positive, Field(le=40)] = 20.0
-    actor_gradient: Literal["dynamics", "reinforce", "auto"] = "dynamics"
-    init_std: Positive
-    exploration_noise: NonNegative
-
-    def uses_reinforce(self, spaces: Spaces) -> bool:
-        return self.actor_gradient == "reinforce" or (self.actor_gradient == "auto" and spaces.actions.kind != "Box")
 
 
 class Limb(Section):

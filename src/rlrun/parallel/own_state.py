@@ -1,17 +1,19 @@
 """What a rank or an asynchronous worker has of its own, besides the weights that all share."""
 
 import logging
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rlrun.algos.learner import LocalLearner
 from rlrun.runs import randomness
+
+if TYPE_CHECKING:
+    from rlrun.training.learner import LocalLearner
 
 log = logging.getLogger(__name__)
 
 
-def own_state(learner: LocalLearner, with_rows: bool) -> dict[str, Any]:
+def own_state(learner: "LocalLearner", with_rows: bool) -> dict[str, Any]:
     policy, rows = learner.policy, learner.rows
     state = {"buffers": dict(policy.named_buffers()), "random": randomness.get_state(policy.device)}
     if with_rows and rows is not None:
@@ -21,7 +23,7 @@ def own_state(learner: LocalLearner, with_rows: bool) -> dict[str, Any]:
     return learner.state_dict() | state
 
 
-def load_own_state(learner: LocalLearner, state: dict[str, Any], with_rows: bool) -> str | None:
+def load_own_state(learner: "LocalLearner", state: dict[str, Any], with_rows: bool) -> str | None:
     """Says why the envs had to start fresh episodes, if they had to."""
     learner.policy.load_state_dict(state["buffers"], strict=False)
     if with_rows and learner.rows is not None:

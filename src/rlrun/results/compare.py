@@ -10,15 +10,14 @@ from typing import Any
 from rlrun.compose.migration import CORRECTIONS
 from rlrun.config import keys
 from rlrun.errors import UsageError, did_you_mean
+from rlrun.evaluation.scores import Criterion
 from rlrun.results import statistics
 from rlrun.results.aggregate import aggregate
 from rlrun.results.groups import SCORING_KEYS, TASK_KEYS, Group, Run, group_runs
 from rlrun.results.status import run_status
 from rlrun.results.stored import find, is_run, predated_corrections, read_config, read_summary
-from rlrun.runs.folder import RunFolder
-from rlrun.runs.rows import last_row
-from rlrun.runs.scores import Criterion
-from rlrun.runs.sources import differing_files
+from rlrun.runs.folder import RunFolder, last_row
+from rlrun.runs.provenance import differing_files
 
 ENOUGH_SEEDS = 5
 

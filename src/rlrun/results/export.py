@@ -15,18 +15,22 @@ from torch import Tensor, nn
 from rlrun.agent import SavedPolicy
 from rlrun.envs.actions import LARGEST_RANGE, Actions
 from rlrun.envs.masks import MASK
-from rlrun.envs.parts import dotted
+from rlrun.envs.parts import Part, dotted
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import RunError, UsageError, import_extra
+from rlrun.nets.inputs import Inputs
+from rlrun.nets.normalizer import Normalizer
 from rlrun.nets.policy import Policy, Tensors
-from rlrun.results.probes import probe_observations
 from rlrun.runs.files import write_output
 
 log = logging.getLogger(__name__)
 
+
 TOLERANCE = 1e-5  # of the action range
 STATE_TOLERANCE = 1e-4  # of the state's largest number
 CHECKED_BATCH = 3
+STEPS = 32
+FAR = 30
 
 
 class _Graph(nn.Module):
@@ -151,3 +155,40 @@ def _compare(exported: NDArray[Any], action: NDArray[Any], space: Actions) -> No
     scale = np.where(span < LARGEST_RANGE, span, np.maximum(1, np.abs(action)))  # Some actions have no bounds.
     if not (np.abs(exported.astype(float) - action) <= TOLERANCE * scale).all():
         raise RunError(f"the exported graph gives {exported} where the policy gives {action}")
+
+
+def probe_observations(spaces: Spaces, policy: Policy, batch: int) -> list[Tensors]:
+    """[batch, ...] at each step: values like those of training, then far out of range, to saturate the actions."""
+    generator = np.random.default_rng(0)
+    normalizers = {
+        part.name: getattr(reader, "normalizer", None)
+        for inputs in policy.modules()
+        if isinstance(inputs, Inputs)
+        for part, reader in zip(inputs.parts, inputs.readers, strict=True)
+    }
+    steps = []
+    for _ in range(STEPS):
+        step = {part.name: _draw(part, normalizers.get(part.name), batch, generator) for part in spaces.parts}
+        steps.append(step | ({MASK: _draw_mask(spaces.actions.sizes, batch, generator)} if spaces.masked else {}))
+    return steps + [
+        {name: each * factor if each.is_floating_point() else each for name, each in steps[-1].items()}
+        for factor in (FAR, -FAR)
+    ]
+
+
+def _draw(part: Part, normalizer: Normalizer | None, batch: int, generator: np.random.Generator) -> Tensor:
+    shape = (batch, *part.shape)
+    if part.kind == "categories":
+        values = np.reshape(part.starts, part.shape) + generator.integers(
+            np.reshape(part.sizes, part.shape), size=shape
+        )
+    elif normalizer:
+        values = generator.normal(normalizer.mean.numpy(), normalizer.deviation.numpy(), shape)
+    else:
+        values = generator.uniform(0, part.span, shape) if part.kind == "image" else generator.normal(size=shape)
+    return torch.from_numpy((values.clip(0, 255) if part.dtype == "uint8" else values).astype(part.dtype))
+
+
+def _draw_mask(sizes: list[int], batch: int, generator: np.random.Generator) -> Tensor:
+    scores = [generator.random((batch, size)) for size in sizes]
+    return torch.from_numpy(np.hstack([each >= each.max(1, keepdims=True) / 2 for each in scores]))  # never empty

@@ -8,10 +8,10 @@ from statistics import fmean
 from typing import Any
 
 from rlrun.config import keys
+from rlrun.evaluation.scores import Criterion
 from rlrun.results import statistics
 from rlrun.runs.console import printable
 from rlrun.runs.folder import RunFolder
-from rlrun.runs.scores import Criterion
 
 SCORING_KEYS = ("eval.sample", "eval.max_steps", "eval.env")  # They change the score, but not what is learned.
 TASK_KEYS = ("env.kwargs", "env.wrappers", "env.time_limit", *SCORING_KEYS)

@@ -8,12 +8,11 @@ from statistics import fmean
 from typing import Any
 
 from rlrun.errors import UsageError
+from rlrun.evaluation.scores import Criterion
 from rlrun.results.stored import find, is_run, read_config, read_summary
 from rlrun.runs.console import quoted
-from rlrun.runs.folder import RunFolder
+from rlrun.runs.folder import RunFolder, last_row
 from rlrun.runs.heartbeat import Beat, is_alive, last_beat
-from rlrun.runs.rows import last_row
-from rlrun.runs.scores import Criterion
 from rlrun.runs.sweep_folder import Job, Sweep
 
 STOPPED = ("dead", "interrupted", "failed")

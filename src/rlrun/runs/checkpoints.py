@@ -1,20 +1,29 @@
-"""A run's checkpoints: which are kept, and which is read."""
+"""A run's checkpoints: which are kept, and which is read. Each is plain data, so opening one runs no code."""
 
+import io
 import logging
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
-from rlrun.errors import UsageError
+from rlrun.errors import RunError, UsageError
 from rlrun.experience.ring import Ring
-from rlrun.runs.archives import Checkpoint, DamagedCheckpoint, read, write
-from rlrun.runs.scores import Criterion
-from rlrun.runs.shards import Shard, ShardFiles, shards_of
+from rlrun.runs.files import FORMAT_VERSION, replacing, require_known_format
 
 log = logging.getLogger(__name__)
+
+Checkpoint = dict[str, Any]
+
+_ARRAY = "__ndarray__"
+Shard = tuple[int, int]  # the id of its first row, and one past its last
+
+SHARD_BYTES = 16_000_000
+FEWEST_SHARDS = 16  # of a full buffer, so that the two that each save writes again are a small part of it
 
 
 class Checkpoints:
@@ -56,12 +65,12 @@ class Checkpoints:
         write(path, checkpoint)
         return path
 
-    def offer_best(self, checkpoint: Checkpoint, result: dict[str, Any], criterion: Criterion) -> None:
-        """The result to beat is in the file, so it holds across resumes, even if they change the criterion."""
+    def offer_best(self, checkpoint: Checkpoint, rank: Callable[[Checkpoint], float]) -> None:
+        """The lowest rank is kept. The result to beat is in the file, so it holds across resumes."""
         with suppress(DamagedCheckpoint):
-            if criterion.rank(criterion.score(read(self.best))) < criterion.rank(criterion.score(result)):
+            if rank(read(self.best)) < rank(checkpoint):
                 return
-        write(self.best, checkpoint | result)
+        write(self.best, checkpoint)
 
     def latest(self, device: torch.device | str = "cpu", with_rows: bool = False) -> Checkpoint | None:
         """The newest that is intact, with its replay buffer if `with_rows`. None if there are no checkpoints."""
@@ -125,3 +134,101 @@ class Checkpoints:
 
     def _newest_first(self, kind: str) -> list[Path]:
         return sorted(self.folder.glob(f"{kind}-{'[0-9]' * 12}.pt"), reverse=True)
+
+
+class DamagedCheckpoint(UsageError):
+    """A checkpoint file is missing or can't be read."""
+
+
+def write(path: Path, checkpoint: Checkpoint) -> None:
+    # Through memory, because torch reports a full disk as an obscure error of its own.
+    buffer = io.BytesIO()
+    torch.save(_pack({"format_version": FORMAT_VERSION} | checkpoint, "checkpoint"), buffer)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as file:
+        file.write(buffer.getbuffer())
+
+
+def read(path: Path, device: torch.device | str = "cpu") -> Checkpoint:
+    try:
+        with path.open("rb") as file:
+            # torch.load ignores the archive's checksums, so a flipped bit would go unnoticed.
+            if zipfile.ZipFile(file).testzip():
+                raise zipfile.BadZipFile
+            file.seek(0)
+            checkpoint = torch.load(file, map_location="cpu", weights_only=True)
+        checkpoint["format_version"]
+    except FileNotFoundError as error:
+        raise DamagedCheckpoint(f"{path} is missing.") from error
+    except Exception as error:
+        raise DamagedCheckpoint(f"{path} is damaged, or holds more than tensors and plain data.") from error
+    require_known_format(checkpoint, path)
+    return _unpack(checkpoint, device)
+
+
+def is_storable(value: Any) -> bool:
+    try:
+        _pack(value, "")
+    except (RunError, TypeError):  # The latter is for an array of objects or text.
+        return False
+    return True
+
+
+def _pack(value: Any, where: str) -> Any:
+    if isinstance(value, np.ndarray):
+        return {_ARRAY: torch.from_numpy(value.copy())}
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, torch.Tensor):
+        return value.detach().cpu()
+    if isinstance(value, dict):
+        return {_pack(key, where): _pack(each, f"{where}.{key}") for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        items = [_pack(each, where) for each in value]
+        return items if isinstance(value, list) else tuple(items)
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    raise RunError(f"{where} is a {type(value).__name__}, but a checkpoint holds only tensors, arrays and plain data")
+
+
+def _unpack(value: Any, device: torch.device | str) -> Any:
+    if isinstance(value, dict):
+        if _ARRAY in value:
+            return value[_ARRAY].numpy()
+        return {key: _unpack(each, device) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(_unpack(each, device) for each in value)
+    return value.to(device) if isinstance(value, torch.Tensor) else value
+
+
+def shards_of(rows: Ring) -> list[Shard]:
+    """Cut at fixed ids, so that only the first and the last of a buffer's shards differ from one save to the next."""
+    size = max(1, min(SHARD_BYTES // rows.row_bytes, rows.capacity // FEWEST_SHARDS))
+    starts = range(rows.oldest // size * size, rows.total, size)
+    return [(max(start, rows.oldest), min(start + size, rows.total)) for start in starts if len(rows)]
+
+
+class ShardFiles:
+    """The folder `checkpoints/replay/`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def write(self, rows: Ring, shard: Shard) -> None:
+        ids = np.arange(*shard)
+        write(self._path(shard), {"columns": {name: rows.read(name, ids) for name in rows.columns}})
+
+    def verify(self, shards: list[Shard]) -> None:
+        for shard in shards:
+            read(self._path(shard))
+
+    def load(self, rows: Ring, shards: list[Shard]) -> None:
+        for start, stop in shards:
+            rows.append(stop - start, read(self._path((start, stop)))["columns"])
+
+    def keep_only(self, shards: set[Shard]) -> None:
+        for path in set(self.folder.glob("*rows-*")) - set(map(self._path, shards)):
+            path.unlink()
+
+    def _path(self, shard: Shard) -> Path:
+        return self.folder / f"rows-{shard[0]:012d}-{shard[1]:012d}.pt"

@@ -21,6 +21,7 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 _logger = logging.getLogger("rlrun")
 
 FILE_ONLY = {"file_only": True}  # as a log call's `extra`
+SECONDS_BETWEEN_LINES = 10
 
 
 class _ConsoleHandler(logging.Handler):

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from rlrun.system.repeating import repeating
+from rlrun.system.timing import repeating
 
 FILE = ".heartbeat"
 SHORTEST_INTERVAL, LONGEST_INTERVAL = 1, 10  # seconds; it grows with a run's age, to spare a shared file system

@@ -2,14 +2,14 @@
 
 import logging
 
+from rlrun.checks.env import EnvFacts
+from rlrun.checks.suitability import ignored_settings
 from rlrun.compose.plan import Plan
 from rlrun.compose.stored import check_schedule
 from rlrun.config import keys
-from rlrun.envs.build import EnvFacts
 from rlrun.errors import UsageError
 from rlrun.sweeps.backends import launcher_name, runs_elsewhere
 from rlrun.training.launch import check_start, preflight
-from rlrun.training.suitability import ignored_settings
 
 log = logging.getLogger(__name__)
 

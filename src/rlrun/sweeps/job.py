@@ -5,7 +5,8 @@ import os
 import signal
 import socket
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,14 +16,13 @@ from filelock import FileLock, Timeout
 from omegaconf import DictConfig, OmegaConf
 
 from rlrun.config.secrets import redact
-from rlrun.envs import given
+from rlrun.envs import factories
 from rlrun.errors import RunError, Stopped, UsageError
 from rlrun.runs.console import prefixed, show_messages
 from rlrun.runs.folder import SWEEP_FILE, RunFolder
 from rlrun.runs.sweep_folder import Job
 from rlrun.sweeps.backends import is_submitit
 from rlrun.sweeps.progress import messages_file
-from rlrun.sweeps.requeue import requeueing
 from rlrun.system.imports import search_in
 from rlrun.system.machine import JobSlot
 from rlrun.system.signals import STOP_SIGNALS, StopRequest, handling_signals, lift_shield
@@ -30,7 +30,9 @@ from rlrun.training.hydra_callbacks import notifying_of_job
 
 log = logging.getLogger(__name__)
 
+
 SECONDS_BETWEEN_POLLS = 0.2
+SECONDS_TO_HEAR_OF_A_REQUEUE = 90
 
 
 class StopFile:
@@ -61,7 +63,7 @@ class Task:
     launcher_pid: int
     working_folder: Path
     hydra_node: DictConfig | None  # if it has callbacks
-    envs: given.Parcels  # those that only the launching program knows
+    envs: factories.Parcels  # those that only the launching program knows
 
     @property
     def is_in_pool(self) -> bool:
@@ -88,7 +90,7 @@ class Task:
         with suppress(OSError):
             os.chdir(self.working_folder)
         if os.getpid() != self.launcher_pid:
-            given.receive(self.envs)
+            factories.receive(self.envs)
         if self.is_in_pool:
             # Were a worker to die of Ctrl-C between jobs, its pool would kill the others as they save.
             for number in STOP_SIGNALS:
@@ -188,3 +190,27 @@ class Task:
             is_over.set()
             if is_orphan():
                 os._exit(1)
+
+
+@contextmanager
+def requeueing(stop: StopRequest, sweep_is_stopped: Callable[[], object]) -> Iterator[None]:
+    """Make submitit's signal a request to stop, and pass it on once the work has stopped."""
+    number = signal.Signals[f"SIG{os.environ.get('SUBMITIT_PREEMPT_SIGNAL', 'USR2')}"]
+    requeue: Any = signal.getsignal(number)
+    heard = StopRequest()
+
+    def hear(*_: object) -> None:
+        heard.request(number)
+        stop.request(number)
+
+    with handling_signals(hear, [number]):
+        try:
+            yield
+        finally:
+            # Slurm may send SIGTERM first. Alone it means a cancellation, and SIGKILL follows.
+            deadline = time.monotonic() + SECONDS_TO_HEAR_OF_A_REQUEUE * (stop.signal_number == signal.SIGTERM)
+            signal.signal(signal.SIGTERM, lambda *_: None)  # A requeue brings another.
+            while not (heard() or sweep_is_stopped()) and time.monotonic() < deadline:
+                time.sleep(0.1)
+            if heard():
+                requeue(number, None)  # which exits

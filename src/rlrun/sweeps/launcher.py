@@ -21,7 +21,7 @@ from rlrun.compose.internals import Callbacks
 from rlrun.compose.overrides import for_hydra, quote
 from rlrun.compose.session import hydra_session, refusing_hydra_errors
 from rlrun.config import keys
-from rlrun.envs.given import parcels_for
+from rlrun.envs.factories import parcels_for
 from rlrun.errors import Stopped, UsageError
 from rlrun.runs.sweep_folder import Job, Sweep
 from rlrun.sweeps import backends

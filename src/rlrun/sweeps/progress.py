@@ -9,14 +9,14 @@ from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
+from rlrun.evaluation.scores import Criterion
 from rlrun.results.status import RunStatus, job_status, sweep_status
 from rlrun.results.status_table import sweep_line, table
 from rlrun.runs.console import can_be_live, console, duration, number, print_table
 from rlrun.runs.heartbeat import beating
-from rlrun.runs.scores import Criterion
 from rlrun.runs.sweep_folder import Job, Sweep
-from rlrun.system.repeating import repeating
 from rlrun.system.streams import surviving_closed_output
+from rlrun.system.timing import repeating
 
 SECONDS_BETWEEN_FRAMES = 1
 

@@ -17,10 +17,9 @@ from optuna.trial import TrialState
 from sqlalchemy.exc import SQLAlchemyError
 
 from rlrun.config import keys
+from rlrun.evaluation.scores import Criterion
 from rlrun.runs.files import replacing
-from rlrun.runs.scores import Criterion
-from rlrun.sweeps.search import Search
-from rlrun.sweeps.space import distributions, params_for, values_for
+from rlrun.sweeps.search import Search, distributions, params_for, values_for
 
 STUDY_FILE, STUDY_NAME = "study.db", "rlrun"
 TRIALS_BEFORE_PRUNING = 3

@@ -13,8 +13,8 @@ from omegaconf import DictConfig
 
 from rlrun.config import keys
 from rlrun.errors import UsageError
+from rlrun.evaluation.scores import Criterion
 from rlrun.runs.console import number as formatted
-from rlrun.runs.scores import Criterion
 from rlrun.runs.sweep_folder import Job, Sweep
 from rlrun.sweeps import study
 from rlrun.sweeps.launcher import run_jobs

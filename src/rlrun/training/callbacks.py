@@ -1,20 +1,30 @@
-"""The user's callbacks: building them, calling them, and keeping their state."""
+"""The user's callbacks: building them, calling them, keeping their state, and what they see of their run."""
 
 import logging
-from collections.abc import Sequence
-from typing import Any
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, SupportsFloat
 
 import torch
 
 from rlrun.config.schema import Settings
 from rlrun.config.secrets import reveal
-from rlrun.errors import UsageError, did_you_mean
+from rlrun.envs.env_calls import Command
+from rlrun.errors import RunError, UsageError, did_you_mean
+from rlrun.evaluation.scores import episode_means
+from rlrun.experience.source import Commandable
+from rlrun.nets.policy import Policy
 from rlrun.runs import randomness
+from rlrun.runs.checkpoints import is_storable
 from rlrun.system.imports import call_target, is_trusted
 
 log = logging.getLogger(__name__)
 
+
 HOOKS = ("on_start", "on_update", "on_evaluation", "on_end")
+if TYPE_CHECKING:
+    from rlrun.training.trainer import Trainer
 
 
 class Callbacks:
@@ -63,3 +73,68 @@ def _check(callback: object) -> None:
         raise UsageError(f"callbacks: {name} has none of the methods {', '.join(HOOKS)}.")
     for stray in strays:
         log.warning("rlrun never calls %s.%s.%s", name, stray, did_you_mean(stray, HOOKS))
+
+
+class TrainingEnvs:
+    """The methods of Gymnasium's vector envs, for all of a run's training envs, wherever they are."""
+
+    def __init__(self, source: Commandable, count: int) -> None:
+        self._source, self._count = source, count
+
+    def call(self, name: str, *arguments: Any, **keywords: Any) -> tuple[Any, ...]:
+        """Call a method of each env. An attribute that is no method gives its value."""
+        if name in ("reset", "step", "close"):
+            raise RunError(f"run.envs.call('{name}') would break the episodes that are being collected")
+        command = Command(name, arguments, keywords, is_storable=is_storable((arguments, keywords)))
+        return tuple(self._source.command([command] * self._count))
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        return self.call(name)
+
+    def set_attr(self, name: str, values: Any) -> None:
+        """A list or a tuple has a value for each env. Anything else is the value for all."""
+        values = values if isinstance(values, list | tuple) else [values] * self._count
+        if len(values) != self._count:
+            raise ValueError(f"run.envs.set_attr('{name}') got {len(values)} values for {self._count} envs.")
+        existed = self._source.command([Command(name, (each,), {}, True, is_storable(each)) for each in values])
+        if not all(existed):
+            log.warning("run.envs.set_attr: the env had no attribute '%s'. Is that the name that it reads?", name)
+
+
+class Run:
+    """The argument of a callback's methods."""
+
+    def __init__(self, trainer: "Trainer") -> None:
+        self._trainer = trainer
+        self.folder: Path = trainer.recorder.folder.path
+        self.policy: Policy = trainer.policy
+        self.envs = TrainingEnvs(trainer.learner.source, trainer.settings.env.num_envs)
+
+    @property
+    def step(self) -> int:
+        return self._trainer.step
+
+    @property
+    def progress(self) -> float:
+        """From 0 to 1 over `schedule_steps`."""
+        return min(1.0, self.step / self._trainer.settings.schedule_steps)
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """Those of the last update, and the means of the latest training episodes."""
+        recorder = self._trainer.recorder
+        episodes = episode_means(recorder.recent, "train/") | {"train/episodes": recorder.episodes}
+        return episodes | self._trainer.last_metrics
+
+    def log(self, values: Mapping[str, SupportsFloat]) -> None:
+        """Put numbers in the next row of metrics. A name's latest value counts."""
+        for name, value in values.items():
+            if not isinstance(name, str) or name in ("step", "seconds"):
+                raise RunError(f"run.log: {name!r} can't be the name of a metric")
+            if not (isinstance(value, SupportsFloat) and math.isfinite(value)):
+                raise RunError(f"run.log: {name} is {value!r}, and not a finite number")
+            self._trainer.recorder.totals[name] = float(value), 1
+
+    def stop(self) -> None:
+        """End training here. The run is then evaluated, and counts as finished."""
+        self._trainer.is_stopped = True

@@ -7,42 +7,34 @@ from typing import Any
 
 import torch
 
-from rlrun.algos.contract import algorithm_class
-from rlrun.algos.learner import Learner, LocalLearner, make_algorithm
+from rlrun.algos.contract import make_policy
+from rlrun.checks.env import EnvFacts, inspect_eval_env
+from rlrun.checks.suitability import hindsight_advice
 from rlrun.config.schema import Settings
 from rlrun.config.secrets import redact
 from rlrun.envs import atari
-from rlrun.envs.build import EnvFacts
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import RunError, Stopped, UsageError
+from rlrun.evaluation.evaluator import Evaluator
+from rlrun.evaluation.scores import Criterion, evaluation_gap
+from rlrun.evaluation.video import record
 from rlrun.nets.policy import Policy, load_weights
-from rlrun.parallel.data_parallel import FirstRank
-from rlrun.parallel.pool import WorkerPool
-from rlrun.parallel.sources import make_source
 from rlrun.runs import randomness
-from rlrun.runs.archives import Checkpoint
-from rlrun.runs.checkpoints import Checkpoints
+from rlrun.runs.checkpoints import Checkpoint, Checkpoints
 from rlrun.runs.console import FILE_ONLY, counted, logging_to
-from rlrun.runs.display import Display
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.heartbeat import beating
 from rlrun.runs.loggers import Loggers
-from rlrun.runs.provenance import provenance
-from rlrun.runs.recorder import Recorder
-from rlrun.runs.scores import Criterion
-from rlrun.runs.sources import record_sources
+from rlrun.runs.provenance import provenance, record_sources
 from rlrun.system import torchrun
 from rlrun.system.machine import JobSlot, choose_device
 from rlrun.system.signals import StopRequest, handling_signals
 from rlrun.system.streams import surviving_closed_output
 from rlrun.training.callbacks import Callbacks
-from rlrun.training.closing import closing_summary, headline
-from rlrun.training.evaluation import Evaluator, inspect_eval_env
-from rlrun.training.gap import evaluation_gap
-from rlrun.training.pace import reporting_pace
-from rlrun.training.suitability import hindsight_advice
+from rlrun.training.learner import make_learner
+from rlrun.training.progress import Display, closing_summary, headline, reporting_pace
+from rlrun.training.recorder import Recorder
 from rlrun.training.trainer import Trainer
-from rlrun.training.video import record
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +50,7 @@ NOT_EVALUATED: dict[str, Any] = {
 
 
 def initial_policy(settings: Settings, spaces: Spaces) -> Policy:
-    policy = algorithm_class(settings.algo).make_policy(settings.algo, spaces)
+    policy = make_policy(settings.algo, spaces)
     if settings.init_from:
         checkpoint = Checkpoints(RunFolder.open(settings.init_from).checkpoints).choose("last")
         theirs, weights = Spaces.from_dict(checkpoint["spaces"]), checkpoint["policy"]
@@ -148,12 +140,13 @@ class Execution:
         torch.set_num_threads(self.threads)
         parts.enter_context(randomness.isolated(settings.seed, self.device))
 
-        algorithm = algorithm_class(settings.algo)
-        policy = algorithm.make_policy(settings.algo, spaces) if checkpoint else initial_policy(settings, spaces)
+        policy = make_policy(settings.algo, spaces) if checkpoint else initial_policy(settings, spaces)
         # Dropout and batch statistics stay off: a policy must be the same function in acting and in learning.
         policy.to(self.device).eval()
-        learner = parts.enter_context(closing(self._learner(policy)))
-        evaluator = parts.enter_context(closing(Evaluator(settings, self.eval_facts, self.stop)))
+        learner = parts.enter_context(closing(make_learner(settings, spaces, policy, self.threads, self.stop)))
+        evaluator = parts.enter_context(
+            closing(Evaluator(settings, self.eval_facts.spaces, self.eval_facts.time_limit, self.stop))
+        )
         alone = self.slot is None or self.slot.jobs == 1
         display = Display(self.folder.summary()["name"], settings.steps, settings.eval.metric, alone)
         recorder = Recorder(self.folder, self.loggers, parts.enter_context(closing(display)))
@@ -169,16 +162,6 @@ class Execution:
         self._attach_results(trainer)
         record_sources(self.folder, checkpoint["step"] if checkpoint else 0)  # again, for late imports
         return evaluation.summary() if evaluation else {}
-
-    def _learner(self, policy: Policy) -> Learner:
-        settings, spaces, envs = self.settings, self.facts.spaces, self.settings.env.num_envs
-        if settings.algo.workers:
-            return WorkerPool(settings, spaces, policy, self.stop)
-        if torchrun.ranks() > 1:
-            return FirstRank(settings, spaces, policy, self.threads, self.stop)
-        algorithm = make_algorithm(settings, spaces, policy, envs)
-        source = make_source(settings, spaces, policy, range(envs), self.threads)
-        return LocalLearner(settings, spaces, policy, algorithm, source, self.stop)
 
     def _attach_results(self, trainer: Trainer) -> None:
         if self.settings.eval.video:

@@ -7,6 +7,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from rlrun.checks.env import EnvFacts, inspect_env
+from rlrun.checks.resources import check_division, check_memory, minibatch_products
+from rlrun.checks.suitability import check_suitable, ignored_settings
 from rlrun.compose.migration import continuing
 from rlrun.compose.overrides import as_argument
 from rlrun.compose.plan import Plan
@@ -14,24 +17,19 @@ from rlrun.compose.stored import changes, check_resumable, check_schedule, load_
 from rlrun.compose.validation import resolve
 from rlrun.config import keys
 from rlrun.config.schema import Settings
-from rlrun.envs.build import EnvFacts, inspect_env
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import UsageError, import_extra
+from rlrun.evaluation.video import check_can_record
 from rlrun.runs.console import quoted
 from rlrun.runs.files import locked, new_folder, require_unused
-from rlrun.runs.folder import RunFolder
+from rlrun.runs.folder import RunFolder, last_row
 from rlrun.runs.loggers.wandb import check_wandb
-from rlrun.runs.recorder import RECENT_EPISODES
-from rlrun.runs.rows import last_row
 from rlrun.system.imports import import_target, outside_code
 from rlrun.system.machine import JobSlot, check_can_compile, choose_device, choose_threads
 from rlrun.system.signals import StopRequest
 from rlrun.training.callbacks import Callbacks
-from rlrun.training.division import check_division
 from rlrun.training.execution import Execution, initial_policy
-from rlrun.training.size import check_memory, minibatch_products
-from rlrun.training.suitability import check_suitable, ignored_settings
-from rlrun.training.video import check_can_record
+from rlrun.training.recorder import RECENT_EPISODES
 
 log = logging.getLogger(__name__)
 

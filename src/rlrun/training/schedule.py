@@ -1,13 +1,37 @@
-"""When a run evaluates, logs, saves and keeps a policy."""
+"""When a run evaluates, logs, saves and keeps a policy, and from which step on it compiles."""
 
+import logging
+import math
 import time
 
+import torch
+
+from rlrun.algos.dreamer.settings import DreamerSettings
+from rlrun.algos.off_policy import OffPolicySettings
+from rlrun.algos.on_policy import OnPolicySettings
+from rlrun.algos.ppo import PPOSettings
 from rlrun.config.schema import Settings
+from rlrun.envs.spaces import Spaces
+from rlrun.system import torchrun
+from rlrun.system.machine import missing_for_compiling
+
+log = logging.getLogger(__name__)
 
 AUTOMATIC_EVAL_SHARE = 0.04  # of the training steps; an evaluation step costs no more than one of those
 AUTOMATIC_EVAL_EPISODES = 5
 MOST_AUTOMATIC_EVALS = 20
 AUTOMATIC_ROWS, MOST_STEPS_BETWEEN_ROWS = 200, 10_000
+
+# Seconds, measured on small networks. Only their ratios matter, and those vary little between machines.
+SAVED_BY_A_GRADIENT_STEP, SAVED_BY_ACTING = 0.8e-3, 0.1e-3
+LEAST_SAVING = 40  # Compiling with an empty cache takes about 30.
+SAVING_FORGONE = 3  # by an eager start, in which a run can fail or be stopped without waiting for the compiler
+
+MEASURED_RULES = {f"rlrun.algos.{rule.lower()}.{rule}" for rule in ("PPO", "A2C", "DQN", "TD3", "SAC", "Dreamer")}
+
+# Dreamer's unrolled loops take minutes to compile, but repay that in a sixth as many gradient steps.
+DREAMERS_WORTH = 6
+LONGEST_LOOPS = 32  # Its sequence and its horizon together. Longer ones haven't been measured.
 
 
 class Schedule:
@@ -49,3 +73,73 @@ class Schedule:
 
 def _crosses_multiple(steps: range, every: int | None) -> bool:
     return every is not None and every > 0 and steps.start // every < steps.stop // every
+
+
+class CompileSchedule:
+    """`first_step` is None in a run that stays eager.
+
+    It follows from the settings, never from a clock or from what is cached, so a command gives the same bits twice.
+    """
+
+    def __init__(self, settings: Settings, spaces: Spaces, device: torch.device) -> None:
+        self.first_step: int | None = None
+        self.is_automatic = self.has_begun = False
+        self.is_slow = isinstance(settings.algo, DreamerSettings)
+        if spaces.has_graphs or torchrun.ranks() > 1:
+            if settings.compile is True and not torchrun.rank():
+                reason = "graphs change size" if spaces.has_graphs else "ranks exchange gradients within a step"
+                log.warning("Gradient steps and acting run eagerly in spite of compile=true, because %s.", reason)
+        elif settings.compile == "auto":
+            self.first_step, self.is_automatic = _first_step_that_pays(settings, spaces, device), True
+        elif settings.compile:
+            self.first_step = 0
+
+    def restore(self, stored_first_step: int | None) -> None:
+        """With `compile=auto`, a resumed run goes on as it did."""
+        if self.is_automatic:
+            self.first_step = stored_first_step
+
+    def is_on(self, step: int) -> bool:
+        if not self.has_begun and self.first_step is not None and step >= self.first_step:
+            self.has_begun = True
+            wait = "up to ten minutes, or about one" if self.is_slow else "about a minute, or seconds"
+            log.info("Compiling at step %s. That takes %s once cached.", f"{step:,}", wait)
+        return self.has_begun
+
+
+def _first_step_that_pays(settings: Settings, spaces: Spaces, device: torch.device) -> int | None:
+    if device.type != "cpu" or not _is_known_to_gain(settings, spaces) or missing_for_compiling():
+        return None
+    first_update = getattr(settings.algo, "learning_starts", 0)
+    saved_by_a_step = SAVED_BY_A_GRADIENT_STEP * _gradient_steps_per_step(settings)
+    if settings.collector.name == "local":
+        saved_by_a_step += SAVED_BY_ACTING / settings.env.num_envs
+    if (max(settings.steps, settings.schedule_steps) - first_update) * saved_by_a_step < LEAST_SAVING:
+        return None
+    return first_update + round(SAVING_FORGONE / saved_by_a_step)
+
+
+def _is_known_to_gain(settings: Settings, spaces: Spaces) -> bool:
+    """Convolutions gain nothing, an LSTM is unrolled into a huge graph, and `stop_at_return` may end a run soon."""
+    algo = settings.algo
+    if isinstance(algo, DreamerSettings) and algo.sequence_length + algo.horizon > LONGEST_LOOPS:
+        return False
+    return (
+        algo.target in MEASURED_RULES
+        and isinstance(algo, OnPolicySettings | OffPolicySettings | DreamerSettings)
+        and algo.has_built_in_encoder
+        and not (spaces.has_images or getattr(algo.net, "lstm", None) or algo.workers)
+        and settings.stop_at_return is None
+    )
+
+
+def _gradient_steps_per_step(settings: Settings) -> float:
+    """One of Dreamer's counts as several."""
+    algo, rollout = settings.algo, settings.env.num_envs * settings.algo.rollout_steps
+    if isinstance(algo, DreamerSettings):
+        return DREAMERS_WORTH * algo.updates_per_step
+    if isinstance(algo, OffPolicySettings):
+        return algo.updates_per_step
+    if isinstance(algo, PPOSettings):
+        return algo.epochs * math.ceil(rollout / algo.batch_size) / rollout
+    return 1 / rollout

@@ -6,20 +6,19 @@ from typing import Any
 
 import torch
 
-from rlrun.algos.learner import Learner, UpdateReport
 from rlrun.config.schema import Settings
 from rlrun.envs.batch import FINAL_EVALUATION, PERIODIC_EVALUATION
 from rlrun.errors import EnvFailure, RunError, Stopped
+from rlrun.evaluation.evaluator import Evaluation, Evaluator
+from rlrun.evaluation.scores import Criterion, episode_means
+from rlrun.experience.source import UpdateReport
 from rlrun.runs import randomness
-from rlrun.runs.archives import Checkpoint
-from rlrun.runs.checkpoints import Checkpoints
+from rlrun.runs.checkpoints import Checkpoint, Checkpoints
 from rlrun.runs.folder import Row
-from rlrun.runs.recorder import Recorder
-from rlrun.runs.scores import Criterion, episode_means
 from rlrun.system.signals import StopRequest
-from rlrun.training.callbacks import Callbacks
-from rlrun.training.evaluation import Evaluation, Evaluator
-from rlrun.training.run import Run
+from rlrun.training.callbacks import Callbacks, Run
+from rlrun.training.learner import Learner
+from rlrun.training.recorder import Recorder
 from rlrun.training.schedule import Schedule
 
 log = logging.getLogger(__name__)
@@ -153,7 +152,8 @@ class Trainer:
         criterion = Criterion(self.settings.eval.metric, self.settings.eval.goal)
         criterion.check_reported(evaluation.episodes, self.recorder.recent)
         with self.timing("saving"):
-            self.checkpoints.offer_best(self.policy_checkpoint(), evaluation.summary(), criterion)
+            candidate = self.policy_checkpoint() | evaluation.summary()
+            self.checkpoints.offer_best(candidate, lambda each: criterion.rank(criterion.score(each)))
         self._call_back("on_evaluation", _as_row(evaluation))
         return evaluation
 

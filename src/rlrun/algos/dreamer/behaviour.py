@@ -6,14 +6,14 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.algos.contract import Context, load_states, states
+from rlrun.algos.dreamer.heads import ClippedHead, OneHotHead
+from rlrun.algos.dreamer.policy import Behaviours
 from rlrun.algos.dreamer.settings import DreamerSettings
+from rlrun.algos.dreamer.world_model import WorldModel
 from rlrun.algos.off_policy import TargetNetwork
 from rlrun.config.schema import annealed
 from rlrun.experience.returns import lambda_returns, survival
-from rlrun.nets.action_codes import ClippedHead, OneHotHead
-from rlrun.nets.dreaming import Behaviours
 from rlrun.nets.policy import Tensors, to_device
-from rlrun.nets.world_model import WorldModel
 
 
 class ImaginedRollout(NamedTuple):

@@ -7,14 +7,14 @@ from torch import Tensor
 
 from rlrun.algos.contract import Context, Pictures, load_states, means, states
 from rlrun.algos.dreamer.behaviour import BehaviourLearner
-from rlrun.algos.dreamer.checks import imagined_and_real_return, open_loop_pictures
-from rlrun.algos.dreamer.model import model_loss
+from rlrun.algos.dreamer.diagnostics import imagined_and_real_return, open_loop_pictures
+from rlrun.algos.dreamer.model_loss import model_loss
+from rlrun.algos.dreamer.policy import DreamerPolicy
 from rlrun.algos.dreamer.settings import DreamerSettings, PoolSettings
-from rlrun.algos.feed import Feed
+from rlrun.algos.off_policy import Feed
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.segment import Segment, select
 from rlrun.experience.sequences import Sequences, SequenceSampler
-from rlrun.nets.dreaming import DreamerPolicy
 from rlrun.nets.policy import Tensors
 
 

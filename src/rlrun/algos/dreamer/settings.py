@@ -1,14 +1,46 @@
 """The types and limits of Dreamer's settings. Values and explanations are in conf/algo/."""
 
 import math
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
-from rlrun.algos.feed import ReplaySettings
-from rlrun.config.schema import ActionObstacle, Count, NonNegative, Positive, Section, Share, Unused
+from rlrun.algos.off_policy import ReplaySettings
+from rlrun.config.schema import (
+    ActionObstacle,
+    Count,
+    NonNegative,
+    Positive,
+    Section,
+    Share,
+    Unused,
+)
 from rlrun.envs.spaces import Spaces
-from rlrun.nets.settings import WorldModelSettings
+from rlrun.nets.settings import NetSettings, PolicySettings
+
+
+class WorldModelNet(NetSettings):
+    """The `algo.net` section of Dreamer."""
+
+    gru: Count
+    latent: Count
+    classes: Annotated[Count, Field(ge=2)] | None = None
+
+
+class WorldModelSettings(PolicySettings):
+    """The settings that Dreamer's policy is built from."""
+
+    net: WorldModelNet
+    normalize_rewards: bool
+    symlog_inputs: bool = False
+    bins: Annotated[Count, Field(ge=2)] | None = None
+    bin_limit: Annotated[Positive, Field(le=40)] = 20.0
+    actor_gradient: Literal["dynamics", "reinforce", "auto"] = "dynamics"
+    init_std: Positive
+    exploration_noise: NonNegative
+
+    def uses_reinforce(self, spaces: Spaces) -> bool:
+        return self.actor_gradient == "reinforce" or (self.actor_gradient == "auto" and spaces.actions.kind != "Box")
 
 
 class DreamerSettings(WorldModelSettings, ReplaySettings):

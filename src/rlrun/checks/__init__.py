@@ -1,0 +1,1 @@
+"""Every refusal and warning that comes before a run."""

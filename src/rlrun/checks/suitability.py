@@ -1,0 +1,52 @@
+"""Whether settings suit their env and each other: algorithms that can't learn there, and keys without effect."""
+
+from collections.abc import Iterable, Iterator
+
+from rlrun.algos.off_policy import OffPolicySettings
+from rlrun.checks.env import EnvFacts, inspect_eval_env
+from rlrun.compose.plan import Sources, compose
+from rlrun.config import keys
+from rlrun.config.schema import ActionObstacle, Settings
+from rlrun.envs.catalog import identify
+from rlrun.envs.goals import GoalRules, has_goals
+from rlrun.errors import UsageError
+
+MAIN_ALGORITHMS = ("ppo", "a2c", "dqn", "td3", "sac", "ppo_gnn")
+
+
+def check_suitable(settings: Settings, facts: EnvFacts) -> None:
+    inspect_eval_env(settings, facts)
+    if not (obstacle := settings.algo.obstacle(facts.spaces)):
+        if settings.algo.relabels_goals:
+            GoalRules(settings.env)
+        return
+    found = facts.action_space if isinstance(obstacle, ActionObstacle) else facts.observation_space
+    others = [compose({"algo": name, "env": settings.env.id}, Sources()).settings.algo for name in MAIN_ALGORITHMS]
+    suited = ", ".join(each.name for each in others if not each.obstacle(facts.spaces))
+    raise UsageError(f"{settings.algo.name} {obstacle}, but {settings.env.id} has {found}.\nFor this env: {suited}.")
+
+
+def hindsight_advice(settings: Settings, facts: EnvFacts) -> str | None:
+    if not has_goals(facts.spaces) or settings.algo.relabels_goals:
+        return None
+    learners = "" if isinstance(settings.algo, OffPolicySettings) else ", with dqn, td3 or sac"
+    return f"This env has goals. If it rarely pays, try algo.hindsight=true{learners}."
+
+
+def ignored_settings(settings: Settings, facts: EnvFacts, changed: Iterable[str]) -> list[str]:
+    """A warning for each of these keys that has no effect on this run."""
+    unused = list(_unused(settings, facts))
+    return [f"{key} has no effect {when}." for key in changed for when, names in unused if keys.is_under(key, names)]
+
+
+def _unused(settings: Settings, facts: EnvFacts) -> Iterator[tuple[str, list[str]]]:
+    for when, names in settings.algo.unused(facts.spaces):
+        yield when, [f"algo.{name}" for name in names]
+    if not settings.env.workers:
+        yield "without env.workers", ["env.timeout"]
+    if settings.collector.name == "local":
+        yield "without collector=ray", ["collector.workers", "collector.address"]
+    if identify(settings.env.id).family != "atari":
+        yield "outside Atari", ["env.noop_max", "env.life_loss_is_terminal"]
+    if not settings.algo.stored_bytes(facts.spaces, settings):
+        yield "without a replay buffer", ["checkpoint.replay_buffer"]

@@ -1,0 +1,173 @@
+"""Functions of tensors that become one call of compiled code: a whole gradient step, or a step of acting.
+
+Small networks spend their time in Python and in torch's dispatcher, and one call spares both.
+"""
+
+import logging
+import warnings
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, Generic
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlrun.compile.capture import Capture, CaptureError
+from rlrun.system.compiling import Arguments, Result, compiler
+from rlrun.system.signals import shielding_children
+
+log = logging.getLogger(__name__)
+
+
+MOST_VARIANTS = 4  # of one function, for arguments of different shapes
+LARGE_GRAPH = 1000  # operations. A plain gradient step has a few hundred, and unrolled loops have thousands.
+RECHECK_FACTOR = 32  # A variant is captured again after 32 calls, after 32 x 32, and so on.
+
+WARM_UP_CALLS = 3  # Libraries allocate and tune on their first calls, which a recording can't hold.
+
+
+@contextmanager
+def compiling(cuda_graphs: bool = False) -> Iterator[None]:
+    """Within this, each `Compilable` runs as a `Compiled`."""
+    token = compiler.set(partial(Compiled, cuda_graphs=cuda_graphs))
+    try:
+        yield
+    finally:
+        compiler.reset(token)
+
+
+class Compiled(Generic[Arguments, Result]):
+    """A function whose effects are all on tensors. One that can't be captured runs eagerly, with a warning.
+
+    Floats and arrays among its arguments arrive as tensors, so they may change freely. Results are detached.
+    """
+
+    def __init__(self, function: Callable[Arguments, Result], cuda_graphs: bool = False) -> None:
+        self.function, self.name = function, getattr(function, "__qualname__", type(function).__name__)
+        self.variants: dict[Hashable, _Variant] = {}
+        self.cuda_graphs, self.stays_eager = cuda_graphs, False
+
+    def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if self.stays_eager:
+            return self.function(*args, **kwargs)
+        inputs: list[Tensor] = []
+        layout = _flatten((args, kwargs), inputs)
+        if self.cuda_graphs:  # A number on the CPU, such as the learning rate, would be fixed in the recording.
+            inputs = [each.to(next(other.device for other in inputs if other.is_cuda)) for each in inputs]
+        try:
+            variant = self._variant(layout, inputs)
+        except Exception as error:
+            reason = str(error).strip().partition("\n")[0]
+            reason = reason if isinstance(error, CaptureError) else f"{type(error).__name__}: {reason}"
+        else:
+            return variant(inputs)
+        self.stays_eager = True
+        result = self.function(*args, **kwargs)  # If the function itself is at fault, this raises in its own words.
+        log.warning("%s can't be compiled, and runs eagerly from here on: %s", self.name, reason)
+        return result
+
+    def _variant(self, layout: Hashable, inputs: list[Tensor]) -> "_Variant":
+        key = layout, *[(each.shape, each.stride(), each.dtype) for each in inputs]
+        variant = self.variants.get(key)
+        if variant is None:
+            if len(self.variants) == MOST_VARIANTS:
+                raise CaptureError("the shapes or integers among its arguments keep changing")
+            variant = self.variants[key] = _Variant(self.function, layout, inputs, self.cuda_graphs)
+        elif variant.calls == variant.next_check:
+            variant.check(inputs)
+        return variant
+
+
+class _Variant:
+    """The code for arguments of one layout and one set of shapes."""
+
+    def __init__(self, function: Callable[..., Any], layout: Hashable, inputs: list[Tensor], cuda_graphs: bool) -> None:
+        def flat_function(tensors: list[Tensor]) -> list[Tensor]:
+            args, kwargs = _unflatten(layout, iter(tensors))
+            outputs: list[Tensor] = []
+            self.result_layout = _flatten(function(*args, **kwargs), outputs)
+            return [each.detach() for each in outputs]
+
+        self.capture = Capture(flat_function, inputs)
+        self.state = [each.detach() for each in self.capture.state.values()]
+        self.code = compile_graph(self.capture.graph(), [*inputs, *self.state])
+        if cuda_graphs:
+            self.code = CudaGraph(self.code, inputs, self.state)
+        self.calls, self.next_check = 0, RECHECK_FACTOR
+
+    def __call__(self, inputs: list[Tensor]) -> Any:
+        self.calls += 1
+        return _unflatten(self.result_layout, iter(self.code(*inputs, *self.state)))
+
+    def check(self, inputs: list[Tensor]) -> None:
+        """The code has the Python values that the function read at first, and would ignore a change silently."""
+        self.next_check *= RECHECK_FACTOR
+        first, again = self.capture, Capture(self.capture.function, inputs)
+        if first.operations != again.operations or list(first.state) != list(again.state):
+            raise CaptureError("it reads a Python value that has changed, or a tensor that has been replaced")
+
+
+def compile_graph(graph: torch.fx.GraphModule, examples: list[Tensor]) -> Callable[..., list[Tensor]]:
+    """By Inductor, which keeps what it has compiled on disk."""
+    from torch import _inductor  # It takes seconds to import.
+
+    options = {
+        "cpp_wrapper": all(each.is_cpu for each in examples),  # The calls between kernels are C++ too.
+        # Built apart, thousands of those calls are optimised less, and compile three times as fast.
+        "cpp_wrapper_build_separate": len(graph.graph.nodes) > LARGE_GRAPH,
+        "cpp.threads": torch.get_num_threads(),
+        "fallback_random": True,  # the same draws as in eager code
+    }
+    # Ctrl-C would end the C++ compiler, and the update before the checkpoint would then be an eager one.
+    with shielding_children(), torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="torch")  # Inductor calls parts of torch that are deprecated.
+        return _inductor.compile(graph, list(examples), options)
+
+
+def _flatten(value: Any, tensors: list[Tensor]) -> Hashable:
+    """Append the tensors within `value`, and describe the rest. Torch's own pytrees cost as much as acting does."""
+    if isinstance(value, dict):
+        return dict, tuple(value), *[_flatten(each, tensors) for each in value.values()]
+    if isinstance(value, (tuple, list)):
+        return type(value), None, *[_flatten(each, tensors) for each in value]
+    if isinstance(value, float):
+        value = torch.scalar_tensor(value)
+    elif isinstance(value, np.ndarray):
+        value = torch.from_numpy(value)
+    elif not isinstance(value, Tensor):
+        return None, value
+    tensors.append(value)
+    return Tensor
+
+
+def _unflatten(layout: Any, tensors: Iterator[Tensor]) -> Any:
+    if layout is Tensor:
+        return next(tensors)
+    kind, detail, *parts = layout
+    if kind is None:
+        return detail
+    values = [_unflatten(part, tensors) for part in parts]
+    return dict(zip(detail, values, strict=True)) if kind is dict else getattr(kind, "_make", kind)(values)
+
+
+class CudaGraph:
+    """Stands in for `code(*inputs, *state)`. A graph is bound to addresses, so inputs and outputs are copied."""
+
+    def __init__(self, code: Callable[..., list[Tensor]], inputs: list[Tensor], state: list[Tensor]) -> None:
+        with torch.inference_mode(False), torch.no_grad():
+            self.inputs, self.graph = [each.clone() for each in inputs], torch.cuda.CUDAGraph()
+            before = [each.clone() for each in state]
+            with torch.random.fork_rng([state[0].device]):
+                for _ in range(WARM_UP_CALLS):
+                    code(*self.inputs, *state)
+                with torch.cuda.graph(self.graph):
+                    self.outputs = code(*self.inputs, *state)
+            torch._foreach_copy_(state, before)  # The warm-up took real gradient steps.
+
+    def __call__(self, *inputs_and_state: Tensor) -> list[Tensor]:
+        for recorded, given in zip(self.inputs, inputs_and_state, strict=False):
+            recorded.copy_(given)
+        self.graph.replay()
+        return [each.clone() for each in self.outputs]

@@ -1,0 +1,34 @@
+"""One adapter for each kind of batch, and the choice among them. `rlrun.envs.batch` has their contract."""
+
+from dataclasses import replace
+
+from rlrun.config.schema import EnvSettings
+from rlrun.envs.adapters.atari import AtariEnvs
+from rlrun.envs.adapters.local import LocalEnvs
+from rlrun.envs.adapters.vector_env import NativeEnvs, per_env_options
+from rlrun.envs.adapters.workers import WorkerEnvs
+from rlrun.envs.atari import uses_vector_env
+from rlrun.envs.batch import FIRST_COPY, Envs, SeedKey
+from rlrun.envs.spaces import Spaces
+
+
+def make_envs(
+    settings: EnvSettings,
+    spaces: Spaces,
+    num_envs: int,
+    threads: int = 1,
+    max_replay_steps: int = 0,
+    first: SeedKey = FIRST_COPY,
+) -> Envs:
+    if uses_vector_env(settings):
+        return AtariEnvs(settings, num_envs, threads, max_replay_steps)
+    if spaces.batched and not per_env_options(settings):
+        return NativeEnvs(settings, spaces, num_envs, first)
+    if settings.workers:
+        return WorkerEnvs(settings, spaces, num_envs, min(settings.workers, num_envs), max_replay_steps, first)
+    return LocalEnvs(settings, spaces, num_envs, max_replay_steps, first=first)
+
+
+def make_one_env(settings: EnvSettings, spaces: Spaces, copy: SeedKey) -> Envs:
+    """For evaluation, where a vector env too is reset for each episode."""
+    return make_envs(settings, replace(spaces, batched=False) if spaces.batched else spaces, 1, first=copy)

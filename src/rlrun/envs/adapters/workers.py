@@ -1,0 +1,102 @@
+"""Gymnasium envs stepped in subprocesses, for slow simulators."""
+
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlrun.config.schema import EnvSettings
+from rlrun.envs.adapters.local import LocalEnvs
+from rlrun.envs.batch import FIRST_COPY, History, SeedKey, VecStep, episode_seed, join, later_copy
+from rlrun.envs.env_calls import Command, EnvState
+from rlrun.envs.spaces import Arrays, Spaces, concatenate
+from rlrun.envs.watchdog import watchdog
+from rlrun.system.processes import Child, answers, close_all, shares
+
+
+class WorkerEnvs:
+    """A batch of envs divided among processes. It gives the same results as `LocalEnvs`."""
+
+    def __init__(
+        self,
+        settings: EnvSettings,
+        spaces: Spaces,
+        num_envs: int,
+        workers: int,
+        max_replay_steps: int = 0,
+        first: SeedKey = FIRST_COPY,
+    ) -> None:
+        self.num_envs, self.timeout = num_envs, settings.timeout
+        self.shares = shares(num_envs, workers)
+        self.workers = [
+            Child(
+                "an env subprocess",
+                _ServedEnvs,
+                settings,
+                spaces,
+                len(share),
+                max_replay_steps,
+                later_copy(first, share.start),
+            )
+            for share in self.shares
+        ]
+
+    def reset(self, streams: Sequence[SeedKey]) -> Arrays:
+        if self.timeout:
+            self._for_each_env("states")  # The time that the processes take to start doesn't count.
+        self._scatter("reset", streams)
+        return concatenate(answers(self.workers, self.timeout))
+
+    def send(self, actions: NDArray[Any]) -> None:
+        self._scatter("step", actions)
+
+    def receive(self) -> VecStep:
+        return join(answers(self.workers, self.timeout))
+
+    def histories(self) -> list[History]:
+        return self._for_each_env("histories")
+
+    def restore(self, histories: Sequence[History]) -> list[Arrays | None]:
+        return self._for_each_env("restore", histories)
+
+    def command(self, commands: Sequence[Command]) -> list[Any]:
+        return self._for_each_env("command", commands)
+
+    def states(self) -> list[EnvState]:
+        return self._for_each_env("states")
+
+    def load_states(self, states: Sequence[EnvState]) -> None:
+        self._scatter("load_states", states)
+        answers(self.workers)
+
+    def close(self) -> None:
+        close_all(self.workers)
+
+    def _scatter(self, method: str, *per_env: Any) -> None:
+        for worker, share in zip(self.workers, self.shares, strict=True):
+            worker.ask((method, *(each[share.start : share.stop] for each in per_env)))
+
+    def _for_each_env(self, method: str, *per_env: Any) -> list[Any]:
+        self._scatter(method, *per_env)
+        return [result for answer in answers(self.workers) for result in answer]
+
+
+class _ServedEnvs(LocalEnvs):
+    def __init__(
+        self, settings: EnvSettings, spaces: Spaces, num_envs: int, max_replay_steps: int, first: SeedKey
+    ) -> None:
+        if settings.timeout:  # so as to show where it is stuck before it is killed
+            watchdog.seconds = min(watchdog.seconds, settings.timeout / 2)
+        super().__init__(settings, spaces, num_envs, max_replay_steps, first=first)
+
+    def reset(self, streams: Sequence[SeedKey]) -> Arrays:
+        seed = episode_seed(streams[0], 0)  # for global draws that `EnvRandomness` doesn't cover
+        random.seed(seed)
+        np.random.seed(seed)
+        return super().reset(streams)
+
+    def step(self, actions: NDArray[Any]) -> VecStep:
+        self.send(actions)
+        return self.receive()

@@ -1,0 +1,216 @@
+"""From settings to one Gymnasium env: calling what makes it, and wrapping it."""
+
+import inspect
+import re
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+from weakref import WeakValueDictionary
+
+import gymnasium as gym
+from gymnasium.vector import VectorEnv
+
+from rlrun.config.schema import EnvSettings, Target
+from rlrun.config.secrets import reveal
+from rlrun.envs import atari
+from rlrun.envs.batch import TRAINING
+from rlrun.envs.catalog import FAMILIES, EnvName, identify
+from rlrun.envs.env_calls import close_env
+from rlrun.envs.interface import require_env_type, require_spaces
+from rlrun.envs.masks import MaskFromMethod
+from rlrun.envs.randomness import EnvRandomness
+from rlrun.envs.screen import prepare_to_draw
+from rlrun.envs.vector import FirstOfBatch
+from rlrun.envs.wrappers import CopyObservation, RepeatAction, ShrinkImage
+from rlrun.errors import UsageError, did_you_mean, missing_extra
+from rlrun.system.imports import call_target, import_target, refusing_unknown
+
+DEFAULT_PIXELS_SIDE = 64
+FOR_GYM = ("max_episode_steps", "disable_env_checker")  # arguments of gym.make, and not of the env
+
+_made: WeakValueDictionary[int, Any] = WeakValueDictionary()
+
+
+def make_env(settings: EnvSettings, render_mode: str | None = None) -> gym.Env[Any, Any]:
+    name = identify(settings.id)
+    if settings.pixels and render_mode == "human":
+        return gym.wrappers.HumanRendering(make_env(settings, "rgb_array"))
+    is_atari = name.family == "atari"
+    arguments = atari.emulator_arguments(settings) if is_atari else reveal(settings.kwargs)
+    mode, own_time_limit = "rgb_array" if settings.pixels else render_mode, not (is_atari or settings.time_limit)
+    made = create(name, arguments, mode, own_time_limit, settings.vectorized and not is_atari)
+    env = FirstOfBatch(made) if isinstance(made, VectorEnv) else made
+    env = _wrap(atari.Preprocessing(env, settings) if is_atari else env, settings.wrappers)
+    if settings.action_masks in ("auto", "method") and _has_mask_method(env):
+        env = MaskFromMethod(env, overrules_info=settings.action_masks == "method")
+    if not is_atari:
+        if settings.action_repeat > 1:
+            env = RepeatAction(env, settings.action_repeat)
+        if settings.pixels:
+            env = gym.wrappers.AddRenderObservation(env)
+        side = settings.image_size or (DEFAULT_PIXELS_SIDE if settings.pixels else None)
+        if side or settings.grayscale:
+            env = ShrinkImage(env, side, settings.grayscale)
+    if settings.time_limit:
+        env = gym.wrappers.TimeLimit(env, settings.time_limit)
+    if settings.frame_stack > 1:
+        if not env.observation_space.is_np_flattenable and "Graph" in repr(env.observation_space):
+            raise UsageError("env.frame_stack can't stack graphs, whose sizes change.")
+        padding = "zero" if is_atari else "reset"  # as in ale-py's vector env
+        env = gym.wrappers.FrameStackObservation(CopyObservation(env), settings.frame_stack, padding_type=padding)
+    return env
+
+
+def _has_mask_method(env: gym.Env[Any, Any]) -> bool:
+    has_method = env.has_wrapper_attr("action_masks") and callable(env.get_wrapper_attr("action_masks"))
+    return has_method and not isinstance(env.action_space, gym.spaces.Box)
+
+
+def _wrap(env: gym.Env[Any, Any], wrappers: list[Target]) -> gym.Env[Any, Any]:
+    for wrapper in wrappers:
+        kind = import_target(wrapper.target, "env.wrappers")
+        if isinstance(kind, type) and issubclass(kind, VectorEnv):
+            raise UsageError(
+                f"env.wrappers: {wrapper.target} is for vector envs, and these wrappers go around single envs.\n"
+                "Apply it in a function that takes num_envs, and use env=my_module:make_envs."
+            )
+        env = call_target(wrapper.target, "env.wrappers", (env,), reveal(wrapper.arguments))
+    return env
+
+
+def create(
+    name: EnvName,
+    arguments: dict[str, Any],
+    render_mode: str | None = None,
+    own_time_limit: bool = True,
+    vectorized: bool = False,
+    num_envs: int = 1,
+) -> gym.Env[Any, Any] | VectorEnv[Any, Any, Any]:
+    """`num_envs` matters only if the result is a vector env: by request, or because the creator makes one."""
+    spec = name.spec if own_time_limit else replace(name.spec, max_episode_steps=None)
+    is_batch = spec.vector_entry_point is not None and (vectorized or spec.entry_point is None)
+    creator = load_creator(spec.vector_entry_point if is_batch else spec.entry_point)
+    if name.family == "mujoco" and name.is_registered:
+        _redirect_mujoco_warnings()
+    if isinstance(creator, type):
+        require_env_type(creator, name.id)
+        is_batch |= issubclass(creator, VectorEnv)
+    elif not name.is_registered:
+        is_batch |= "num_envs" in inspect.signature(creator).parameters
+    if is_batch and "num_envs" in arguments:
+        raise UsageError(f"env.kwargs.num_envs: rlrun passes that to {name.id}. Set env.num_envs instead.")
+    if render_mode:
+        arguments = arguments | _render_argument(name, creator, render_mode)
+
+    if is_batch:
+        limit = {"max_episode_steps": spec.max_episode_steps} if spec.max_episode_steps else {}
+        count = {"num_envs": num_envs} if takes(creator, "num_envs") else {}
+        env = _call(creator, creator, spec.kwargs | limit | arguments | count, name.id)
+    elif name.is_registered:
+        # rlrun checks shapes and finiteness at every step; Gymnasium's checker would warn once for each env.
+        for_gym = {"disable_env_checker": True} | {key: arguments[key] for key in FOR_GYM if key in arguments}
+        own = {key: value for key, value in arguments.items() if key not in FOR_GYM}
+        env = _call(lambda **own: gym.make(spec, **own, **for_gym), creator, own, name.id, spec.kwargs)
+    else:
+        env = _unregistered(creator, arguments, name.id)
+    require_env_type(type(env), name.id)
+    require_spaces(env, name.id)
+    if vectorized and not isinstance(env, VectorEnv):
+        raise UsageError(
+            f"env.vectorized=true, but {name.id} has no vector_entry_point and is not a VectorEnv.\n"
+            "To step a slow env in parallel, use env.workers."
+        )
+    if render_mode and env.render_mode is None and "render_mode" not in arguments:
+        raise UsageError(f"{name.id} can't draw itself: it takes no argument render_mode.")
+    return env
+
+
+def load_creator(entry_point: Any) -> Any:
+    return gym.envs.registration.load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
+
+
+def takes(creator: Any, argument: str) -> bool:
+    parameters = inspect.signature(creator).parameters
+    return argument in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+
+
+def _unregistered(creator: Any, arguments: dict[str, Any], env_id: str) -> Any:
+    own = {key: value for key, value in arguments.items() if key not in FOR_GYM or takes(creator, key)}
+    env = _call(creator, creator, own, env_id)
+    require_env_type(type(env), env_id)
+    if id(env.unwrapped) in _made:
+        raise UsageError(
+            f"{env_id} returned the same env twice. Training and evaluation each need envs of their own,\n"
+            "so build a new one in each call: write lambda: MyEnv(), and not lambda: env."
+        )
+    _made[id(env.unwrapped)] = env.unwrapped
+    limit = -1 if "max_episode_steps" in own else arguments.get("max_episode_steps") or -1
+    if limit > 0 and isinstance(env, VectorEnv):
+        raise UsageError(f"env.kwargs.max_episode_steps: {env_id} takes no such argument. Use env.time_limit.")
+    return gym.wrappers.TimeLimit(env, limit) if limit > 0 else env
+
+
+def _call(call: Callable[..., Any], creator: Any, arguments: dict[str, Any], env_id: str, preset: Any = ()) -> Any:
+    parameters = inspect.signature(creator).parameters
+    for key in arguments:
+        if not takes(creator, key):
+            known = ", ".join(each for each in parameters if each != "render_mode") or "no arguments"
+            raise UsageError(f"env.kwargs.{key}: {env_id} takes {known}.{did_you_mean(key, parameters)}")
+    try:
+        with refusing_unknown(arguments, creator, "env.kwargs", env_id):
+            return call(**arguments)
+    except TypeError as error:
+        if found := re.search(r"missing \d+ required [\w-]+ arguments?: ((?:'\w+'(?:,? and |, )?)+)", str(error)):
+            missing = re.findall(r"'(\w+)'", found[1])
+            # Otherwise the fault is in a call that the env makes.
+            if all(each not in arguments and each not in preset and takes(creator, each) for each in missing):
+                example = " ".join(f"env.kwargs.{each}=VALUE" for each in missing)
+                raise UsageError(
+                    f"{env_id} needs {' and '.join(missing)}. Add {example}\n"
+                    f"A mapping is written 'env.kwargs.{missing[0]}={{size:5}}'."
+                ) from error
+        if "Gym is incompatible" in str(error) or "must inherit from the gymnasium.Env" in str(error):
+            require_env_type(type(creator(**dict(preset) | arguments)), env_id)
+            raise UsageError(f"{env_id} makes a VectorEnv. Register that as its vector_entry_point.") from error
+        raise
+
+
+def _render_argument(name: EnvName, creator: Any, render_mode: str) -> dict[str, str]:
+    prepare_to_draw(name.family)
+    modes = getattr(creator, "metadata", None)
+    modes = modes.get("render_modes", []) if isinstance(modes, dict) else ["rgb_array"]
+    if render_mode not in modes and "rgb_array" not in modes:
+        raise UsageError(f"{name.id} can't draw itself: 'rgb_array' is not among its render_modes.")
+    return {"render_mode": render_mode} if takes(creator, "render_mode") else {}
+
+
+def _redirect_mujoco_warnings() -> None:
+    """To Python's. MuJoCo would print them for each env, and write them to a file in the current folder."""
+    import mujoco
+
+    if mujoco.get_mju_user_warning() is None:
+        mujoco.set_mju_user_warning(
+            lambda text: warnings.warn(text, DeprecationWarning if "deprecated" in text else RuntimeWarning, 1)
+        )
+
+
+@contextmanager
+def trial_copy(settings: EnvSettings, number: int = 0) -> Iterator[tuple[gym.Env[Any, Any], bool]]:
+    """With whether its constructor drew from a global generator."""
+    randomness, family = EnvRandomness(settings), identify(settings.id).family
+    try:
+        with randomness.building((0, TRAINING, number)):
+            env = make_env(settings)
+        randomness.adopt(env)
+        try:
+            with randomness.episode(0):
+                yield env, randomness.drew_when_built
+        finally:
+            close_env(env)
+    except gym.error.DependencyNotInstalled as error:
+        extra = FAMILIES[family].extra if family else None
+        if extra or settings.pixels:
+            raise missing_extra(settings.id, extra or "video") from error
+        raise

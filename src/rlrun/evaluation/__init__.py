@@ -1,0 +1,1 @@
+"""Playing a policy: its scores, videos and recordings."""

@@ -1,0 +1,76 @@
+"""Watching a policy: as a video file, or in a window."""
+
+import logging
+import os
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlrun.config.schema import EnvSettings
+from rlrun.envs.adapters.local import LocalEnvs
+from rlrun.envs.batch import FINAL_EVALUATION
+from rlrun.envs.env_calls import close_env
+from rlrun.envs.make import make_env
+from rlrun.envs.screen import has_screen
+from rlrun.errors import UsageError, import_extra
+from rlrun.evaluation.evaluator import Evaluation, Evaluator
+from rlrun.nets.policy import Policy
+from rlrun.runs import randomness
+
+log = logging.getLogger(__name__)
+
+DEFAULT_FRAMES_PER_SECOND = 30
+
+
+def check_can_record(settings: EnvSettings) -> None:
+    for module in ("imageio_ffmpeg", "pygame"):
+        import_extra(module, "video", "recording a video")
+    close_env(make_env(settings, "rgb_array"))
+
+
+def record(evaluator: Evaluator, policy: Policy, path: Path) -> None:
+    """Film the first evaluation episode. Frames go straight to the encoder, so length costs no memory."""
+    ffmpeg = import_extra("imageio_ffmpeg", "video", "recording a video")
+    settings = evaluator.settings
+    path.parent.mkdir(exist_ok=True)
+    unfinished = path.with_name(f".{path.name}")
+    log.info("Filming an episode...")
+    evaluator.close()  # Of some envs, only one can be open.
+    with ExitStack() as cleanup:
+        cleanup.enter_context(randomness.isolated(settings.seed, policy.device))
+        envs = cleanup.enter_context(
+            closing(LocalEnvs(settings.eval_env, evaluator.spaces, 1, render_mode="rgb_array", first=evaluator.copy(0)))
+        )
+        frame_rate = envs.envs[0].env.metadata.get("render_fps") or DEFAULT_FRAMES_PER_SECOND
+        writer: Any = None
+
+        def film() -> None:
+            nonlocal writer
+            frame = np.asarray(envs.render(), np.uint8)
+            frame = np.pad(frame, [(0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)], "edge")  # for H.264
+            if writer is None:
+                size, rate = (frame.shape[1], frame.shape[0]), frame_rate / settings.env.action_repeat
+                writer = ffmpeg.write_frames(str(unfinished.absolute()), size, fps=rate, macro_block_size=1)
+                cleanup.callback(writer.close)
+                writer.send(None)
+            writer.send(frame.tobytes())
+
+        evaluator.play(policy, [envs], 1, FINAL_EVALUATION, before_step=film)
+    unfinished.replace(path)
+
+
+def watch(evaluator: Evaluator, policy: Policy, episodes: int) -> Evaluation:
+    """Play the evaluation episodes one after another, in a window."""
+    if not (has_screen() or "SDL_VIDEODRIVER" in os.environ):
+        raise UsageError("render=true needs a screen, and there is none here. Use video=true to write a file.")
+    import_extra("pygame", "video", "render=true")
+    settings = evaluator.settings
+    with (
+        randomness.isolated(settings.seed, policy.device),
+        closing(
+            LocalEnvs(settings.eval_env, evaluator.spaces, 1, render_mode="human", first=evaluator.copy(0))
+        ) as envs,
+    ):
+        return evaluator.play(policy, [envs], episodes, FINAL_EVALUATION)

@@ -1,0 +1,1 @@
+"""The envs that come with rlrun. `rlrun.envs.catalog` registers them."""

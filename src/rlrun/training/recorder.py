@@ -1,0 +1,92 @@
+"""Turning episodes and updates into rows of metrics."""
+
+import time
+from collections import deque
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlrun.envs.batch import Episode
+from rlrun.evaluation.scores import episode_means
+from rlrun.runs.folder import Row, RunFolder
+from rlrun.runs.loggers import Logger
+from rlrun.system.timing import Seconds, Stopwatch
+from rlrun.training.progress import Display
+
+RECENT_EPISODES = 20
+
+
+class Recorder:
+    """Averages metrics between rows, and gives each row to the logger."""
+
+    def __init__(self, folder: RunFolder, logger: Logger, display: Display) -> None:
+        self.folder, self.logger, self.display = folder, logger, display
+        self.recent: deque[Episode] = deque(maxlen=RECENT_EPISODES)
+        self.episodes = 0
+        self.totals: dict[str, tuple[float, int]] = {}  # the sum and count of each metric since the last row
+        self.logged_step, self.logged_seconds = 0, 0.0
+        self.evaluation: Row = {}  # the latest
+        self.started, self.stopwatch = time.monotonic(), Stopwatch()
+
+    @property
+    def seconds(self) -> float:
+        """Time spent on this run, over all its resumes."""
+        return time.monotonic() - self.started
+
+    def recent_mean(self, name: str) -> float | None:
+        return fmean(episode[name] for episode in self.recent) if self.recent else None
+
+    def has_reached(self, target: float | None) -> bool:
+        is_full = len(self.recent) == RECENT_EPISODES
+        return target is not None and is_full and fmean(each["return"] for each in self.recent) >= target
+
+    def add(self, step: int, episodes: list[Episode], metrics: Row, seconds: Seconds) -> None:
+        self.stopwatch.add(seconds)
+        self.recent.extend(episodes)
+        self.episodes += len(episodes)
+        for name, value in metrics.items():
+            total, count = self.totals.get(name, (0.0, 0))
+            self.totals[name] = total + value, count + 1
+        self.display.show(step, self.seconds, self.recent, self.evaluation)
+
+    def write_row(self, step: int, evaluation: Row) -> None:
+        if step == self.logged_step:
+            return  # The run was killed after its last row, and has only been finished off.
+        seconds = self.seconds
+        row = {
+            "step": step,
+            "seconds": seconds,
+            **episode_means(self.recent, "train/"),
+            "train/episodes": self.episodes,
+            **{name: total / count for name, (total, count) in self.totals.items()},
+            **evaluation,
+            "speed/steps_per_second": (step - self.logged_step) / (seconds - self.logged_seconds),
+            **{f"seconds_in/{activity}": spent for activity, spent in self.stopwatch.seconds.items()},
+        }
+        with self.stopwatch.timing("logging"):
+            self.logger.write_row(row)
+        self.totals, self.logged_step, self.logged_seconds = {}, step, seconds
+        self.evaluation = evaluation or self.evaluation
+
+    def write_pictures(self, step: int, pictures: dict[str, NDArray[np.uint8]]) -> None:
+        for name, pixels in pictures.items():
+            self.logger.write_picture(name, step, self.folder.write_picture(name, step, pixels))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "recent": list(self.recent),
+            "episodes": self.episodes,
+            "totals": self.totals,
+            "logged": (self.logged_step, self.logged_seconds),
+            "seconds": self.seconds,
+            "seconds_in": dict(self.stopwatch.seconds),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.recent.extend(state["recent"])
+        self.episodes, self.totals = state["episodes"], state["totals"]
+        self.logged_step, self.logged_seconds = state["logged"]
+        self.started = time.monotonic() - state["seconds"]
+        self.stopwatch.add(state.get("seconds_in", {}))
