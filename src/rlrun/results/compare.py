@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rlrun.compose.migration import CORRECTIONS
 from rlrun.config import keys
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.evaluation.scores import Criterion
@@ -15,7 +14,7 @@ from rlrun.results import statistics
 from rlrun.results.aggregate import aggregate
 from rlrun.results.groups import SCORING_KEYS, TASK_KEYS, Group, Run, group_runs
 from rlrun.results.status import run_status
-from rlrun.results.stored import find, is_run, predated_corrections, read_config, read_summary
+from rlrun.results.stored import find, is_run, read_config, read_summary
 from rlrun.runs.folder import RunFolder, last_row
 from rlrun.runs.provenance import differing_files
 
@@ -59,7 +58,6 @@ def compare(folders: list[Path], metric: str | None = None, goal: str | None = N
         criterion = Criterion(metric or default.metric, goal or default.goal)
         for run in runs:
             _give_score(run, criterion, comparison)
-        comparison.warnings += _pool_older_runs(env, runs)
         comparison.by_env[env] = group_runs(env, runs, criterion)
         comparison.warnings += _code_warnings(env, runs)
     ranked = comparison.ranked()
@@ -101,7 +99,7 @@ def _read(folder: RunFolder) -> Run:
     scoring = keys.flatten(config.get("eval") or {}, "eval.")
     settings = keys.learning_settings(config)
     settings |= {key: value for key, value in scoring.items() if keys.is_under(key, SCORING_KEYS)}
-    return Run(folder, settings.pop("seed"), settings, summary, Criterion.of(config), predated_corrections(folder))
+    return Run(folder, settings.pop("seed"), settings, summary, Criterion.of(config))
 
 
 def _give_score(run: Run, criterion: Criterion, comparison: Comparison) -> None:
@@ -127,20 +125,6 @@ def _refuse_metric(metric: str, finished: list[Run]) -> None:
     known = dict.fromkeys(key.removeprefix("eval/") for run in finished for key in last_row(run.folder.metrics_file))
     if finished:
         raise UsageError(f"metric={metric}: no run has it.{did_you_mean(metric, known)} They have: {', '.join(known)}.")
-
-
-def _pool_older_runs(env: str, runs: list[Run]) -> list[str]:
-    """A run that is older than a correction joins those that have it by default. Gives a warning if any does."""
-    pooled = []
-    for key, default in CORRECTIONS.items():
-        older = [run for run in runs if key in run.predates and key in run.settings]
-        newer = [run for run in runs if key not in run.predates]
-        if older and newer and all(run.settings[key] == default for run in newer):
-            pooled.append(key)
-            for run in older:
-                run.settings[key] = default
-    warning = f"{env}: some runs are older than {', '.join(pooled)}, which change results on a few envs."
-    return [warning] if pooled else []
 
 
 def _code_warnings(env: str, runs: list[Run]) -> Iterator[str]:

@@ -26,7 +26,6 @@ class Run:
     settings: dict[str, Any]  # flat, without the seed
     summary: dict[str, Any]
     criterion: Criterion  # its own
-    predates: list[str]  # the corrections that are newer than it
     score: float | None = None  # by the comparison's criterion
 
     @property

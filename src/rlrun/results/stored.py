@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rlrun.compose.migration import CORRECTIONS, migrate
-from rlrun.config.keys import Tree, flatten
+from rlrun.compose.migration import migrate
+from rlrun.config.keys import Tree
 from rlrun.config.reading import read_one_of_many
 from rlrun.errors import UsageError
 from rlrun.runs.folder import SWEEP_FILE, RunFolder
@@ -49,11 +49,6 @@ def read_summary(folder: RunFolder) -> dict[str, Any]:
     if summary.get("status") not in STORED_STATUSES:
         raise UsageError(f"{folder.summary_file} is damaged: it lacks status.")
     return summary
-
-
-def predated_corrections(folder: RunFolder) -> list[str]:
-    stored = flatten(read_one_of_many(folder.config_file))
-    return [key for key in CORRECTIONS if key not in stored]
 
 
 def read_config(folder: RunFolder) -> Tree:
