@@ -1,0 +1,57 @@
+"""Each episode's numbers, as a run keeps them under `evaluations/`. Reading them needs no torch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rlrun.errors import UsageError
+from rlrun.runs.files import read_json, write_json
+from rlrun.runs.folder import RunFolder
+
+FINAL = "final"
+
+
+@dataclass(frozen=True)
+class StoredEvaluation:
+    """One policy's test episodes. Episode N is the same episode in every evaluation that has the same `seed`."""
+
+    name: str
+    settings: dict[str, Any]  # the flat overrides that this evaluation was given
+    seed: int | None  # `eval.seed`; None where the episodes follow the run's own seed
+    step: int
+    episodes: list[dict[str, float]]
+    steps_file: Path | None = None  # the first episode, a row for each step
+
+
+def read_evaluations(folder: RunFolder, name: str = FINAL) -> list[StoredEvaluation]:
+    """Several after `rlrun eval -m`, and none if nothing is stored under that name."""
+    path = _folder(folder) / f"{name}.json"
+    if not path.is_file():
+        return []
+    try:
+        return [
+            StoredEvaluation(name, each["settings"], each["seed"], each["step"], each["episodes"])
+            for each in read_json(path)["evaluations"]
+        ]
+    except (KeyError, TypeError) as error:
+        raise UsageError(f"{path} is damaged: it lacks an evaluation's episodes or settings.") from error
+
+
+def evaluation_names(folder: RunFolder) -> list[str]:
+    return sorted(path.stem for path in _folder(folder).glob("*.json"))
+
+
+def write_evaluations(folder: RunFolder, name: str, evaluations: Sequence[StoredEvaluation]) -> None:
+    """They replace all that was stored under that name."""
+    path = _folder(folder) / f"{name}.json"
+    if not evaluations:
+        path.unlink(missing_ok=True)
+        return
+    path.parent.mkdir(exist_ok=True)
+    fields = ("settings", "seed", "step", "episodes")
+    write_json(path, {"evaluations": [{field: getattr(each, field) for field in fields} for each in evaluations]})
+
+
+def _folder(folder: RunFolder) -> Path:
+    return folder.path / "evaluations"
