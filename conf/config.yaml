@@ -8,7 +8,7 @@ preset: tuned           # tuned: ours, for time to a result; published: the lite
 steps: 1_000_000        # agent steps summed over all envs, rounded up to a whole rollout
 schedule_steps: null    # steps that annealing spans; null: `steps` at launch
 stop_at_return: null    # end once the last 20 training episodes average this
-seed: 0                 # decides the first weights, the sampling and every episode
+seed: 0                 # decides the first weights, the sampling and every training episode
 device: auto            # auto (CUDA if present, else the CPU), cpu, cuda, cuda:N, mps
 threads: null           # for torch and for Atari's emulator; null: 1, or up to 8 for images and large networks
 compile: auto           # compile gradient steps and acting: true, false, or auto (where a run is long enough to repay it)
@@ -51,6 +51,7 @@ collector:
 eval:
   every: null           # steps between evaluations; null: as often as fits in 4% of the steps; 0: never
   episodes: 20          # for each evaluation (at most 5 for periodic ones when `every` is null); 0: none
+  seed: 0               # chooses the episodes, so that all runs play the same ones; null: the run's own seed
   metric: return        # what best.pt, searches and tables go by: return, length, or a number of the last info
   goal: max             # max, or min if less of that metric is better
   sample: false         # sample actions instead of taking the most likely one

@@ -23,7 +23,7 @@ SHORT_FLAGS = {
     "-cp": "--config-path",
     "-cn": "--config-name",
 }
-RUN_KEYS = ("env", "eval.env", "eval.sample", "eval.max_steps", "seed", "device", "threads")
+RUN_KEYS = ("env", "eval.env", "eval.sample", "eval.max_steps", "eval.seed", "device", "threads")
 EVAL_ENV_KEYS = ("env.kwargs", "env.wrappers")
 
 
@@ -85,7 +85,7 @@ class ExportOptions(Section):
 
 def eval_options(given: Assignments) -> tuple[EvalOptions, Assignments]:
     """The command's own keys, and the overrides of the run's settings."""
-    synonyms = {"eval.episodes": "episodes", "eval.video": "video"}
+    synonyms = {"eval.episodes": "episodes", "eval.video": "video", "seed": "eval.seed"}
     given = {synonyms.get(key, key): value for key, value in given.items()}
     own = {key: value for key, value in given.items() if not keys.is_under(key, RUN_KEYS)}
     options = check(EvalOptions, own, [], known=[*EvalOptions.model_fields, *RUN_KEYS])

@@ -65,6 +65,9 @@ GENERATIONS = [
         Added("algo.slow_value_coef", None, beside="algo.imagined_share"),
         Added("algo.gradient_limit", None, beside="algo.imagined_share"),
     ],
+    [
+        Added("eval.seed", None),
+    ],
 ]
 
 

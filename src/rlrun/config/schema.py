@@ -189,6 +189,7 @@ class EvalSettings(Section):
 
     every: Natural | None
     episodes: Annotated[Natural, Field(le=MOST_EPISODES)]
+    seed: Natural | None
     metric: Annotated[str, Field(min_length=1)]
     goal: Literal["max", "min"]
     sample: bool
@@ -298,6 +299,10 @@ class Settings(Section):
         own = self.eval.env
         wrappers = self.env.wrappers if own.wrappers is None else own.wrappers
         return self.env.model_copy(update={"kwargs": merge(self.env.kwargs, own.kwargs), "wrappers": wrappers})
+
+    @property
+    def eval_seed(self) -> int:
+        return self.seed if self.eval.seed is None else self.eval.seed
 
     @property
     def learner_device(self) -> str:

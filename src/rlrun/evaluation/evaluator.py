@@ -85,7 +85,7 @@ class Evaluator:
         env = self.settings.eval_env
         count = min(episodes, env.workers or env.num_envs, MOST_ENVS)
         finished: dict[int, Evaluation] = {}
-        with randomness.isolated(episode_seed((self.settings.seed, purpose), 0), policy.device):
+        with randomness.isolated(episode_seed((self.settings.eval_seed, purpose), 0), policy.device):
             while True:
                 try:
                     while len(self.envs) < count:
@@ -98,16 +98,16 @@ class Evaluator:
 
     def copy(self, number: int) -> SeedKey:
         """What its env with that number draws when it is built."""
-        return self.settings.seed, FINAL_EVALUATION, number
+        return self.settings.eval_seed, FINAL_EVALUATION, number
 
     def obstacle(self, policy: Policy) -> str | None:
         """Why no env can be opened beside the only one that trains, as with a robot."""
         if self.envs or self.settings.env.num_envs > 1:
             return None
-        with randomness.isolated(episode_seed((self.settings.seed, PERIODIC_EVALUATION), 0), policy.device):
+        with randomness.isolated(episode_seed((self.settings.eval_seed, PERIODIC_EVALUATION), 0), policy.device):
             try:
                 self.envs.append(make_one_env(self.settings.eval_env, self.spaces, self.copy(0)))
-                self.envs[0].reset([(self.settings.seed, PERIODIC_EVALUATION, 0)])
+                self.envs[0].reset([(self.settings.eval_seed, PERIODIC_EVALUATION, 0)])
             except Exception as error:
                 self.close()
                 return f"{type(error).__name__}: {error}".strip().splitlines()[-1]
@@ -128,7 +128,7 @@ class Evaluator:
         """
 
         def first_observation(one_env: Envs, episode: int) -> Arrays:
-            observation = one_env.reset([(self.settings.seed, purpose, episode)])
+            observation = one_env.reset([(self.settings.eval_seed, purpose, episode)])
             check_observation(observation, self.spaces)
             return observation
 

@@ -39,7 +39,7 @@ def record(evaluator: Evaluator, policy: Policy, path: Path) -> None:
     log.info("Filming an episode...")
     evaluator.close()  # Of some envs, only one can be open.
     with ExitStack() as cleanup:
-        cleanup.enter_context(randomness.isolated(settings.seed, policy.device))
+        cleanup.enter_context(randomness.isolated(settings.eval_seed, policy.device))
         envs = cleanup.enter_context(
             closing(LocalEnvs(settings.eval_env, evaluator.spaces, 1, render_mode="rgb_array", first=evaluator.copy(0)))
         )
@@ -68,7 +68,7 @@ def watch(evaluator: Evaluator, policy: Policy, episodes: int) -> Evaluation:
     import_extra("pygame", "video", "render=true")
     settings = evaluator.settings
     with (
-        randomness.isolated(settings.seed, policy.device),
+        randomness.isolated(settings.eval_seed, policy.device),
         closing(
             LocalEnvs(settings.eval_env, evaluator.spaces, 1, render_mode="human", first=evaluator.copy(0))
         ) as envs,

@@ -17,6 +17,7 @@ from rlrun.envs.spaces import Spaces
 from rlrun.errors import RunError, Stopped, UsageError
 from rlrun.evaluation.evaluator import Evaluator
 from rlrun.evaluation.scores import Criterion, evaluation_gap
+from rlrun.evaluation.stored import FINAL, StoredEvaluation, write_evaluations
 from rlrun.evaluation.video import record
 from rlrun.nets.policy import Policy, load_weights
 from rlrun.runs import randomness
@@ -121,6 +122,7 @@ class Execution:
         about = machine | {"atari_protocol": atari.protocol(settings.env)} | provenance()
         about |= {"eval_metric": settings.eval.metric, "eval_goal": settings.eval.goal}
         folder.update_summary(status="running", error=None, **NOT_EVALUATED, **about)
+        write_evaluations(folder, FINAL, [])
         folder.write_config(settings.to_dict())
         verb = f"Resuming at step {checkpoint['step']:,}:" if checkpoint else "Training"
         threads = counted(self.threads, "thread") + (f" in each of {torchrun.ranks()} ranks" * (torchrun.ranks() > 1))
@@ -157,6 +159,9 @@ class Execution:
             trainer.start()
         with reporting_pace(trainer):
             evaluation = trainer.run()
+        if evaluation:
+            stored = StoredEvaluation(FINAL, {}, settings.eval.seed, trainer.step, evaluation.episodes)
+            write_evaluations(self.folder, FINAL, [stored])
         if evaluation and (gap := evaluation_gap(recorder.recent, evaluation.episodes)):
             log.warning("%s", gap)
         self._attach_results(trainer)

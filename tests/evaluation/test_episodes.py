@@ -1,0 +1,28 @@
+"""The test episodes: every run plays the same ones, and keeps their numbers."""
+
+import json
+import shutil
+from pathlib import Path
+
+from helpers import ROOT, summary, train
+
+from rlrun.evaluation.stored import read_evaluations
+from rlrun.runs.folder import RunFolder
+
+
+def returns(run, name="final"):
+    (evaluation,) = read_evaluations(RunFolder(Path(run)), name)
+    return [episode["return"] for episode in evaluation.episodes]
+
+
+def test_all_runs_play_the_same_episodes_unless_eval_seed_differs():
+    first, other_seed, other_episodes = (train("GlobalNoise", each) for each in ("seed=1", "seed=2", "eval.seed=1"))
+    assert returns(first) == returns(other_seed) != returns(other_episodes)
+    assert sum(returns(first)) / 2 == summary(first)["eval_return"]
+
+
+def test_a_released_run_keeps_its_own_episodes(cli):
+    shutil.copytree(ROOT / "tests/fixtures/format-1/ppo", "run")
+    assert read_evaluations(RunFolder(Path("run"))) == []
+    result = json.loads(cli("eval", "run", f"episodes={summary('run')['eval_episodes']}", "--json").out)
+    assert result["eval_return"] == summary("run")["eval_return"]
