@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from rlrun.algos.contract import Context, load_states, means, states
 from rlrun.algos.off_policy import OffPolicySettings, StepFeed, TargetNetwork
-from rlrun.config.schema import ActionObstacle, Positive, Share, Unused
+from rlrun.config.schema import Positive, Share, Unused
 from rlrun.envs.spaces import MASK, Spaces
 from rlrun.experience.replay import Batch
 from rlrun.experience.segment import Segment
@@ -41,7 +41,7 @@ class DQNSettings(OffPolicySettings):
 
     def obstacle(self, spaces: Spaces) -> str | None:
         if spaces.actions.kind in ("Box", "Hybrid"):
-            return ActionObstacle("needs discrete actions")
+            return "needs discrete actions"
         return super().obstacle(spaces)
 
     def unused(self, spaces: Spaces) -> Unused:

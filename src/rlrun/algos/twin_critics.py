@@ -7,7 +7,7 @@ from torch import Tensor
 
 from rlrun.algos.contract import Context, load_states, states
 from rlrun.algos.off_policy import OffPolicySettings, StepFeed, TargetNetwork
-from rlrun.config.schema import ActionObstacle, Count
+from rlrun.config.schema import Count
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.replay import Batch
 from rlrun.nets.continuous import ContinuousPolicy
@@ -23,8 +23,8 @@ class ContinuousSettings(OffPolicySettings):
 
     def obstacle(self, spaces: Spaces) -> str | None:
         if spaces.actions.kind != "Box":
-            return ActionObstacle("needs continuous actions")
-        return super().obstacle(spaces) if spaces.actions.is_bounded else ActionObstacle("needs actions with bounds")
+            return "needs continuous actions"
+        return super().obstacle(spaces) if spaces.actions.is_bounded else "needs actions with bounds"
 
 
 class CriticLearner:

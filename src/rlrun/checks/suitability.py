@@ -6,7 +6,7 @@ from rlrun.algos.off_policy import OffPolicySettings
 from rlrun.checks.env import EnvFacts, inspect_eval_env
 from rlrun.compose.plan import Sources, compose
 from rlrun.config import keys
-from rlrun.config.schema import ActionObstacle, Settings
+from rlrun.config.schema import Settings
 from rlrun.envs.catalog import identify
 from rlrun.envs.goals import GoalRules, has_goals
 from rlrun.errors import UsageError
@@ -20,7 +20,7 @@ def check_suitable(settings: Settings, facts: EnvFacts) -> None:
         if settings.algo.relabels_goals:
             GoalRules(settings.env)
         return
-    found = facts.action_space if isinstance(obstacle, ActionObstacle) else facts.observation_space
+    found = facts.action_space if "action" in obstacle else facts.observation_space
     others = [compose({"algo": name, "env": settings.env.id}, Sources()).settings.algo for name in MAIN_ALGORITHMS]
     suited = ", ".join(each.name for each in others if not each.obstacle(facts.spaces))
     raise UsageError(f"{settings.algo.name} {obstacle}, but {settings.env.id} has {found}.\nFor this env: {suited}.")

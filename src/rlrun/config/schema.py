@@ -71,10 +71,6 @@ Names = Annotated[list[str], BeforeValidator(_as_list)]
 Unused = Iterator[tuple[str, list[str]]]
 
 
-class ActionObstacle(str):
-    """What `AlgoSettings.obstacle` returns when the action space is at fault, and not the observation space."""
-
-
 class Section(BaseModel):
     """An immutable group of settings that refuses unknown keys."""
 
@@ -250,7 +246,7 @@ class AlgoSettings(Section):
         return annealed(self.lr, self.anneal_lr_to, progress)
 
     def obstacle(self, spaces: "Spaces") -> str | None:
-        """Why it can't learn in these spaces, as words that follow its name."""
+        """Why it can't learn in these spaces, as words that follow its name: "needs discrete actions"."""
         return "can't read a Graph observation" if spaces.has_graphs else None
 
     def startup_note(self, spaces: "Spaces", steps: int) -> str | None:

@@ -7,7 +7,6 @@ from pydantic import Field, field_validator
 
 from rlrun.algos.off_policy import ReplaySettings
 from rlrun.config.schema import (
-    ActionObstacle,
     Count,
     NonNegative,
     Positive,
@@ -101,8 +100,8 @@ class DreamerSettings(WorldModelSettings, ReplaySettings):
 
     def obstacle(self, spaces: Spaces) -> str | None:
         if spaces.actions.kind == "Hybrid":
-            return ActionObstacle("needs actions that are all discrete or all continuous")
-        return super().obstacle(spaces) if spaces.actions.is_bounded else ActionObstacle("needs actions with bounds")
+            return "needs actions that are all discrete or all continuous"
+        return super().obstacle(spaces) if spaces.actions.is_bounded else "needs actions with bounds"
 
     def unused(self, spaces: Spaces) -> Unused:
         yield from super().unused(spaces)
