@@ -1,8 +1,10 @@
 import functools
 import gc
 import hashlib
+import logging
 import os
 import sys
+from logging.handlers import BufferingHandler
 from pathlib import Path
 
 import pytest
@@ -81,15 +83,20 @@ def in_an_empty_folder(tmp_path, tmp_path_factory, monkeypatch):
 
 @pytest.fixture
 def cli(capfd):
-    """The command line, in this process: returns the exit status, stdout and stderr."""
+    """The command line, in this process: returns the exit status, stdout, stderr and what was logged."""
     from helpers import Outcome
 
     from rlrun.cli import main
 
     def run(*arguments):
         capfd.readouterr()
-        status = main([str(argument) for argument in arguments])
-        return Outcome(status, *capfd.readouterr())
+        logged = BufferingHandler(sys.maxsize)
+        logging.getLogger("rlrun").addHandler(logged)
+        try:
+            status = main([str(argument) for argument in arguments])
+        finally:
+            logging.getLogger("rlrun").removeHandler(logged)
+        return Outcome(status, *capfd.readouterr(), logged.buffer)
 
     return run
 

@@ -68,7 +68,7 @@ def test_each_family_trains_compiled(algo):
 @pytest.mark.parametrize("algo", ["ppo", "dqn", "td3", "sac", "dreamer_v3"])
 def test_cuda_graphs_train_as_compiled_code_does(algo, cli):
     outcome = cli(*small("Drift", *on_cuda(algo)), "compile=true", "cuda_graphs=true", "out=graphs")
-    assert outcome.status == 0 and "runs eagerly" not in outcome.err
+    assert outcome.is_clean
     compiled = train("Drift", *on_cuda(algo), "compile=true")
     torch.testing.assert_close(checkpoint("graphs")["policy"], checkpoint(compiled)["policy"], rtol=1e-3, atol=1e-4)
 

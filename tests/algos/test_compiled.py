@@ -76,4 +76,4 @@ def test_shapes_that_keep_changing_end_the_compiling(graphs, caplog):
 def test_a_fault_in_the_function_is_raised_as_it_is(caplog):
     with pytest.raises(RuntimeError, match="inconsistent tensor size"):
         Compiled(torch.dot)(torch.ones(2), torch.ones(3))
-    assert "runs eagerly" not in caplog.text
+    assert not caplog.records

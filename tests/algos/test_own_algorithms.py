@@ -22,7 +22,7 @@ def test_the_off_policy_example_learns_and_resumes_exactly(cli):
     arguments = [*CORRIDOR, "algo=double_q", "algo.learning_starts=128", "algo.prioritized=true", "schedule_steps=768"]
     arguments += ["algo.net.hidden=[32]", "algo.batch_size=32", "algo.epsilon=0.8", "algo.lr=1e-2", "algo.tau=0.2"]
     halves = rlrun.train([*arguments, "steps=384"])
-    assert "exact" not in cli("resume", halves, "steps=768").err
+    assert cli("resume", halves, "steps=768").is_clean
     assert_same_training(halves, rlrun.train([*arguments, "steps=768"]))
     assert summary(halves)["eval_return"] == -3
 
@@ -44,5 +44,5 @@ def test_an_asynchronous_workers_rows_are_saved(cli, monkeypatch):
     monkeypatch.setattr("rlrun.parallel.asynchronous.Child", ChildInThisProcess)
     arguments = ["algo=a2c", "algo._target_=own_algorithms.Hoarder", "algo.workers=1", "algo.rollout_steps=4"]
     halves = train("Drift", *arguments, "steps=128", "schedule_steps=256")
-    assert "exact" not in cli("resume", halves, "steps=256").err
+    assert cli("resume", halves, "steps=256").is_clean
     assert_same_training(halves, train("Drift", *arguments))

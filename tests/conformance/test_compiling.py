@@ -27,8 +27,6 @@ from rlrun.compile.products import faster_products
 from rlrun.nets.policy import CPU
 from rlrun.training.schedule import CompileSchedule
 
-EAGER = "runs eagerly"
-
 
 @pytest.fixture
 def graphs(monkeypatch):
@@ -56,7 +54,7 @@ def test_each_step_is_captured_once_and_trains_as_eager_code_does(algo, graphs, 
             if imagines(algo)
             else 1 + len(if_it_has(algo, actor_every=1))
         )
-        assert len(graphs) == 1 + steps and EAGER not in outcome.err
+        assert len(graphs) == 1 + steps and outcome.is_clean
 
 
 @pytest.mark.parametrize(
@@ -70,7 +68,7 @@ def test_each_step_is_captured_once_and_trains_as_eager_code_does(algo, graphs, 
     ids=" ".join,
 )
 def test_schedules_and_options_act_within_a_captured_step(arguments, graphs, cli):
-    assert EAGER not in cli(*small(*arguments), "compile=true", "out=captured").err and graphs
+    assert cli(*small(*arguments), "compile=true", "out=captured").is_clean and graphs
     assert_equal_within_rounding("captured", train(*arguments))
 
 
@@ -79,7 +77,7 @@ def test_schedules_and_options_act_within_a_captured_step(arguments, graphs, cli
 def test_compiled_code_trains_as_eager_code_does_and_resumes_exactly(algo, cli, shared_run):
     arguments = "Drift", f"algo={algo}"
     outcome = cli(*small(*arguments), "compile=true", "out=whole")
-    assert "Compiling at step 0" in outcome.err and EAGER not in outcome.err
+    assert "Compiling at step 0" in outcome.err and outcome.is_clean
     assert_equal_within_rounding("whole", shared_run(*arguments))
     halves = train(*arguments, "compile=true", "steps=128", "schedule_steps=256")
     assert cli("resume", halves, "steps=256").status == 0
@@ -108,7 +106,7 @@ def test_large_products_go_to_onednn_and_keep_their_values_and_gradients(is_comp
 @pytest.mark.full
 def test_an_asynchronous_worker_changes_the_shared_weights_by_compiled_steps(cli):
     arguments = "Drift", "algo=a2c", "algo.workers=1"
-    assert EAGER not in cli(*small(*arguments), "compile=true", "out=compiled").err
+    assert cli(*small(*arguments), "compile=true", "out=compiled").is_clean
     compiled, eager = (checkpoint(run)["policy"] for run in ("compiled", train(*arguments)))
     torch.testing.assert_close(compiled, eager, rtol=1e-3, atol=1e-4)
     assert not all(torch.equal(compiled[name], eager[name]) for name in eager)  # or nothing was compiled

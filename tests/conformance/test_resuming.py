@@ -40,7 +40,7 @@ def test_a_resume_is_exact_with_masks_and_with_continuous_actions(algo, env, cli
 def assert_halves_equal_the_whole(algo, env, cli, shared_run):
     skip_if_refused(algo, env)
     halves = train(env, f"algo={algo}", "steps=128", "schedule_steps=256")
-    assert "fresh episodes" not in cli("resume", halves, "steps=256").err
+    assert cli("resume", halves, "steps=256").is_clean
     assert_same_training(halves, shared_run(env, f"algo={algo}"))
 
 
@@ -111,7 +111,7 @@ def test_a_full_disk_loses_no_earlier_checkpoint(algo, cli, monkeypatch, shared_
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", fill_up)
         outcome = cli(*arguments, "out=run")
-    assert outcome.status == 1 and "No space left on device" in outcome.err and "Traceback" not in outcome.err
+    assert outcome.status == 1 and "No space left on device" in outcome.err and not outcome.has_traceback
     assert checkpoint("run")["step"] == 128
     assert cli("resume", "run").status == 0
     assert_same_training("run", shared_run("Drift", f"algo={algo}"))

@@ -6,7 +6,7 @@ import pytest
 import torch
 from brought_envs import Lamp
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Tuple
-from helpers import SMALL, full, metrics, play, small, summary, train
+from helpers import SMALL, checkpoint, full, metrics, play, small, summary, train
 from torch.distributions import Categorical, Normal
 
 import rlrun
@@ -75,7 +75,9 @@ def test_a_mask_is_obeyed_from_the_first_step_and_can_be_turned_off(env, source,
     arguments = small("Cue", "steps=128", f"algo={algo}", f"env=brought_envs:{env}", *overrides)
     assert f"masks come from {source}" in cli(*arguments, "out=on").err
     assert metrics("on")[0]["train/return"] == summary("on")["eval_return"] == play(rlrun.load("on"))[0] == 4
-    assert "masks come" not in cli(*arguments, "env.action_masks=false", "out=off").err
+    assert (
+        cli(*arguments, "env.action_masks=false", "out=off").status == 0 and not checkpoint("off")["spaces"]["masked"]
+    )
     assert metrics("off")[0]["train/return"] < 3
 
 

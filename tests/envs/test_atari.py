@@ -74,7 +74,7 @@ def test_wrappers_select_the_gymnasium_path_which_resumes_exactly(cli):
     run = train("Pong", wrapped, "env.num_envs=1", "steps=16", "eval.episodes=0")
     assert summary(run)["atari_protocol"]["emulator"] == "gymnasium"
     outcome = cli("resume", run, "steps=32")
-    assert outcome.status == 0 and "fresh episodes" not in outcome.err
+    assert outcome.is_clean
 
 
 @pytest.mark.full

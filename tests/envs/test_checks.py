@@ -140,7 +140,7 @@ def test_one_seed_gives_one_run_whatever_the_env_draws_from(source):
 def test_an_env_that_draws_globally_resumes_exactly(source, cli):
     arguments = ["env=brought_envs:Draws", f"env.kwargs.source={source}", "schedule_steps=120", "algo.rollout_steps=15"]
     half = train("Cue", *arguments, "steps=60")
-    assert "not exact" not in cli("resume", half, "steps=120").err
+    assert cli("resume", half, "steps=120").is_clean
     assert_same_training(half, train("Cue", *arguments, "steps=120"))
 
 

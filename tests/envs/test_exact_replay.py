@@ -19,7 +19,7 @@ def test_a_run_on_atari_resumes_exactly_from_seeds_that_each_env_took_at_its_own
     histories = checkpoint(halves)["collector"]["histories"]
     assert all(each["seed"] > 0 for each in histories)
     assert others or len({len(each["actions"]) for each in histories}) == 2
-    assert "not exact" not in cli("resume", halves, f"steps={2 * half}").err
+    assert cli("resume", halves, f"steps={2 * half}").is_clean
     assert_same_training(halves, train("Breakout", *arguments, f"steps={2 * half}"))
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from helpers import metrics, train
+from helpers import checkpoint, metrics, train
 
 import rlrun
 from rlrun.compose.migration import GENERATIONS
@@ -27,7 +27,7 @@ def without_newer_keys(run):
 def test_it_resumes_without_masks_from_a_method(cli):
     run = without_newer_keys(train("Cue", "env=brought_envs:MaskByMethod", "steps=64", *AS_BEFORE))
     outcome = cli("resume", run, "steps=128")
-    assert outcome.status == 0 and "masks come" not in outcome.err and metrics(run)[-1]["train/return"] < 3
+    assert outcome.status == 0 and not checkpoint(run)["spaces"]["masked"] and metrics(run)[-1]["train/return"] < 3
 
 
 @pytest.mark.parametrize(("is_old", "read"), [(True, 10), (False, 1e-3)])

@@ -101,7 +101,8 @@ def test_an_id_that_an_unimported_package_registers_gets_its_module(cli, tmp_pat
         (tmp_path / "site" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "site" / name).write_text(text)
     outcome = cli("env=FetchReach-v4")
-    assert "env=my_module:FetchReach-v4" in outcome.err and "Did you mean" not in outcome.err
+    assert outcome.err.splitlines()[0] == "error: unknown env 'FetchReach-v4'."
+    assert "env=my_module:FetchReach-v4" in outcome.err
     monkeypatch.syspath_prepend(tmp_path / "site")
     assert "env=arms:FetchReachDense-v4" in cli("env=FetchReachDense-v4").err
 

@@ -84,7 +84,7 @@ def test_a_resume_is_exact(cli, more, rollout_workers):
 def test_the_examples_are_learned_with_it_and_not_without(task, cli):
     arguments = "-cd", ROOT / "examples", *task.split(), "steps=1.5e4", "eval.every=0", "eval.episodes=50"
     assert "try algo.hindsight=true" in cli(*arguments, "out=plain").err
-    assert "hindsight" not in cli(*arguments, "algo.hindsight=true", "out=run").err
+    assert cli(*arguments, "algo.hindsight=true", "out=run").status == 0
     assert summary("plain")["eval_success_rate"] < 0.5 < summary("run")["eval_success_rate"]
 
 
@@ -104,10 +104,12 @@ def test_what_it_cannot_relabel_is_refused_before_a_folder_is_made(cli, argument
 
 
 def test_a_reward_that_compute_reward_does_not_explain_is_named_once(cli):
-    assert "compute_reward" not in cli(*small("goal_envs:Walk-v0", *HINDSIGHT)).err
+    assert cli(*small("goal_envs:Walk-v0", *HINDSIGHT)).is_clean
     assert cli(*small("goal_envs:WalkWithBonus-v0", *HINDSIGHT)).err.count("where compute_reward gives") == 1
 
 
 def test_an_env_with_goals_gets_the_suggestion(cli):
-    assert "try algo.hindsight=true, with dqn, td3 or sac" in cli(*small("goal_envs:Walk-v0")).err
-    assert "hindsight=" not in cli(*small("Cue")).err
+    suggestion = "try algo.hindsight=true"
+    assert f"{suggestion}, with dqn, td3 or sac" in cli(*small("goal_envs:Walk-v0")).err
+    runs = small("goal_envs:Walk-v0", "algo=dqn"), small("goal_envs:Walk-v0", *HINDSIGHT), small("Cue")
+    assert [suggestion in cli(*arguments, "steps=64").err for arguments in runs] == [True, False, False]

@@ -50,7 +50,7 @@ def test_joined_segments_equal_one_of_all_the_envs(algo):
 def test_a_run_with_a_lag_resumes_exactly(algo, cli):
     arguments = f"algo={algo}", *RAY, "collector.lag=1", *["algo.workers=0"] * bool(defaults_of(algo)["workers"])
     halves = train("Drift", *arguments, "steps=128", "schedule_steps=256")
-    assert "fresh episodes" not in cli("resume", halves, "steps=256").err
+    assert cli("resume", halves, "steps=256").is_clean
     assert_same_training(halves, train("Drift", *arguments))
     assert [row["collector/lag"] for row in metrics(halves)] == [0, 1, 1, 1]
 

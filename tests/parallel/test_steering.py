@@ -1,5 +1,7 @@
 """Callbacks, an algorithm's own rows and failing envs, on real ranks and real Ray actors."""
 
+from pathlib import Path
+
 import pytest
 from helpers import (
     TESTS,
@@ -21,7 +23,9 @@ def test_on_two_ranks():
         f"--master-port={free_port()}", TESTS / "support/steered_on_two_ranks.py", program=TORCHRUN
     ) as process:
         assert process.wait(240) == 0, process.log.read_text()
-    assert "exact" not in process.log.read_text()
+    assert not [
+        line for log in Path().glob("*/train.log") for line in log.read_text().splitlines() if "WARNING" in line
+    ]
     assert [row["levels"] for row in metrics("callback")] == [10, 14, 18, 22]
     for name in ("callback", "rows"):
         assert_same_training(name, f"{name}-halves")

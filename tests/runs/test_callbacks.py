@@ -72,7 +72,7 @@ def test_commands_reach_the_envs_and_a_resume_is_exact(way, place, cli):
     Path("interrupt").touch()
     assert cli(*arguments, "out=run").status == 143
     outcome = cli("resume", "run")
-    assert outcome.status == 0 and "exact" not in outcome.err and "steered_envs.Harder" in outcome.err
+    assert outcome.is_clean and "steered_envs.Harder" in outcome.err
     assert cli(*arguments, "out=whole").status == 0
     assert [row["levels"] for row in metrics("run")] == levels
     assert [row["train/return"] for row in metrics("run")] == [row["train/return"] for row in metrics("whole")]
@@ -82,7 +82,7 @@ def test_commands_reach_the_envs_and_a_resume_is_exact(way, place, cli):
 @pytest.mark.parametrize("place", PLACES, ids=str)
 def test_an_envs_own_state_survives_a_resume(place, cli):
     halves = train(CLIMBING, "steps=128", "schedule_steps=256", *place)
-    assert "exact" not in cli("resume", halves, "steps=256").err
+    assert cli("resume", halves, "steps=256").is_clean
     assert_same_training(halves, train(CLIMBING, *place))
 
 

@@ -32,7 +32,7 @@ def test_a_missing_or_empty_summary_is_named_and_the_rest_of_its_sweep_goes_on(c
     file.unlink() if content is None else file.write_text(content)
     for command in (["resume", file.parent], ["eval", file.parent], [*small("Drift"), f"out='{file.parent}'"]):
         outcome = cli(*command)
-        assert outcome.status == 2 and "summary.json" in outcome.err and "Traceback" not in outcome.err
+        assert outcome.status == 2 and "summary.json" in outcome.err and not outcome.has_traceback
     outcome = cli("resume", sweep, "steps=128")
     assert outcome.status == 1 and "seed=1" in outcome.err and "summary.json" in outcome.err
     assert summary(sweep / "seed=2")["step"] == 128

@@ -95,5 +95,5 @@ def test_an_env_that_exists_only_once_trains_is_evaluated_at_the_end_and_goes_on
     assert cli(*arguments, "env.num_envs=1", "out=run").status == 0
     assert [row["step"] for row in metrics("run") if "eval/return" in row] == [64]
     outcome = cli("resume", "run", "steps=96")
-    assert outcome.status == 0 and "exact" not in outcome.err and summary("run")["eval_episodes"] == 2
+    assert outcome.is_clean and summary("run")["eval_episodes"] == 2
     assert cli("eval", "run").status == 0 and not Path("connection").exists()

@@ -36,7 +36,7 @@ def faulty(fault, *overrides):
 )
 def test_a_fault_of_the_env_is_named_and_the_last_good_checkpoint_kept(fault, message, cli):
     outcome = cli(*faulty(fault))
-    assert outcome.status == 1 and message in outcome.err and "Traceback" not in outcome.err
+    assert outcome.status == 1 and message in outcome.err and not outcome.has_traceback
     assert summary("run")["status"] == "failed" and message in summary("run")["error"]
     assert checkpoint("run")["step"] == 128
 

@@ -57,7 +57,7 @@ def test_a_save_that_is_cut_short_loses_nothing(failing, cli, monkeypatch, share
     with monkeypatch.context() as patch:
         patch.setattr(checkpoints, "write", die)
         assert cli(*arguments, "out=run").status == 1
-    assert "warning" not in cli("resume", "run").err
+    assert cli("resume", "run").is_clean
     assert_same_training("run", shared_run("Drift", *EVERY_SEGMENT, "env.frame_stack=2"))
 
 
@@ -75,7 +75,7 @@ def test_without_its_buffer_a_run_refills_it_and_says_so(cli):
     assert stored_rows(run) == 0 and checkpoint(run)["algorithm"]["feed"]["updates"] == (256 - 32) / 8
     assert "Refilling the replay buffer" in cli("resume", run, "steps=384", "checkpoint.replay_buffer=true").err
     assert checkpoint(run)["algorithm"]["feed"]["updates"] == (384 - 2 * 32) / 8
-    assert "Refilling" not in cli("resume", run, "steps=448").err
+    assert cli("resume", run, "steps=448").is_clean
     assert checkpoint(run)["algorithm"]["feed"]["updates"] == (448 - 2 * 32) / 8
 
 

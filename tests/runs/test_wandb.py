@@ -89,7 +89,7 @@ def test_a_sweep_agents_arguments_and_run_id_are_taken(monkeypatch):
 def test_without_a_login_auto_records_offline_and_prints_the_sync_command(cli, monkeypatch):
     monkeypatch.delenv("WANDB_MODE")
     outcome = cli(*small("Cue", "out=run"))
-    assert "wandb sync run/wandb/offline-run-*" in outcome.err and "warning" not in outcome.err
+    assert "wandb sync run/wandb/offline-run-*" in outcome.err and outcome.is_clean
     assert list(Path("run/wandb").glob("offline-run-*/*.wandb"))
 
 

@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import signal
 import socket
@@ -29,6 +30,12 @@ TESTS = ROOT / "tests"
 
 ALGORITHMS = Library().options("algo")
 UPDATE_RULES = ["ppo", "a2c", "dqn", "td3", "sac", "dreamer"]
+UNSUITED = {
+    "dqn": ("Offside", "Pendulum-v1"),
+    "sac": ("Dials", "Switches"),
+    "td3": ("Dials", "Switches"),
+    "td3_smp": ("Dials", "Switches", "Shifted", "Nested", "Marked"),
+}
 
 
 def full(*values, **options):
@@ -64,6 +71,20 @@ class Outcome(NamedTuple):
     status: int
     out: str
     err: str
+    records: list  # what rlrun logged
+
+    @property
+    def warnings(self):
+        return [each.getMessage() for each in self.records if each.levelno == logging.WARNING]
+
+    @property
+    def is_clean(self):
+        """It succeeded without any warning, whatever the words."""
+        return self.status == 0 and not self.warnings
+
+    @property
+    def has_traceback(self):
+        return any(each.exc_info and not getattr(each, "file_only", False) for each in self.records)
 
 
 def small(env, *overrides):
@@ -97,11 +118,13 @@ def learn(algo, env, *overrides):
 
 
 def skip_if_refused(algo, env):
-    """config/test_suitability.py holds what is refused, and with which words."""
+    """Only for the pairs in UNSUITED, so that a wrong refusal fails, and so does a missing one."""
     if env == "Masked" and is_continuous(algo):
         pytest.skip("continuous actions have no masks")
     settings, spaces = settings_for(env, f"algo={algo}").algo, spaces_for(env, f"algo={algo}")
-    if obstacle := settings.obstacle(spaces):
+    obstacle = settings.obstacle(spaces)
+    assert bool(obstacle) == (env in UNSUITED.get(algo, ())), obstacle
+    if obstacle:
         pytest.skip(f"{algo} {obstacle}")
 
 

@@ -37,8 +37,10 @@ def test_a_search_scores_trials_over_seeds_resumes_and_prints_its_winner(cli):
         "hydra.sweeper.n_startup_trials=2",
     ]
     assert cli(*search, "hydra.sweeper.n_trials=2", "out=in? 100%").status == 0
+    finished = {run: summary(run) for run in Path("in? 100%").glob("trial=*")}
     outcome = cli("resume", "in? 100%", "hydra.sweeper.n_trials=4")
-    assert outcome.status == 0 and "trial=1" not in outcome.err and Path("in? 100%/study.db").exists()
+    assert outcome.status == 0 and Path("in? 100%/study.db").exists()
+    assert len(finished) == 4 and all(summary(run) == before for run, before in finished.items())
     assert cli(*search, "hydra.sweeper.n_trials=4", "out=whole").status == 0
     assert statuses("in? 100%") == statuses("whole") and len(statuses("whole")) == 8
 

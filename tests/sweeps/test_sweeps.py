@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -57,8 +58,9 @@ def test_a_failing_job_is_shown_at_once_stops_no_other_and_is_retried_by_a_resum
     outcome = cli("-m", *small("FailsOnce"), "seed=1,2", "out=sweep")
     assert outcome.status == 1 and outcome.err.index("the simulator broke") < outcome.err.index("seed=2 | Training")
     assert statuses("sweep") == {"seed=1": "failed", "seed=2": "finished"}
-    outcome = cli("resume", "sweep")
-    assert outcome.status == 0 and "seed=2 |" not in outcome.err
+    finished = summary("sweep/seed=2")
+    assert cli("resume", "sweep").status == 0 and summary("sweep/seed=2") == finished
+    assert set(statuses("sweep").values()) == {"finished"}
 
 
 def test_a_resume_skips_continues_and_starts_jobs_as_each_needs(cli):
@@ -71,7 +73,7 @@ def test_a_resume_skips_continues_and_starts_jobs_as_each_needs(cli):
 
     Path("sweep").rename("moved")
     err = cli("resume", "moved").err
-    assert "=999 |" not in err and "=20 | Resuming" in err and "=998 | Training" in err
+    assert sorted(re.findall(r"=(\d+) \| (Resuming|Training)", err)) == [("20", "Resuming"), ("998", "Training")]
     assert_same_training("moved/env.kwargs.fault_at=20", "moved/env.kwargs.fault_at=998")
     assert cli("resume", "moved", "steps=320").status == 0
     assert {summary(run)["step"] for run in Path("moved").glob("env*")} == {320}
@@ -162,5 +164,5 @@ def test_a_job_with_an_empty_file_is_named_and_the_others_go_on(name, cli):
     assert cli("-m", *small("Cue", "steps=64"), "seed=1,2", "out=sweep").status == 0
     Path("sweep/seed=1", name).write_text("")
     outcome = cli("resume", "sweep", "steps=128")
-    assert outcome.status == 1 and f"seed=1/{name}" in outcome.err and "Traceback" not in outcome.err
+    assert outcome.status == 1 and f"seed=1/{name}" in outcome.err and not outcome.has_traceback
     assert summary("sweep/seed=2")["step"] == 128
