@@ -12,13 +12,12 @@ epochs: 8               # passes over each rollout
 batch_size: 256         # minibatch size in steps; with an LSTM, minibatches consist of whole sequences
 lr: 1.0e-3              # initial learning rate
 anneal_lr_to: 0.02      # fraction of `lr` left at the end of the schedule; 1: constant
-max_gamma: 0.997
+gamma: auto             # discount factor; auto: it rises from min_gamma to max_gamma as episodes grow past 300 steps
 clip: 0.2               # clip range of the probability ratio
 anneal_clip_to: 1.0     # fraction of `clip` left at the end of the schedule; 1: constant
 value_clip: null        # clip range of the value's change in one update; null: no clipping
 value_coef: 0.5         # weight of the squared value error
-entropy_coef: 0.0       # weight of the entropy bonus
-discrete_entropy_coef: 0.01
+entropy_coef: auto      # weight of the entropy bonus; auto: discrete_entropy_coef or continuous_entropy_coef
 target_kl: null         # stop an update after an epoch whose mean KL exceeds this; null: no early stopping
 recompute_advantages: false  # before each epoch, with the value function as it is by then
 normalize_advantages: true  # normalise advantages within each minibatch

@@ -110,7 +110,7 @@ def test_precedence_is_defaults_then_family_then_env_then_command_line():
     )
     algo = resolved("env=CartPole", "algo.lr=0.5", config_dir=Path("mine")).algo
     assert (algo.value_coef, algo.gamma, algo.clip, algo.lr) == (0.5, 0.1, 0.3, 0.5)
-    assert resolved("env=CartPole", "preset=none", config_dir=Path("mine")).algo.gamma == 0.99
+    assert resolved("env=CartPole", "preset=none", config_dir=Path("mine")).algo.gamma == "auto"
 
 
 def test_a_users_presets_lie_over_the_built_in_ones_however_the_env_is_spelt(cli):

@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 import torch
+import yaml
 from helpers import (
+    TESTS,
     assert_same_training,
     checkpoint,
     collect,
@@ -18,6 +20,8 @@ from helpers import (
 
 import rlrun
 from rlrun.compose.plan import Sources, compose
+from rlrun.compose.stored import stored_layers
+from rlrun.compose.validation import validate
 from rlrun.config.reading import read_yaml
 from rlrun.experience.novelty import novelty, signals
 from rlrun.experience.returns import Horizon
@@ -104,7 +108,7 @@ def test_random_continuous_actions_are_held_only_while_rewards_say_nothing(env, 
 
 @pytest.mark.parametrize(("length", "gamma"), [(20, 0.99), (200, 0.99), (600, 0.995), (5000, 0.997), (None, 0.997)])
 def test_the_horizon_is_a_third_of_an_episode_within_its_limits(length, gamma):
-    horizon, fixed = Horizon(0.99, 0.997), Horizon(0.99, None)
+    horizon, fixed = Horizon(0.99, 0.997), Horizon(0.99, 0.99)
     ended = (
         torch.arange(12_000)[:, None] % length == torch.arange(10) * length // 10
         if length
@@ -116,19 +120,43 @@ def test_the_horizon_is_a_third_of_an_episode_within_its_limits(length, gamma):
     assert horizon.gamma == pytest.approx(gamma, abs=2e-4) and fixed.gamma == 0.99
 
 
+def discounts_and_entropy_weights(settings):
+    return *settings.algo.gamma_range, settings.algo.entropy_weight(True), settings.algo.entropy_weight(False)
+
+
 @pytest.mark.parametrize(
-    ("given", "max_gamma"),
+    ("given", "expected"),
     [
-        ({}, 0.997),
-        ({"algo.gamma": 0.99}, None),
-        ({"algo.gamma": 0.9, "algo.max_gamma": 0.95}, 0.95),
-        ({"env": "Pong"}, None),
-        ({"preset": "published"}, None),
+        ({}, (0.99, 0.997, 0.01, 0)),
+        ({"algo.gamma": 0.99, "algo.entropy_coef": 0}, (0.99, 0.99, 0, 0)),
+        ({"algo.min_gamma": 0.9, "algo.max_gamma": 0.95, "algo.discrete_entropy_coef": 0.5}, (0.9, 0.95, 0.5, 0)),
+        ({"algo.max_gamma": None, "algo.discrete_entropy_coef": None}, (0.99, 0.99, 0, 0)),
+        ({"preset": "published", "env": "Acrobot"}, (0.99, 0.99, 0, 0)),
+        ({"algo": "a2c"}, (0.99, 0.99, 0.001, 0.001)),
     ],
 )
-def test_a_discount_that_is_given_stays_fixed(given, max_gamma):
+def test_a_number_is_used_as_it_is_and_auto_as_the_other_keys_say(given, expected):
     plan = compose({"algo": "ppo", "env": "MountainCarContinuous"} | given, Sources())
-    assert plan.settings.algo.max_gamma == max_gamma and ("max_gamma" in plan.name) == ("algo.max_gamma" in given)
+    assert discounts_and_entropy_weights(plan.settings) == expected
+
+
+@pytest.mark.parametrize(
+    ("is_older", "beside", "expected"),
+    [
+        (False, {}, (0.9, 0.9, 0.5, 0.5)),
+        (True, {}, (0.9, 0.997, 0.01, 0.5)),
+        (True, {"max_gamma": None, "discrete_entropy_coef": None}, (0.9, 0.9, 0.5, 0.5)),
+    ],
+)
+def test_numbers_in_a_saved_config_mean_what_they_did_when_it_was_saved(is_older, beside, expected):
+    config = compose({"algo": "ppo", "env": "MountainCar"}, Sources()).settings.to_dict()
+    if is_older:
+        config = read_yaml(TESTS / "fixtures/format-1-newer-keys/ppo/config.yaml")
+    config["algo"] |= {"gamma": 0.9, "entropy_coef": 0.5, "max_gamma": 0.997, "discrete_entropy_coef": 0.01} | beside
+    Path("saved.yaml").write_text(yaml.safe_dump(config))
+    from_file = compose({}, Sources(config_file=Path("saved.yaml").absolute())).settings
+    assert discounts_and_entropy_weights(from_file) == expected
+    assert discounts_and_entropy_weights(validate(stored_layers(config))) == expected
 
 
 def test_an_entropy_bonus_that_is_given_counts_in_a_run_a_resume_and_a_search(cli):
@@ -139,7 +167,7 @@ def test_an_entropy_bonus_that_is_given_counts_in_a_run_a_resume_and_a_search(cl
     assert cli(*search, *small("Cue"), "out=search").status == 0
     assert_same_training(given, next(Path("search").glob("trial=0*")))
     assert cli("resume", usual, "steps=320", "algo.entropy_coef=0.5").status == 0
-    assert read_yaml(usual / "config.yaml")["algo"]["discrete_entropy_coef"] is None
+    assert read_yaml(usual / "config.yaml")["algo"]["entropy_coef"] == 0.5
 
 
 def test_advantages_are_recomputed_by_the_present_value_from_the_same_rewards():

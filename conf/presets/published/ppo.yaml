@@ -13,8 +13,8 @@ all:
     batch_size: 64
     lr: 3.0e-4
     anneal_lr_to: 1.0
-    discrete_entropy_coef: null
-    max_gamma: null
+    gamma: 0.99
+    entropy_coef: 0.0
     novelty_bonus: 0.0
     bounds_coef: 0.0
     init_log_std: 0.0

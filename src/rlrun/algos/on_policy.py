@@ -1,9 +1,9 @@
 """What PPO and A2C share: settings, advantages and value targets, and the terms beside their main losses."""
 
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import torch
-from pydantic import model_validator
+from pydantic import ValidationError, ValidatorFunctionWrapHandler, WrapValidator, model_validator
 from torch import Tensor
 
 from rlrun.algos.contract import Context, load_states, states
@@ -20,6 +20,15 @@ from rlrun.nets.policy import Tensors
 from rlrun.nets.settings import ActorCriticSettings
 
 
+def _check_number_or_auto(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
+    """One message, in place of one for each side of the union."""
+    try:
+        return check(value)
+    except ValidationError as error:
+        wanted = error.errors()[0]["msg"].partition("should be ")[2].partition(",")[0]
+        raise ValueError(f"should be auto, or {wanted}") from None
+
+
 class OnPolicySettings(ActorCriticSettings, AdamSettings):
     """See conf/algo/parts/on_policy.yaml."""
 
@@ -29,6 +38,7 @@ class OnPolicySettings(ActorCriticSettings, AdamSettings):
         "value_coef",
         "entropy_coef",
         "discrete_entropy_coef",
+        "continuous_entropy_coef",
         "bounds_coef",
         "kl_coef",
         "max_grad_norm",
@@ -37,13 +47,15 @@ class OnPolicySettings(ActorCriticSettings, AdamSettings):
     }
 
     sequence_length: Count | None
-    gamma: Share
+    gamma: Annotated[Share | Literal["auto"], WrapValidator(_check_number_or_auto)]
+    min_gamma: Share = 0.99
     max_gamma: Share | None = None
     gae_lambda: Share
     value_target: Literal["lambda", "n_step"]
     value_coef: NonNegative
-    entropy_coef: NonNegative
+    entropy_coef: Annotated[NonNegative | Literal["auto"], WrapValidator(_check_number_or_auto)]
     discrete_entropy_coef: NonNegative | None = None
+    continuous_entropy_coef: NonNegative = 0.0
     bounds_coef: NonNegative
     kl_coef: NonNegative
     warmup_updates: Natural
@@ -60,6 +72,19 @@ class OnPolicySettings(ActorCriticSettings, AdamSettings):
             )
         return self
 
+    @property
+    def gamma_range(self) -> tuple[float, float]:
+        if self.gamma != "auto":
+            return self.gamma, self.gamma
+        return self.min_gamma, max(self.min_gamma, self.max_gamma or 0)
+
+    def entropy_weight(self, is_discrete: bool) -> float:
+        if self.entropy_coef != "auto":
+            return self.entropy_coef
+        if is_discrete and self.discrete_entropy_coef is not None:
+            return self.discrete_entropy_coef
+        return self.continuous_entropy_coef
+
     def obstacle(self, spaces: Spaces) -> str | None:
         if self.net.graph:
             return None if spaces.has_graphs else "needs a Graph among the observations"
@@ -70,10 +95,17 @@ class OnPolicySettings(ActorCriticSettings, AdamSettings):
         if not has_vectors(spaces):
             yield "on images and graphs", ["novelty_bonus"]
         yield from self.unused_without_vectors(spaces)
-        if spaces.actions.kind not in ("Box", "Hybrid"):
+        is_discrete = spaces.actions.kind not in ("Box", "Hybrid")
+        if is_discrete:
             yield "on discrete actions", ["init_log_std", "bounds_coef"]
-        else:
-            yield "on continuous actions", ["discrete_entropy_coef"]
+        if self.gamma != "auto":
+            yield "without algo.gamma=auto", self._not_null("min_gamma", "max_gamma")
+        if self.entropy_coef != "auto":
+            yield "without algo.entropy_coef=auto", self._not_null("discrete_entropy_coef", "continuous_entropy_coef")
+        elif not is_discrete:
+            yield "on continuous actions", self._not_null("discrete_entropy_coef")
+        elif self.discrete_entropy_coef is not None:
+            yield "on discrete actions", ["continuous_entropy_coef"]
         if self.noise in ("none", "weights"):
             yield f"with algo.noise={self.noise}", ["noise_log_precision"]
         if self.noise != "hierarchical":
@@ -84,6 +116,9 @@ class OnPolicySettings(ActorCriticSettings, AdamSettings):
             yield "in a graph network", ["net.shared"]
             if not self.net.graph.rounds:
                 yield "without message rounds", ["net.graph.message_units"]
+
+    def _not_null(self, *names: str) -> list[str]:
+        return [name for name in names if getattr(self, name) is not None]
 
     def startup_note(self, spaces: Spaces, steps: int) -> str | None:
         if not self.net.graph or self.net.graph.node_actions is not None:
@@ -98,7 +133,7 @@ class AdvantageEstimator:
     def __init__(self, settings: OnPolicySettings, policy: ActorCritic, context: Context) -> None:
         self.settings, self.policy = settings, policy
         self.running_return = torch.zeros(context.num_envs, device=policy.device)
-        self.horizon = Horizon(settings.gamma, settings.max_gamma)
+        self.horizon = Horizon(*settings.gamma_range)
         self.bonus = NoveltyBonus(settings.novelty_bonus if has_vectors(context.spaces) else 0)
 
     def sequences(self, segment: Segment) -> Tensor:
@@ -174,10 +209,7 @@ def normalized_advantages(advantage: Tensor, settings: OnPolicySettings, optimiz
 
 def regularised(loss: Tensor, seen: Assessment, settings: OnPolicySettings) -> tuple[Tensor, Tensors]:
     """Add the entropy bonus, the penalty on means beyond the bounds, and the KL of stochastic activations."""
-    entropy_coef = settings.entropy_coef
-    if settings.discrete_entropy_coef is not None and isinstance(seen.head, CategoricalHead):
-        entropy_coef = settings.discrete_entropy_coef
-    if entropy_coef:
+    if entropy_coef := settings.entropy_weight(isinstance(seen.head, CategoricalHead)):
         loss = loss.sub(seen.entropy.mean(), alpha=entropy_coef)
     if settings.bounds_coef and (overshoot := seen.overshoot) is not None:
         loss = loss.add(overshoot.mean(), alpha=settings.bounds_coef)

@@ -67,6 +67,8 @@ GENERATIONS = [
     ],
     [
         Added("eval.seed", None),
+        Added("algo.min_gamma", 0.99, beside="algo.value_target"),
+        Added("algo.continuous_entropy_coef", 0.0, beside="algo.value_target"),
     ],
 ]
 
@@ -96,7 +98,18 @@ def migrate(config: keys.Tree, source: object) -> keys.Tree:
         if missing and not is_older:
             raise UsageError(f"{source} is damaged: it lacks {missing[0].key}.")
         additions += [keys.nest(each.key, each.old_value) for each in missing]
-    return keys.merge(config, *additions)
+    return keys.merge(config, *additions, {"algo": _as_auto(config["algo"])})
+
+
+def _as_auto(algo: keys.Tree) -> keys.Tree:
+    """Before `auto`, a number was adjusted unless the key beside it was null. Such configs lack `min_gamma`."""
+    changes: keys.Tree = {}
+    if {"value_target", "gamma", "entropy_coef"} <= algo.keys() and "min_gamma" not in algo:
+        if algo.get("max_gamma") is not None:
+            changes |= {"gamma": "auto", "min_gamma": algo["gamma"]}
+        if algo.get("discrete_entropy_coef") is not None:
+            changes |= {"entropy_coef": "auto", "continuous_entropy_coef": algo["entropy_coef"]}
+    return changes
 
 
 def continuing(stored: keys.Tree, wanted: keys.Tree, is_same_command: bool = False) -> keys.Tree:

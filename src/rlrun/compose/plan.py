@@ -22,7 +22,6 @@ from rlrun.compose.stored import announce_config, check_config_applies
 from rlrun.compose.validation import (
     refuse_unknown_algo_keys,
     resolve,
-    respecting_given,
     validate,
     validate_without_algorithm,
 )
@@ -72,7 +71,7 @@ class Composer:
         if settings.init_from and (source := Path(settings.init_from) / "config.yaml").is_file():
             settings = validate([Layer(starting_from(read_yaml(source), settings.to_dict(), composed.defaults))])
 
-        trees = respecting_given(self._completed_defaults(composed, settings), origins), settings.to_dict()
+        trees = self._completed_defaults(composed, settings), settings.to_dict()
         usual, actual = map(keys.learning_settings, trees)
         changed = sorted(set(keys.differing_keys([usual, actual])) & set(actual) - {"seed", "env.id"})
         group = f"{settings.algo.name}-{settings.env.id} {keys.describe({key: actual[key] for key in changed})}".strip()

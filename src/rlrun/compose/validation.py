@@ -24,8 +24,6 @@ Model = TypeVar("Model", bound=BaseModel)
 LONGEST_INTERPOLATION = 10_000  # references that one value may expand to, counting those within references
 _ANY_ALGORITHM = AlgoSettings.model_validate({"name": "", "_target_": "", "rollout_steps": 1, "lr": 1})
 
-ADJUSTED_BY = {"gamma": "max_gamma", "entropy_coef": "discrete_entropy_coef"}  # keys of `algo`
-
 
 class MissingKey(UsageError):
     """A setting has no value."""
@@ -49,18 +47,8 @@ def resolve(layers: list[Layer], origins: list[Layer] | None = None) -> keys.Tre
     return resolved
 
 
-def respecting_given(tree: keys.Tree, layers: list[Layer]) -> keys.Tree:
-    """A preset, file or override that sets such a key means that value, so it turns off an earlier adjustment."""
-    sections = [layer.values["algo"] for layer in reversed(layers) if isinstance(layer.values.get("algo"), dict)]
-    for key, adjustment in ADJUSTED_BY.items():
-        last: keys.Tree = next((section for section in sections if key in section or adjustment in section), {})
-        if adjustment not in last and any(adjustment in section for section in sections):
-            tree = keys.merge(tree, {"algo": {adjustment: None}})
-    return tree
-
-
 def validate(layers: list[Layer], origins: list[Layer] | None = None) -> Settings:
-    tree, layers = respecting_given(resolve(layers, origins), origins or layers), origins or layers
+    tree, layers = resolve(layers, origins), origins or layers
     settings = validate_without_algorithm(tree, layers)
     algorithm = import_target(str(tree["algo"].get("_target_")), "algo._target_")
     model = getattr(algorithm, "Settings", None)

@@ -48,14 +48,14 @@ class Horizon:
     A long horizon from the start teaches a body that can fall to stand still. It is safe once episodes last.
     """
 
-    def __init__(self, least_gamma: float, most_gamma: float | None) -> None:
-        self.least_gamma, self.most_gamma = least_gamma, max(least_gamma, most_gamma or 0)
+    def __init__(self, min_gamma: float, max_gamma: float) -> None:
+        self.min_gamma, self.max_gamma = min_gamma, max_gamma
         self.steps = self.endings = 0.0  # for each env, fading with age
 
     @property
     def gamma(self) -> float:
         length = max(1.0, self.steps / self.endings if self.endings else self.steps)
-        return min(max(1 - HORIZONS_PER_EPISODE / length, self.least_gamma), self.most_gamma)
+        return min(max(1 - HORIZONS_PER_EPISODE / length, self.min_gamma), self.max_gamma)
 
     def update(self, ended: Tensor) -> None:
         """`ended` is [time, env]."""
