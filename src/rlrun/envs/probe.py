@@ -1,0 +1,74 @@
+"""What a probe of an env found, and how two stored probes differ. `rlrun.checks.probing` takes the probe.
+
+Nothing here loads NumPy, Gymnasium or torch.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+# A probe as summary.json holds it, with only what came out the same on separate copies of the env:
+#   format: FORMAT
+#   play: for the observations, images, rewards and episode ends of a fixed play, a number for each of `blocks()`
+#   data: for each array that the env holds and never changes, its norm and a weighted sum
+StoredProbe = dict[str, Any]
+
+FORMAT = 1  # to be raised whenever the same env would give other numbers
+ROUNDING = 1e-4  # as a share of a series' largest number
+ROUNDING_OF_IMAGES = 0.05  # Graphics drivers shade differently.
+ROUNDING_OF_DATA = 1e-5
+EARLY_STEPS = 8  # too few for rounding errors to grow
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What a few seeded episodes with fixed actions showed. The defaults describe a well-behaved env."""
+
+    stored: StoredProbe | None = None
+    needs_own_process: bool = False  # Copies in one process disturb each other.
+    exists_once: str | None = None  # why no second copy can be used beside the first
+    carries_state: bool = False  # An episode depends on those before it.
+    counters: tuple[str, ...] = ()  # attributes that outlast an episode, which may come to matter
+    copies_differ: bool = False  # Each copy repeats itself, but not the others.
+    is_repeatable: bool = True  # New copies play alike.
+
+    @property
+    def depends_on_order(self) -> bool:
+        return self.carries_state or bool(self.counters)
+
+
+def blocks() -> Iterator[range]:
+    """Stretches of a play's steps, each about a quarter as long as all before it."""
+    start = 0
+    while True:
+        yield range(start, start := start + max(1, start // 4))
+
+
+def difference(first: StoredProbe | None, second: StoredProbe | None) -> str | None:
+    """How the envs differ beyond rounding, as in "its rewards differ by step 3". None if they aren't known to."""
+    if not first or not second or not first.get("format") == second.get("format") == FORMAT:
+        return None
+    gaps = {
+        name: _gaps(series, second["play"][name]) for name, series in first["play"].items() if name in second["play"]
+    }
+    has_drifted = False
+    for index, block in enumerate(islice(blocks(), min(map(len, gaps.values()), default=0))):
+        # In a chaotic env, another CPU's rounding grows into any difference. It shows as a small one first.
+        if has_drifted and block.start >= EARLY_STEPS:
+            break
+        for name, series in gaps.items():
+            if series[index] > (ROUNDING_OF_IMAGES if name == "images" else ROUNDING):
+                return f"with the same seeds and actions, its {name} differ by step {block.stop}"
+            has_drifted |= series[index] > 0
+    for name, sums in first["data"].items():
+        if max(_gaps(sums, second["data"].get(name, sums))) > ROUNDING_OF_DATA:
+            return f"the data in its `{name}` differs"
+    return None
+
+
+def _gaps(first: list[float], second: list[float]) -> list[float]:
+    """Over their common length, as a slow machine plays fewer steps."""
+    pairs = list(zip(first, second, strict=False))
+    scale = max((abs(number) for pair in pairs for number in pair), default=0) or 1
+    return [abs(mine - theirs) / scale for mine, theirs in pairs]
