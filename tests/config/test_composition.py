@@ -182,7 +182,7 @@ def test_a_fault_in_a_file_is_given_with_its_line(text, message, cli):
         ("algo=pppo env=CartPole", "Did you mean ppo?"),
         ("env=Cartpole-v1", "Did you mean CartPole-v1?"),
         ("env=Pnog", "Did you mean Pong?"),
-        ("env=pong", "Did you mean Pong?"),
+        ("env=Pongg", "Did you mean Pong?"),
         ("env=LunarLander-v2", "Did you mean LunarLander-v3?"),
         ("env=HalfCheetah-v3", "Did you mean HalfCheetah-v5?"),
         ("env=Pong-v4", "ALE/Pong-v5"),

@@ -10,11 +10,28 @@ import threading
 from pathlib import Path
 
 import brought_envs
+import gymnasium as gym
 import pytest
 from brought_envs import Lamp, MaskByMethod
 from helpers import ROOT, SMALL, TORCHRUN, assert_same_training, free_port, metrics, play, small, summary, train
 
 import rlrun
+from rlrun.envs.catalog import identify
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [("cartpole-v1", "CartPole-v1"), ("CARTPOLE", "CartPole-v1"), ("pong", "Pong"), ("ale/pong-v5", "ALE/Pong-v5")],
+)
+def test_an_id_may_be_typed_in_any_letter_case(typed, meant):
+    assert identify(typed) == identify(meant)
+
+
+def test_letter_case_decides_between_ids_that_differ_in_nothing_else(monkeypatch):
+    monkeypatch.setitem(gym.registry, "Cartpole-v1", gym.envs.registration.EnvSpec("Cartpole-v1", Lamp))
+    assert identify("Cartpole-v1").spec.entry_point is Lamp
+    with pytest.raises(ValueError, match=r"unknown env 'cartpole-v1'. Did you mean Cart[pP]ole-v1"):
+        identify("cartpole-v1")
 
 
 def test_a_class_or_function_is_called_with_the_kwargs():

@@ -72,7 +72,7 @@ class EnvName:
 
 
 def identify(env_id: str) -> EnvName:
-    """Import what registers an env, and find it. `CartPole` means its latest version."""
+    """Import what registers an env, and find it. `CartPole` means its latest version, and so does `cartpole`."""
     module, colon, local_id = env_id.rpartition(":")
     if factory := factories.lookup(env_id):
         return _unregistered(env_id, factory)
@@ -96,6 +96,8 @@ def identify(env_id: str) -> EnvName:
     if latest and version is None and local_id not in gym.registry:
         local_id = latest.id
     if (spec := gym.registry.get(local_id)) is None:
+        if spelling := _registered_spelling(local_id):
+            return identify(f"{module}{colon}{spelling}")
         raise _unknown(local_id, module)
     family = _family(spec)
     if family == "mujoco":
@@ -110,6 +112,19 @@ def identify(env_id: str) -> EnvName:
     elif _source(spec) == "gymnasium.envs":
         raise _unknown(local_id, module)  # Gymnasium keeps retired ids registered, only to raise.
     return EnvName(f"{module}{colon}{local_id}", family, spec)
+
+
+def _registered_spelling(env_id: str) -> str | None:
+    """The one name that differs from this one in letter case alone."""
+    matches = {name for name in (*gym.registry, *_latest_versions()) if name.lower() == env_id.lower()}
+    return matches.pop() if len(matches) == 1 and env_id not in matches else None
+
+
+def _latest_versions() -> dict[str, str]:
+    """What each name without a version stands for."""
+    specs = sorted(gym.registry.values(), key=lambda spec: spec.version or 0)
+    latest = {get_env_id(spec.namespace, spec.name, None): spec.id for spec in specs}
+    return latest | {spec.name: spec.name for spec in specs if spec.namespace == "ALE"}
 
 
 def id_of(factory: factories.Factory) -> str:
@@ -161,10 +176,10 @@ def _source(spec: EnvSpec) -> str:
 def _import_family(env_id: str) -> None:
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    if env_id.startswith("dm_control/"):
+    if env_id.lower().startswith("dm_control/"):
         choose_mujoco_backend()
     for name, family in FAMILIES.items():
-        if family.extra and env_id.startswith(family.id_prefixes):
+        if family.extra and env_id.lower().startswith(tuple(map(str.lower, family.id_prefixes))):
             # Some of these packages greet on stdout, which is for results alone.
             with contextlib.redirect_stdout(io.StringIO()):
                 for module in family.imports:
@@ -176,10 +191,7 @@ def _unknown(env_id: str, module: str) -> UsageError:
         return UsageError(
             f"the env {module}:{env_id} is defined in the script or notebook that trained on it.\n{FROM_MAIN}"
         )
-    latest = {}
-    for spec in sorted(gym.registry.values(), key=lambda spec: spec.version or 0):
-        latest[get_env_id(spec.namespace, spec.name, None)] = spec.id
-    latest |= {spec.name: spec.name for spec in gym.registry.values() if spec.namespace == "ALE"}
+    latest = _latest_versions()
     if module:
         latest = {name: name for name, value in vars(sys.modules[module]).items() if callable(value)} | latest
     name = env_id.rpartition("-v")[0] or env_id
