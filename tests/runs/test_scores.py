@@ -20,7 +20,8 @@ def test_the_best_checkpoint_and_the_score_go_by_the_criterion(criterion, best_s
     run = train("judged_envs:Costly-v0", *FOUR_EVALUATIONS, *criterion)
     assert read(run / "checkpoints/best.pt")["step"] == best_step
     assert summary(run)["eval_score"] == final_score
-    assert summary(run)["eval_metrics"] == {"return": 3, "length": 1, "cost": 7, "is_success": 1}
+    reported = {"cost": 7, "is_success": 1, "sum/cost": 7, "sum/is_success": 1}
+    assert summary(run)["eval_metrics"] == {"return": 3, "length": 1} | reported
 
 
 def test_a_resume_that_changes_the_metric_judges_the_stored_best_by_the_new_one(cli):

@@ -22,8 +22,10 @@ TRAINING, PERIODIC_EVALUATION, FINAL_EVALUATION = range(3)
 # Which copy of an env a batch begins with, for what it draws when it is built: a seed, a purpose and a number.
 FIRST_COPY: SeedKey = (0, TRAINING, 0)
 
-# A finished episode: its raw `return`, its `length`, and the numbers in its last `info`.
+# An episode: its raw `return`, its `length`, and each number in `info`, as its last value `NAME` and as `sum/NAME`.
 Episode = dict[str, float]
+
+Flags = NDArray[np.bool_]  # one for each env
 
 # An env's current episode as its seed and actions; or the reason why it can't be replayed.
 History = dict[str, Any] | str
@@ -52,6 +54,9 @@ class Envs(Protocol):
         """Start a step, which may go on in other threads or processes until `receive`."""
 
     def receive(self) -> VecStep: ...
+
+    def episodes_so_far(self) -> list[Episode]:
+        """For each env, the episode under way, as if it ended here."""
 
     def histories(self) -> list[History]:
         """What `restore` needs, for each env."""

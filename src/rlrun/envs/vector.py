@@ -10,10 +10,10 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from numpy.typing import NDArray
 
+from rlrun.envs.batch import Flags
+from rlrun.envs.episodes import is_presence_flag
 from rlrun.envs.interface import layers
 from rlrun.errors import RunError, UsageError
-
-Flags = NDArray[np.bool_]
 
 
 class HostVectorEnv:
@@ -119,7 +119,9 @@ def row(batch: Any, index: int) -> Any:
     """One env's part of a batch. In an info, `_key` says which envs have `key`."""
     if isinstance(batch, Mapping):
         return {
-            key: row(each, index) for key, each in batch.items() if f"_{key}" not in batch or batch[f"_{key}"][index]
+            key: row(each, index)
+            for key, each in batch.items()
+            if not is_presence_flag(key, batch) and (f"_{key}" not in batch or batch[f"_{key}"][index])
         }
     if isinstance(batch, tuple):
         return tuple(row(each, index) for each in batch)

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
+from rlrun.envs.episodes import REPEATED_SUMS, Tally
 from rlrun.envs.interface import as_reward
 from rlrun.errors import UsageError
 
@@ -16,20 +17,22 @@ _LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 class RepeatAction(gym.Wrapper[Any, Any, Any, Any]):
-    """Takes each action several times, and sums the rewards."""
+    """Takes each action several times, and sums the rewards and the numbers in `info`."""
 
     def __init__(self, env: gym.Env[Any, Any], times: int) -> None:
         super().__init__(env)
         self.times = times
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        total = 0.0
+        tally = Tally()
         for _ in range(self.times):
             observation, reward, terminated, truncated, info = self.env.step(action)
-            total += as_reward(reward)
+            tally.add(as_reward(reward), info)
             if terminated or truncated:
                 break
-        return observation, total, terminated, truncated, info
+        if tally.sums:
+            info = {**info, REPEATED_SUMS: tally.sums}
+        return observation, tally.total_reward, terminated, truncated, info
 
 
 class CopyObservation(gym.ObservationWrapper[Any, Any, Any]):

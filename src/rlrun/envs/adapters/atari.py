@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from rlrun.config.schema import EnvSettings
 from rlrun.envs.atari import emulator_arguments, fire_index, frame_limit
-from rlrun.envs.batch import History, SeedKey, VecStep, episode_seed, summarise
+from rlrun.envs.batch import Episode, History, SeedKey, VecStep, episode_seed
 from rlrun.envs.spaces import Arrays
 
 log = logging.getLogger(__name__)
@@ -77,11 +77,15 @@ class AtariEnvs:
             last = self._observation(info["final_obs"] if game_over[index] else frames)
             result.final_observations.append({name: batch[index] for name, batch in last.items()})
             if game_over[index]:
-                result.episodes.append(summarise(float(self.scores[index]), int(self.lengths[index]), {}))
+                result.episodes.append(self.episodes_so_far()[index])
         self.scores[game_over] = self.lengths[game_over] = 0
         if game_over.any() and (due := game_over & [len(each) >= STEPS_BETWEEN_SEEDS for each in self.actions]).any():
             result.observation = self._seed(due, self.seeds_used + 1)
         return result
+
+    def episodes_so_far(self) -> list[Episode]:
+        games = zip(self.scores.tolist(), self.lengths.tolist(), strict=True)
+        return [{"return": score, "length": length} for score, length in games]
 
     def histories(self) -> list[History]:
         if self.lengths.max() > self.max_replay_steps:

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from rlrun.config.schema import EnvSettings
 from rlrun.envs.atari import LIFE_LOST
-from rlrun.envs.batch import FIRST_COPY, History, SeedKey, VecStep, episode_seed, later_copy, summarise
+from rlrun.envs.batch import FIRST_COPY, Episode, History, SeedKey, VecStep, episode_seed, later_copy
 from rlrun.envs.env_calls import Command, EnvState, Steering, close_env
+from rlrun.envs.episodes import Tally
 from rlrun.envs.interface import as_reward
 from rlrun.envs.make import make_env
 from rlrun.envs.randomness import EnvRandomness
@@ -66,11 +67,14 @@ class LocalEnvs:
                 result.truncated[index] = not result.terminated[index]
                 result.final_observations.append(observation)
             if terminated or truncated:
-                result.episodes.append(summarise(env.total_reward, env.length, info))
+                result.episodes.append(env.tally.episode())
                 observation = env.start(env.stream, env.episode + 1)
             observations.append(observation)
         result.observation = stack(observations)
         return result
+
+    def episodes_so_far(self) -> list[Episode]:
+        return [env.tally.episode() for env in self.envs]
 
     def histories(self) -> list[History]:
         return [env.history() for env in self.envs]
@@ -123,11 +127,11 @@ class RecordedEnv:
         self.steering, self.keeps_its_world = Steering(self.env), keeps_its_world(self.env)
         self.record, self.is_new = _Record(None), True
         self.previous: tuple[_Record, float, int] | None = None  # with its return and its last observation's checksum
-        self.total_reward, self.length = 0.0, 0
+        self.tally = Tally()
 
     def start(self, stream: SeedKey, episode: int) -> Arrays:
         self.stream, self.episode = stream, episode
-        self.total_reward, self.length, self.record = 0.0, 0, _Record(None)
+        self.tally, self.record = Tally(), _Record(None)
         if episode == 0:
             self.previous = None
         if self.max_replay_steps:
@@ -146,21 +150,20 @@ class RecordedEnv:
             observation, reward, terminated, truncated, info = self.env.step(self.spaces.decode(action))
         reward = as_reward(reward)
         observation = self.spaces.encode(observation, info)
-        self.total_reward += reward
-        self.length += 1
-        is_recorded = self.length <= self.max_replay_steps
+        self.tally.add(reward, info)
+        is_recorded = self.tally.length <= self.max_replay_steps
         if is_recorded:
             self.record.actions.append(action)
         if terminated or truncated:
-            self.previous = (self.record, self.total_reward, _checksum(observation)) if is_recorded else None
+            self.previous = (self.record, self.tally.total_reward, _checksum(observation)) if is_recorded else None
         return observation, reward, terminated, truncated, info
 
     def command(self, command: Command, number: int | None = None) -> Any:
         count, kept = self.steering.count, command.is_storable and deepcopy(command)
         with watchdog, self.randomness:
             result = self.steering.carry_out(command, number)
-        if kept and self.steering.count > count and self.length <= self.max_replay_steps:
-            self.record.commands.append((self.length, self.steering.count, kept))
+        if kept and self.steering.count > count and self.tally.length <= self.max_replay_steps:
+            self.record.commands.append((self.tally.length, self.steering.count, kept))
         return result
 
     def load_state(self, state: EnvState) -> None:
@@ -171,11 +174,11 @@ class RecordedEnv:
         self.steering.load(state)
 
     def history(self) -> History:
-        if self.length > len(self.record.actions):
+        if self.tally.length > len(self.record.actions):
             return f"an episode was longer than checkpoint.max_replay_steps={self.max_replay_steps}"
         if names := self.steering.unstorable:
             return f"a callback gave the env's {min(names)} a value that a checkpoint can't hold"
-        history = _stored(self.record, self.total_reward) | {"stream": self.stream, "episode": self.episode}
+        history = _stored(self.record, self.tally.total_reward) | {"stream": self.stream, "episode": self.episode}
         if self.previous:
             record, total_reward, checksum = self.previous
             history["previous"] = _stored(record, total_reward) | {"checksum": checksum}
@@ -197,7 +200,7 @@ class RecordedEnv:
         observation, has_ended = self.start(stream, episode), False
         commands = list(reversed(stored.get("commands", [])))
         for action in [*stored["actions"], None]:
-            while commands and commands[-1][0] == self.length:
+            while commands and commands[-1][0] == self.tally.length:
                 _, number, command = commands.pop()
                 self.command(Command(*command), number)
             if action is None:
@@ -206,7 +209,7 @@ class RecordedEnv:
                 return None
             observation, _, terminated, truncated, _ = self.step(action)
             has_ended = terminated or truncated
-        return observation if has_ended == ends and self.total_reward == stored["return"] else None
+        return observation if has_ended == ends and self.tally.total_reward == stored["return"] else None
 
 
 def _stored(record: _Record, total_reward: float) -> dict[str, Any]:

@@ -9,14 +9,15 @@ from numpy.typing import NDArray
 
 from rlrun.config.schema import EnvSettings
 from rlrun.config.secrets import reveal
-from rlrun.envs.batch import History, SeedKey, VecStep, episode_seed, summarise
+from rlrun.envs.batch import Episode, Flags, History, SeedKey, VecStep, episode_seed
 from rlrun.envs.catalog import identify
 from rlrun.envs.env_calls import Command, EnvState, Steering, close_env
+from rlrun.envs.episodes import Tallies
 from rlrun.envs.make import create
 from rlrun.envs.masks import MASK
 from rlrun.envs.randomness import EnvRandomness
 from rlrun.envs.spaces import Arrays, Spaces
-from rlrun.envs.vector import Flags, HostVectorEnv, members, row
+from rlrun.envs.vector import HostVectorEnv, members, row
 from rlrun.envs.watchdog import watchdog
 from rlrun.errors import RunError, UsageError
 
@@ -71,7 +72,7 @@ class NativeEnvs:
         _require_size(env, num_envs, settings.id)
 
     def reset(self, streams: Sequence[SeedKey]) -> Arrays:
-        self.returns, self.lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, int)
+        self.tallies = Tallies(self.num_envs)
         self.is_resetting = np.zeros(self.num_envs, bool)
         seed = episode_seed(streams[0], 0)
         with watchdog, self.randomness.episode(seed):
@@ -94,8 +95,7 @@ class NativeEnvs:
             )
         terminated, truncated = terminated & is_real, truncated & ~terminated & is_real
         reward, ended = np.where(is_real, reward, 0), terminated | truncated
-        self.returns += reward
-        self.lengths += is_real
+        self.tallies.add(reward, info, is_real & ~ended)  # Where an episode ended, `info` may be the next one's.
         result = VecStep(self._encode(observation, info), reward.astype(np.float32), terminated, truncated)
         for index in np.flatnonzero(ended).tolist():
             final, final_info = self.batch.last_of_episode(observation, info, index, truncated[index])
@@ -104,8 +104,10 @@ class NativeEnvs:
                 encoded[MASK] = result.observation[MASK][index].copy()
                 result.observation[MASK][index] = True  # Nothing is chosen there, and the env may allow nothing.
             result.final_observations.append(encoded)
-            result.episodes.append(summarise(float(self.returns[index]), int(self.lengths[index]), final_info))
-        self.returns[ended] = self.lengths[ended] = 0
+            tally = self.tallies.of(index)
+            tally.add(float(reward[index]), final_info)
+            result.episodes.append(tally.episode())
+        self.tallies.clear(ended)
         if self.takes_dummy_steps:
             self.is_resetting = ended
         elif self.batch.mode == AutoresetMode.DISABLED and ended.any():
@@ -133,6 +135,9 @@ class NativeEnvs:
             masks = [row(given, index) for index in range(self.num_envs)]
             arrays[MASK] = np.array([spaces.masks.read(mask, mask, spaces.actions) for mask in masks])
         return arrays
+
+    def episodes_so_far(self) -> list[Episode]:
+        return [self.tallies.of(index).episode() for index in range(self.num_envs)]
 
     def histories(self) -> list[History]:
         return ["the state of a vector env can't be saved"] * self.num_envs

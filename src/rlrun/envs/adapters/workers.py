@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rlrun.config.schema import EnvSettings
 from rlrun.envs.adapters.local import LocalEnvs
-from rlrun.envs.batch import FIRST_COPY, History, SeedKey, VecStep, episode_seed, join, later_copy
+from rlrun.envs.batch import FIRST_COPY, Episode, History, SeedKey, VecStep, episode_seed, join, later_copy
 from rlrun.envs.env_calls import Command, EnvState
 from rlrun.envs.spaces import Arrays, Spaces, concatenate
 from rlrun.envs.watchdog import watchdog
@@ -54,6 +54,9 @@ class WorkerEnvs:
 
     def receive(self) -> VecStep:
         return join(answers(self.workers, self.timeout))
+
+    def episodes_so_far(self) -> list[Episode]:
+        return self._for_each_env("episodes_so_far")
 
     def histories(self) -> list[History]:
         return self._for_each_env("histories")
