@@ -1,5 +1,6 @@
 """Compiled runs train as eager ones do, and `compile=auto` compiles only where that pays."""
 
+import os
 import subprocess
 import sys
 
@@ -36,6 +37,10 @@ def graphs(monkeypatch):
     return captured
 
 
+def stayed_compiled(run):
+    return set(checkpoint(run)["is_compiled"].values()) == {True}
+
+
 def assert_equal_within_rounding(run, other):
     torch.testing.assert_close(checkpoint(run)["policy"], checkpoint(other)["policy"], rtol=1e-3, atol=1e-4)
     assert untimed(metrics(run)) == [pytest.approx(row, rel=1e-2, abs=1e-3) for row in untimed(metrics(other))]
@@ -54,7 +59,7 @@ def test_each_step_is_captured_once_and_trains_as_eager_code_does(algo, graphs, 
             if imagines(algo)
             else 1 + len(if_it_has(algo, actor_every=1))
         )
-        assert len(graphs) == 1 + steps and outcome.is_clean
+        assert len(graphs) == 1 + steps and stayed_compiled("captured")
 
 
 @pytest.mark.parametrize(
@@ -68,7 +73,7 @@ def test_each_step_is_captured_once_and_trains_as_eager_code_does(algo, graphs, 
     ids=" ".join,
 )
 def test_schedules_and_options_act_within_a_captured_step(arguments, graphs, cli):
-    assert cli(*small(*arguments), "compile=true", "out=captured").is_clean and graphs
+    assert cli(*small(*arguments), "compile=true", "out=captured").status == 0 and stayed_compiled("captured")
     assert_equal_within_rounding("captured", train(*arguments))
 
 
@@ -77,7 +82,7 @@ def test_schedules_and_options_act_within_a_captured_step(arguments, graphs, cli
 def test_compiled_code_trains_as_eager_code_does_and_resumes_exactly(algo, cli, shared_run):
     arguments = "Drift", f"algo={algo}"
     outcome = cli(*small(*arguments), "compile=true", "out=whole")
-    assert "Compiling at step 0" in outcome.err and outcome.is_clean
+    assert "Compiling at step 0" in outcome.err and stayed_compiled("whole")
     assert_equal_within_rounding("whole", shared_run(*arguments))
     halves = train(*arguments, "compile=true", "steps=128", "schedule_steps=256")
     assert cli("resume", halves, "steps=256").status == 0
@@ -106,7 +111,7 @@ def test_large_products_go_to_onednn_and_keep_their_values_and_gradients(is_comp
 @pytest.mark.full
 def test_an_asynchronous_worker_changes_the_shared_weights_by_compiled_steps(cli):
     arguments = "Drift", "algo=a2c", "algo.workers=1"
-    assert cli(*small(*arguments), "compile=true", "out=compiled").is_clean
+    assert cli(*small(*arguments), "compile=true", "out=compiled").status == 0
     compiled, eager = (checkpoint(run)["policy"] for run in ("compiled", train(*arguments)))
     torch.testing.assert_close(compiled, eager, rtol=1e-3, atol=1e-4)
     assert not all(torch.equal(compiled[name], eager[name]) for name in eager)  # or nothing was compiled
@@ -180,6 +185,30 @@ def test_a_run_that_began_eagerly_stays_so_until_it_is_told_to_compile(graphs, c
     monkeypatch.setattr("rlrun.training.schedule._first_step_that_pays", lambda *_: 0)
     assert cli("resume", run, "steps=128", "compile=auto").status == 0 and not graphs
     assert cli("resume", run, "steps=192", "compile=true").status == 0 and graphs
+
+
+def test_a_resume_that_can_not_compile_says_that_it_is_not_exact(graphs, cli, monkeypatch):
+    monkeypatch.setattr("rlrun.training.schedule._first_step_that_pays", lambda *_: 0)
+    run = train("Cue", "steps=64", "algo.epochs=1", "schedule_steps=256")
+    monkeypatch.setattr("rlrun.compile.compiled.compile_graph", lambda *_: 1 / 0)
+    assert "not exact" in cli("resume", run, "steps=128").warnings[0]
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert "not exact: the run compiles" in cli("resume", run, "steps=192").warnings[0]
+
+
+@pytest.mark.full
+def test_a_resume_is_exact_after_the_cache_was_cut(tmp_path, monkeypatch):
+    def run(*arguments):
+        subprocess.run([sys.executable, "-m", "rlrun", *arguments], check=True)
+
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
+    arguments = small("Drift", "algo=dqn", "compile=true", "schedule_steps=256")
+    run(*arguments, "out=whole")
+    run(*arguments, "steps=128", "out=halves")
+    for size, library in enumerate(tmp_path.glob("cache/**/*.so")):
+        os.truncate(library, size % 2 * 9000)
+    run("resume", "halves", "steps=256")
+    assert_same_training("halves", "whole")
 
 
 def test_without_a_compiler_auto_runs_eagerly_and_true_is_refused(cli, monkeypatch):

@@ -104,8 +104,8 @@ def test_what_it_cannot_relabel_is_refused_before_a_folder_is_made(cli, argument
 
 
 def test_a_reward_that_compute_reward_does_not_explain_is_named_once(cli):
-    assert cli(*small("goal_envs:Walk-v0", *HINDSIGHT)).is_clean
-    assert cli(*small("goal_envs:WalkWithBonus-v0", *HINDSIGHT)).err.count("where compute_reward gives") == 1
+    usual, odd = (cli(*small(f"goal_envs:{env}-v0", *HINDSIGHT)).warnings for env in ("Walk", "WalkWithBonus"))
+    assert odd[:-1] == usual and "where compute_reward gives" in odd[-1]
 
 
 def test_an_env_with_goals_gets_the_suggestion(cli):

@@ -12,17 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
+from rlrun.compile.guards import CaptureError
 from rlrun.compile.products import faster_products
 from rlrun.system.compiling import capturing
 
 FlatFunction = Callable[[list[Tensor]], list[Tensor]]
-
-
-class CaptureError(Exception):
-    """The function does something that a graph can't repeat."""
 
 
 class Capture:
@@ -32,7 +29,7 @@ class Capture:
         self.function, self.inputs = function, inputs
         with _recording(), FakeTensorMode(allow_non_fake_inputs=True), _StandIns({}) as stand_ins:
             function([_like(each) for each in inputs])
-        self.state, self.operations = stand_ins.state, stand_ins.operations
+        self.state = stand_ins.state
 
     def graph(self) -> torch.fx.GraphModule:
         """It takes the inputs, then the state."""
@@ -48,20 +45,16 @@ class Capture:
 
 
 class _StandIns(TorchDispatchMode):
-    """Puts a tensor without values in the place of each real one, and lists the operations."""
+    """Puts a tensor without values in the place of each real one."""
 
     def __init__(self, stand_ins: dict[Hashable, Tensor]) -> None:
         super().__init__()
         self.stand_ins = stand_ins
         self.state: dict[Hashable, Tensor] = {}
-        self.operations: list[tuple[Any, ...]] = []
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if operation is torch.ops.aten.lift_fresh.default:  # A tensor made of Python's or NumPy's numbers.
-            self.operations.append((operation, _values(args[0])))
             return operation(*args)
-        numbers = [each for each in tree_leaves((args, kwargs)) if not isinstance(each, Tensor)]
-        self.operations.append((operation, repr(numbers)))
         args, kwargs = tree_map_only(Tensor, self._stand_in, (args, kwargs or {}))
         return operation(*args, **kwargs)
 
@@ -73,11 +66,6 @@ class _StandIns(TorchDispatchMode):
         if place not in self.stand_ins:
             self.stand_ins[place], self.state[place] = _like(tensor), tensor
         return self.stand_ins[place]
-
-
-def _values(tensor: Tensor) -> str:
-    with _disable_current_modes():
-        return repr(tensor.tolist())
 
 
 def _like(tensor: Tensor) -> Tensor:

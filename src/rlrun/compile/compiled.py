@@ -7,6 +7,7 @@ import logging
 import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic
 
@@ -14,28 +15,35 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlrun.compile.capture import Capture, CaptureError
+from rlrun.compile.cache import cached
+from rlrun.compile.capture import Capture
+from rlrun.compile.guards import CaptureError, Guard
 from rlrun.system.compiling import Arguments, Result, compiler
-from rlrun.system.signals import shielding_children
+from rlrun.system.signals import StopRequest, interruptible, shielding_children
 
 log = logging.getLogger(__name__)
 
 
 MOST_VARIANTS = 4  # of one function, for arguments of different shapes
 LARGE_GRAPH = 1000  # operations. A plain gradient step has a few hundred, and unrolled loops have thousands.
-RECHECK_FACTOR = 32  # A variant is captured again after 32 calls, after 32 x 32, and so on.
-
 WARM_UP_CALLS = 3  # Libraries allocate and tune on their first calls, which a recording can't hold.
 
 
-@contextmanager
-def compiling(cuda_graphs: bool = False) -> Iterator[None]:
-    """Within this, each `Compilable` runs as a `Compiled`."""
-    token = compiler.set(partial(Compiled, cuda_graphs=cuda_graphs))
-    try:
-        yield
-    finally:
-        compiler.reset(token)
+@dataclass(frozen=True)
+class Compiling:
+    """How a run compiles. Within `active`, each `Compilable` runs as a `Compiled`."""
+
+    cuda_graphs: bool = False
+    stop: StopRequest = field(default_factory=StopRequest)
+    is_compiled: dict[str, bool] = field(default_factory=dict)  # by function, so far. A resume must do the same.
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = compiler.set(partial(Compiled, run=self))
+        try:
+            yield
+        finally:
+            compiler.reset(token)
 
 
 class Compiled(Generic[Arguments, Result]):
@@ -44,17 +52,18 @@ class Compiled(Generic[Arguments, Result]):
     Floats and arrays among its arguments arrive as tensors, so they may change freely. Results are detached.
     """
 
-    def __init__(self, function: Callable[Arguments, Result], cuda_graphs: bool = False) -> None:
+    def __init__(self, function: Callable[Arguments, Result], run: Compiling | None = None) -> None:
         self.function, self.name = function, getattr(function, "__qualname__", type(function).__name__)
         self.variants: dict[Hashable, _Variant] = {}
-        self.cuda_graphs, self.stays_eager = cuda_graphs, False
+        self.run = run or Compiling()
+        self.stays_eager = self.run.is_compiled.get(self.name) is False
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         if self.stays_eager:
             return self.function(*args, **kwargs)
         inputs: list[Tensor] = []
         layout = _flatten((args, kwargs), inputs)
-        if self.cuda_graphs:  # A number on the CPU, such as the learning rate, would be fixed in the recording.
+        if self.run.cuda_graphs:  # A number on the CPU, such as the learning rate, would be fixed in the recording.
             inputs = [each.to(next(other.device for other in inputs if other.is_cuda)) for each in inputs]
         try:
             variant = self._variant(layout, inputs)
@@ -63,7 +72,9 @@ class Compiled(Generic[Arguments, Result]):
             reason = reason if isinstance(error, CaptureError) else f"{type(error).__name__}: {reason}"
         else:
             return variant(inputs)
-        self.stays_eager = True
+        if self.run.is_compiled.get(self.name) and not self.variants:
+            reason += "\nIt was compiled before, so this resume is not exact."
+        self.stays_eager, self.run.is_compiled[self.name] = True, False
         result = self.function(*args, **kwargs)  # If the function itself is at fault, this raises in its own words.
         log.warning("%s can't be compiled, and runs eagerly from here on: %s", self.name, reason)
         return result
@@ -74,9 +85,10 @@ class Compiled(Generic[Arguments, Result]):
         if variant is None:
             if len(self.variants) == MOST_VARIANTS:
                 raise CaptureError("the shapes or integers among its arguments keep changing")
-            variant = self.variants[key] = _Variant(self.function, layout, inputs, self.cuda_graphs)
-        elif variant.calls == variant.next_check:
-            variant.check(inputs)
+            with interruptible(self.run.stop):  # The run then resumes from its last checkpoint.
+                variant = self.variants[key] = _Variant(self.function, layout, inputs, self.run.cuda_graphs)
+            self.run.is_compiled[self.name] = True
+        variant.check()
         return variant
 
 
@@ -90,27 +102,29 @@ class _Variant:
             self.result_layout = _flatten(function(*args, **kwargs), outputs)
             return [each.detach() for each in outputs]
 
-        self.capture = Capture(flat_function, inputs)
-        self.state = [each.detach() for each in self.capture.state.values()]
-        self.code = compile_graph(self.capture.graph(), [*inputs, *self.state])
+        self.guard = Guard(function, layout)
+        with self.guard.recording():
+            capture = Capture(flat_function, inputs)
+        self.originals = list(capture.state.values())
+        self.state, self.places = [each.detach() for each in self.originals], self._places()
+        self.code = compile_graph(capture.graph(), [*inputs, *self.state])
         if cuda_graphs:
             self.code = CudaGraph(self.code, inputs, self.state)
-        self.calls, self.next_check = 0, RECHECK_FACTOR
 
     def __call__(self, inputs: list[Tensor]) -> Any:
-        self.calls += 1
         return _unflatten(self.result_layout, iter(self.code(*inputs, *self.state)))
 
-    def check(self, inputs: list[Tensor]) -> None:
-        """The code has the Python values that the function read at first, and would ignore a change silently."""
-        self.next_check *= RECHECK_FACTOR
-        first, again = self.capture, Capture(self.capture.function, inputs)
-        if first.operations != again.operations or list(first.state) != list(again.state):
-            raise CaptureError("it reads a Python value that has changed, or a tensor that has been replaced")
+    def check(self) -> None:
+        self.guard.check()
+        if self._places() != self.places:
+            raise CaptureError("one of its tensors has been frozen, unfrozen or given other memory")
+
+    def _places(self) -> list[tuple[int, bool]]:
+        return [(each.data_ptr(), each.requires_grad) for each in self.originals]
 
 
 def compile_graph(graph: torch.fx.GraphModule, examples: list[Tensor]) -> Callable[..., list[Tensor]]:
-    """By Inductor, which keeps what it has compiled on disk."""
+    """By Inductor."""
     from torch import _inductor  # It takes seconds to import.
 
     options = {
@@ -119,11 +133,14 @@ def compile_graph(graph: torch.fx.GraphModule, examples: list[Tensor]) -> Callab
         "cpp_wrapper_build_separate": len(graph.graph.nodes) > LARGE_GRAPH,
         "cpp.threads": torch.get_num_threads(),
         "fallback_random": True,  # the same draws as in eager code
+        "compile_threads": 1,  # in this thread, where a stop can interrupt it
     }
+    shapes = [(each.shape, each.stride(), each.dtype, each.device.type) for each in examples]
     # Ctrl-C would end the C++ compiler, and the update before the checkpoint would then be an eager one.
     with shielding_children(), torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="torch")  # Inductor calls parts of torch that are deprecated.
-        return _inductor.compile(graph, list(examples), options)
+        with cached(repr((graph.code, shapes, options))):
+            return _inductor.compile(graph, list(examples), options)
 
 
 def _flatten(value: Any, tensors: list[Tensor]) -> Hashable:
@@ -156,7 +173,7 @@ class CudaGraph:
     """Stands in for `code(*inputs, *state)`. A graph is bound to addresses, so inputs and outputs are copied."""
 
     def __init__(self, code: Callable[..., list[Tensor]], inputs: list[Tensor], state: list[Tensor]) -> None:
-        with torch.inference_mode(False), torch.no_grad():
+        with torch.inference_mode(False), torch.no_grad(), torch.cuda.device(state[0].device):
             self.inputs, self.graph = [each.clone() for each in inputs], torch.cuda.CUDAGraph()
             before = [each.clone() for each in state]
             with torch.random.fork_rng([state[0].device]):

@@ -18,6 +18,7 @@ import torch
 
 from rlrun.errors import RunError, UsageError, import_extra
 from rlrun.runs import randomness
+from rlrun.system.processes import environment
 from rlrun.system.signals import handling_signals, shielding_children
 
 LOOPBACK_ONLY = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
@@ -31,20 +32,20 @@ def ray_session(address: str | None, **options: Any) -> Iterator[ModuleType]:
         with ExitStack() as starting:
             starting.enter_context(randomness.isolated(secrets.randbits(32), torch.device("cpu")))  # Ray draws too.
             if not address:
-                starting.enter_context(_environment(**LOOPBACK_ONLY))  # Ray reads it on import.
+                starting.enter_context(environment(**LOOPBACK_ONLY))  # Ray reads it on import.
             ray = import_extra("ray", "ray", "Ray")
             if not ray.is_initialized():
-                environment = dict(options.pop("runtime_env", None) or {})
+                runtime = dict(options.pop("runtime_env", None) or {})
                 if address:
-                    environment.setdefault("py_modules", users_modules())
+                    runtime.setdefault("py_modules", users_modules())
                 else:
-                    environment["env_vars"] = {"HOME": str(Path.home())} | environment.get("env_vars", {})
-                    cleanup.enter_context(_environment(**_token_variables()))
-                    starting.enter_context(_environment(HOME=_quiet_home(cleanup)))
+                    runtime["env_vars"] = {"HOME": str(Path.home())} | runtime.get("env_vars", {})
+                    cleanup.enter_context(environment(**_token_variables()))
+                    starting.enter_context(environment(HOME=_quiet_home(cleanup)))
                     starting.enter_context(shielding_children())  # Ray's end would end this process, unsaved.
                     options = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} | options
                 cleanup.callback(ray.shutdown)
-                _connect(ray, address, runtime_env=environment, **options)
+                _connect(ray, address, runtime_env=runtime, **options)
         yield ray
 
 
@@ -62,18 +63,6 @@ def users_modules() -> list[str]:
         if (path.is_dir() or path.suffix == ".py")
         and not ({"site-packages", "dist-packages"} & set(path.parts) or path.is_relative_to(libraries))
     ]
-
-
-@contextmanager
-def _environment(**variables: str) -> Iterator[None]:
-    before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in variables:
-            os.environ.pop(name, None)
-        os.environ.update(before)
 
 
 def _quiet_home(cleanup: ExitStack) -> str:

@@ -18,6 +18,7 @@ def _available(*names: str) -> tuple[signal.Signals, ...]:
 STOP_SIGNALS = _available("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1")
 PARENTS_SIGNALS = (*STOP_SIGNALS, *_available("SIGUSR2"))  # The last is submitit's.
 CAN_MASK = hasattr(signal, "pthread_sigmask")
+SECONDS_BETWEEN_LOOKS = 0.2
 
 
 class StopRequest:
@@ -64,6 +65,26 @@ def handling_signals(
     finally:
         for number, usual in previous.items():
             signal.signal(number, usual)
+
+
+@contextmanager
+def interruptible(stop: StopRequest) -> Iterator[None]:
+    """For long work without a safe point, which may be abandoned: a request raises `Stopped` within it."""
+    if not (hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()):
+        yield
+        return
+
+    def look(*_: object) -> None:
+        if stop():
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            stop.raise_if_requested()
+
+    with handling_signals(look, [signal.SIGALRM]):
+        usual = signal.setitimer(signal.ITIMER_REAL, SECONDS_BETWEEN_LOOKS, SECONDS_BETWEEN_LOOKS)
+        try:
+            yield
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, *usual)
 
 
 @contextmanager

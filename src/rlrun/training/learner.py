@@ -80,6 +80,7 @@ class LocalLearner:
         self.steps_in_update = 0
         self.compile_schedule = CompileSchedule(settings, spaces, self.device)
         self.cuda_graphs = settings.cuda_graphs and self.device.type == "cuda"
+        self.is_compiled: dict[str, bool] = {}
         keep_freed_memory()
 
     @property
@@ -97,9 +98,10 @@ class LocalLearner:
     def _compiling(self, step: int) -> AbstractContextManager[None]:
         if not self.compile_schedule.is_on(step):
             return nullcontext()
-        from rlrun.compile.compiled import compiling
+        from rlrun.compile.compiled import Compiling
 
-        return compiling(self.cuda_graphs)
+        stop = self.should_pause if isinstance(self.should_pause, StopRequest) else StopRequest()
+        return Compiling(self.cuda_graphs, stop, self.is_compiled).active()
 
     def learn(self, collected: Collected, step: int) -> UpdateReport:
         started, steps = time.perf_counter(), collected.segment.reward.numel()
@@ -124,6 +126,7 @@ class LocalLearner:
             "checksums": {} if is_ours else checksums(self.algorithm, self.policy),
             "collector": self.source.state_dict(),
             "compiled_from": self.compile_schedule.first_step,
+            "is_compiled": self.is_compiled,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> str | None:
@@ -136,6 +139,7 @@ class LocalLearner:
                     *(type(self.algorithm).__name__, ", ".join(lost)),
                 )
         self.compile_schedule.restore(state.get("compiled_from"))
+        self.is_compiled |= state.get("is_compiled", {})
         return self.source.load_state_dict(state["collector"])
 
     def close(self) -> None:

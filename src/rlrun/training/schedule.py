@@ -84,6 +84,7 @@ class CompileSchedule:
     def __init__(self, settings: Settings, spaces: Spaces, device: torch.device) -> None:
         self.first_step: int | None = None
         self.is_automatic = self.has_begun = False
+        self.device = device
         self.is_slow = isinstance(settings.algo, DreamerSettings)
         if spaces.has_graphs or torchrun.ranks() > 1:
             if settings.compile is True and not torchrun.rank():
@@ -96,8 +97,12 @@ class CompileSchedule:
 
     def restore(self, stored_first_step: int | None) -> None:
         """With `compile=auto`, a resumed run goes on as it did."""
-        if self.is_automatic:
-            self.first_step = stored_first_step
+        if not self.is_automatic:
+            return
+        self.first_step = stored_first_step
+        if stored_first_step is not None and (missing := _missing_for_auto(self.device)):
+            self.first_step = None
+            log.warning("This resume is not exact: the run compiles its steps, and that needs %s.", missing)
 
     def is_on(self, step: int) -> bool:
         if not self.has_begun and self.first_step is not None and step >= self.first_step:
@@ -107,8 +112,12 @@ class CompileSchedule:
         return self.has_begun
 
 
+def _missing_for_auto(device: torch.device) -> str | None:
+    return missing_for_compiling() if device.type == "cpu" else "compile=true on a GPU"
+
+
 def _first_step_that_pays(settings: Settings, spaces: Spaces, device: torch.device) -> int | None:
-    if device.type != "cpu" or not _is_known_to_gain(settings, spaces) or missing_for_compiling():
+    if not _is_known_to_gain(settings, spaces) or _missing_for_auto(device):
         return None
     first_update = getattr(settings.algo, "learning_starts", 0)
     saved_by_a_step = SAVED_BY_A_GRADIENT_STEP * _gradient_steps_per_step(settings)
