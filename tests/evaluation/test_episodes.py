@@ -21,6 +21,19 @@ def test_all_runs_play_the_same_episodes_unless_eval_seed_differs():
     assert sum(returns(first)) / 2 == summary(first)["eval_return"]
 
 
+def test_what_an_env_draws_when_built_depends_on_the_episode_alone():
+    runs = [train("judged_envs:Layout-v0", "eval.episodes=4", f"seed={n}", f"env.num_envs={n}") for n in (1, 4)]
+    assert returns(runs[0]) == returns(runs[1]) and len(set(returns(runs[0]))) == 4
+
+
+def test_sampled_actions_depend_on_the_episode_alone(cli, shared_run):
+    def sampled(*arguments):
+        outcome = cli("eval", shared_run("Offside"), "eval.sample=true", "env.kwargs.length=3", "--json", *arguments)
+        return json.loads(outcome.out)["returns"]
+
+    assert sampled("episodes=3", "env.num_envs=1") == sampled("episodes=6")[:3] != sampled("episodes=3", "seed=1")
+
+
 def test_a_released_run_keeps_its_own_episodes(cli):
     shutil.copytree(ROOT / "tests/fixtures/format-1/ppo", "run")
     assert read_evaluations(RunFolder(Path("run"))) == []

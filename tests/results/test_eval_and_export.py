@@ -22,7 +22,7 @@ def test_eval_repeats_the_final_evaluation_and_takes_other_seeds_and_checkpoints
     assert result["eval_return_std"] == pytest.approx(np.std(result["returns"])) and result["eval_episodes"] == 5
     assert evaluate("seed=9")["returns"] != result["returns"]
     assert evaluate("eval.sample=true")["returns"] == evaluate("eval.sample=true")["returns"] != result["returns"]
-    assert evaluate("checkpoint=best")["step"] == max(metrics(run), key=lambda row: row["eval/return"])["step"]
+    assert evaluate("checkpoint=best")["step"] == summary(run)["best"]["step"]
     assert evaluate("checkpoint=128")["step"] == 128
     for refused, message in {
         "checkpoint=100": "choose from last, best, 128, 256",

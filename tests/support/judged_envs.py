@@ -1,6 +1,10 @@
 """Envs whose last info says more than their return."""
 
+import numpy as np
+from gymnasium.spaces import Discrete
 from tiny_envs import Tiny
+
+from rlrun.envs.batch import FINAL_EVALUATION, PERIODIC_EVALUATION, episode_seed
 
 
 class Costly(Tiny):
@@ -21,3 +25,25 @@ class Boasting(Tiny):
 
     def info(self):
         return {"is_success": True, "seconds_to_goal": 2} if self.lifetime % 4 == 0 else {}
+
+
+class Lottery(Tiny):
+    """Action 0 pays nothing and 1 pays 1. 2 pays 5 in seed 0's periodic evaluations, and 3 in the test episodes."""
+
+    action_space = Discrete(4)
+    VALIDATION = frozenset(episode_seed((0, PERIODIC_EVALUATION, number), 0) for number in range(5))
+    TEST = frozenset(episode_seed((0, FINAL_EVALUATION, number), 0) for number in range(20))
+
+    def reward(self, action):
+        return [0, 1, 5 * (self.seed in self.VALIDATION), 5 * (self.seed in self.TEST)][action]
+
+
+class Layout(Tiny):
+    """Draws what it pays when it is built."""
+
+    def __init__(self):
+        super().__init__()
+        self.prize = np.random.rand()
+
+    def reward(self, action):
+        return self.prize

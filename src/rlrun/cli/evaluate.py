@@ -16,6 +16,7 @@ from rlrun.evaluation import video
 from rlrun.evaluation.evaluator import Evaluator
 from rlrun.evaluation.scores import episode_means
 from rlrun.runs.console import counted, number
+from rlrun.runs.folder import RunFolder, last_row
 from rlrun.system.machine import JobSlot, choose_device, choose_threads
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ def evaluate_run(run: Path, options: EvalOptions, overrides: dict[str, Any]) -> 
     torch.set_num_threads(settings.threads or choose_threads(facts.spaces.has_images, 0, JobSlot()))
 
     with closing(Evaluator(settings, facts.spaces, facts.time_limit)) as evaluator:
+        evaluator.longest_episode = _longest_episode(saved.folder)
         if options.render:
             evaluation = video.watch(evaluator, policy, options.episodes)
         else:
@@ -56,3 +58,8 @@ def evaluate_run(run: Path, options: EvalOptions, overrides: dict[str, Any]) -> 
             log.info("Video: %s", path)
             result["video"] = str(path)
     return result | {"step": saved.step, "metrics": means}
+
+
+def _longest_episode(folder: RunFolder) -> int:
+    """That training saw end. An older run has kept only means."""
+    return int(folder.summary().get("longest_episode") or last_row(folder.metrics_file).get("train/length", 0))

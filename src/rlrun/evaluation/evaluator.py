@@ -3,15 +3,19 @@
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, field
 from statistics import fmean, pstdev
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from rlrun.config.schema import Settings
 from rlrun.envs.adapters import make_one_env
+from rlrun.envs.adapters.local import LocalEnvs
+from rlrun.envs.atari import uses_vector_env
 from rlrun.envs.batch import (
     FINAL_EVALUATION,
     PERIODIC_EVALUATION,
@@ -28,7 +32,8 @@ from rlrun.envs.batch import (
 from rlrun.envs.env_calls import close_env
 from rlrun.envs.spaces import Arrays, Spaces, concatenate
 from rlrun.evaluation.scores import episode_means, success_rate
-from rlrun.nets.policy import Policy, to_tensors
+from rlrun.evaluation.steps import PREVIEW_STEPS, Step, as_csv, noted_steps, prepare
+from rlrun.nets.policy import Policy, State, to_tensors
 from rlrun.runs import randomness
 from rlrun.runs.console import SECONDS_BETWEEN_LINES
 from rlrun.system.signals import StopRequest
@@ -45,6 +50,7 @@ class Evaluation:
 
     episodes: list[Episode]
     cut: int  # episodes that reached `eval.max_steps`
+    steps: list[list[Step]]  # those that were noted of each episode
 
     def summary(self) -> dict[str, Any]:
         returns = [episode["return"] for episode in self.episodes]
@@ -58,87 +64,105 @@ class Evaluation:
             "eval_metrics": means,
         }
 
+    def preview(self) -> str | None:
+        """The start of the first episode, as CSV."""
+        return as_csv([self.steps[0][:PREVIEW_STEPS]], is_preview=True) if self.steps[0] else None
+
 
 @dataclass
-class _EvalEnv:
+class _Slot:
     """One env working through its share of the episodes."""
 
-    envs: Envs
-    remaining: list[int]  # the first is being played
-    observation: Arrays
+    number: int
+    remaining: list[SeedKey]  # the first is being played
+    observation: Arrays = field(default_factory=dict)
     total_reward: float = 0.0
     length: int = 0
 
 
 class Evaluator:
-    """Runs evaluation episodes on envs and seeds that training never uses."""
+    """Plays episodes on envs and seeds that training never uses.
+
+    Test episodes (`FINAL_EVALUATION`) follow `eval.seed`, so all runs share them. Validation episodes follow `seed`.
+    """
 
     def __init__(
         self, settings: Settings, spaces: Spaces, time_limit: int | None, stop: StopRequest | None = None
     ) -> None:
         self.settings, self.spaces, self.stop = settings, spaces, stop or StopRequest()
-        self.max_steps = settings.eval.max_steps or time_limit or DEFAULT_MAX_STEPS
-        self.envs: list[Envs] = []  # of one env each, so that those that are done needn't step
+        self.time_limit = time_limit
+        self.longest_episode = 0  # that training has seen end
+        self.notes_every_step = False  # Otherwise only the start of the first test episode is noted.
+        self.render_mode: str | None = None
+        self.envs: dict[int, Envs] = {}  # of one env each, so that those that are done needn't step
+        self.copies: dict[int, SeedKey] = {}  # what each of them drew from when it was built
+        self.copies_differ = False
         self.restarts = Restarts(settings.env.max_restarts)
 
-    def run(self, policy: Policy, episodes: int, purpose: int = FINAL_EVALUATION) -> Evaluation:
-        env = self.settings.eval_env
-        count = min(episodes, env.workers or env.num_envs, MOST_ENVS)
-        finished: dict[int, Evaluation] = {}
-        with randomness.isolated(episode_seed((self.settings.eval_seed, purpose), 0), policy.device):
-            while True:
+    @property
+    def max_steps(self) -> int:
+        usual = self.time_limit or DEFAULT_MAX_STEPS
+        return self.settings.eval.max_steps or (2 * self.longest_episode if self.longest_episode > usual else usual)
+
+    def rendering(self, render_mode: str) -> "Evaluator":
+        """One that plays the same episodes one after another, on an env that draws."""
+        self.close()  # Of some envs, only one can be open.
+        other = copy(self)
+        other.render_mode, other.envs, other.copies = render_mode, {}, {}
+        return other
+
+    def run(
+        self,
+        policy: Policy,
+        episodes: int,
+        purpose: int = FINAL_EVALUATION,
+        before_step: Callable[[], Any] | None = None,
+    ) -> Evaluation:
+        seed = self.settings.eval_seed if purpose == FINAL_EVALUATION else self.settings.seed
+        finished: dict[SeedKey, Evaluation] = {}
+        keys: list[SeedKey] = [(seed, purpose, episode) for episode in range(episodes)]
+        with randomness.isolated(episode_seed((seed, purpose), 0), policy.device):
+            while len(finished) < episodes:
                 try:
-                    while len(self.envs) < count:
-                        self.envs.append(make_one_env(env, self.spaces, self.copy(len(self.envs))))
-                    return self.play(policy, self.envs[:count], episodes, purpose, finished=finished)
+                    self._play(policy, keys, finished, before_step)
                 except Exception as error:
                     if not self.restarts.take(error):
                         raise
                     self.close()
-
-    def copy(self, number: int) -> SeedKey:
-        """What its env with that number draws when it is built."""
-        return self.settings.eval_seed, FINAL_EVALUATION, number
+        if cut := sum(each.cut for each in finished.values()):
+            message = "%d of %d evaluation episodes were cut at %d steps (eval.max_steps)."
+            log.warning(message, cut, episodes, self.max_steps)
+        return Evaluation([finished[key].episodes[0] for key in keys], cut, [finished[key].steps[0] for key in keys])
 
     def obstacle(self, policy: Policy) -> str | None:
         """Why no env can be opened beside the only one that trains, as with a robot."""
         if self.envs or self.settings.env.num_envs > 1:
             return None
-        with randomness.isolated(episode_seed((self.settings.eval_seed, PERIODIC_EVALUATION), 0), policy.device):
+        first = self.settings.seed, PERIODIC_EVALUATION, 0
+        with randomness.isolated(episode_seed(first[:2], 0), policy.device):
             try:
-                self.envs.append(make_one_env(self.settings.eval_env, self.spaces, self.copy(0)))
-                self.envs[0].reset([(self.settings.eval_seed, PERIODIC_EVALUATION, 0)])
+                self._open(_Slot(0, [first])).reset([first])
             except Exception as error:
                 self.close()
                 return f"{type(error).__name__}: {error}".strip().splitlines()[-1]
         return None
 
-    def play(
+    def _play(
         self,
         policy: Policy,
-        envs: list[Envs],
-        episodes: int,
-        purpose: int,
-        before_step: Callable[[], Any] | None = None,
-        finished: dict[int, Evaluation] | None = None,
-    ) -> Evaluation:
-        """Episode N has its own seed and env. Taking the first to finish would favour short episodes.
-
-        Episodes are added to `finished` one by one, and those that it has are not played again.
-        """
-
-        def first_observation(one_env: Envs, episode: int) -> Arrays:
-            observation = one_env.reset([(self.settings.eval_seed, purpose, episode)])
-            check_observation(observation, self.spaces)
-            return observation
-
-        finished, device = {} if finished is None else finished, policy.device
-        wanted = [episode for episode in range(episodes) if episode not in finished]
-        running = [
-            _EvalEnv(one_env, wanted[index :: len(envs)], first_observation(one_env, wanted[index]))
-            for index, one_env in enumerate(envs[: len(wanted)])
-        ]
-        state, episode_start = policy.initial_state(len(running)), np.ones(len(running), bool)
+        keys: list[SeedKey],
+        finished: dict[SeedKey, Evaluation],
+        before_step: Callable[[], Any] | None,
+    ) -> None:
+        """Adds the episodes that `finished` lacks. Each env has a fixed share: the first to end are the shortest."""
+        env, wanted = self.settings.eval_env, [key for key in keys if key not in finished]
+        count = 1 if self.render_mode else min(len(wanted), env.workers or env.num_envs, MOST_ENVS)
+        running = [_Slot(number, wanted[number::count]) for number in range(count)]
+        for slot in running:  # first, so that subprocesses start side by side
+            self._open(slot)
+        for slot in running:
+            self._begin_episode(slot, policy)
+        state, episode_start = policy.initial_state(count), np.ones(count, bool)
         line_due = time.monotonic() + SECONDS_BETWEEN_LINES
         while running:
             self.stop.raise_if_requested()
@@ -146,48 +170,83 @@ class Evaluator:
                 before_step()
             if time.monotonic() > line_due:
                 line_due = time.monotonic() + SECONDS_BETWEEN_LINES
-                log.info("Evaluating: %d of %d episodes are done.", len(finished), episodes)
-            arrays = concatenate([env.observation for env in running])
-            self.spaces.monitor.check(arrays)
-            observation = to_tensors(arrays, device)
-            with torch.no_grad():
-                action, _, state = policy(
-                    observation,
-                    state,
-                    torch.from_numpy(episode_start).to(device),
-                    explore=self.settings.eval.sample,
-                )
-            actions = action.cpu().numpy()
-            for index, env in enumerate(running):
-                env.envs.send(actions[index : index + 1])
-            results = [env.envs.receive() for env in running]
+                log.info("Evaluating: %d of %d episodes are done.", len(finished), len(keys))
+            actions, state = self._act(policy, running, state, episode_start)
+            for index, slot in enumerate(running):
+                self.envs[slot.number].send(actions[index : index + 1])
+            results = [self.envs[slot.number].receive() for slot in running]
             joined = join(results)
             check_step(joined, self.spaces)
 
             episode_start = joined.terminated | joined.truncated
-            for index, (env, result) in enumerate(zip(running, results, strict=True)):
-                env.observation = result.observation
-                env.total_reward += float(result.reward[0])
-                env.length += 1
-                if result.episodes or env.length >= self.max_steps:
-                    episode = result.episodes[0] if result.episodes else summarise(env.total_reward, env.length, {})
-                    finished[env.remaining.pop(0)] = Evaluation([episode], cut=not result.episodes)
-                    env.total_reward, env.length, episode_start[index] = 0.0, 0, True
-                    if env.remaining:
-                        env.observation = first_observation(env.envs, env.remaining[0])
-            playing = [index for index, env in enumerate(running) if env.remaining]
+            for index, (slot, result) in enumerate(zip(running, results, strict=True)):
+                slot.observation = result.observation
+                slot.total_reward += float(result.reward[0])
+                slot.length += 1
+                if result.episodes or slot.length >= self.max_steps:
+                    episode = result.episodes[0] if result.episodes else summarise(slot.total_reward, slot.length, {})
+                    steps = self._in_env(slot, noted_steps) or []
+                    finished[slot.remaining.pop(0)] = Evaluation([episode], not result.episodes, [steps])
+                    episode_start[index] = True
+                    if slot.remaining:
+                        self._begin_episode(slot, policy)
+            playing = [index for index, slot in enumerate(running) if slot.remaining]
             if len(playing) < len(running):
                 running, episode_start = [running[index] for index in playing], episode_start[playing]
                 state = tuple(each[playing] for each in state)
-        if cut := sum(each.cut for each in finished.values()):
-            log.warning(
-                "%d of %d evaluation episodes were cut at %d steps (eval.max_steps).",
-                cut,
-                episodes,
-                self.max_steps,
-            )
-        return Evaluation([finished[index].episodes[0] for index in range(episodes)], cut)
+
+    def _act(
+        self, policy: Policy, slots: list[_Slot], state: State, episode_start: NDArray[np.bool_]
+    ) -> tuple[NDArray[Any], State]:
+        explore = self.settings.eval.sample
+        if explore and self._is_shared(slots[0].remaining[0]):
+            if len(slots) > 1:  # One by one, so that an episode's draws don't depend on what is played beside it.
+                rows = [
+                    self._act(policy, [slot], tuple(each[[row]] for each in state), episode_start[[row]])
+                    for row, slot in enumerate(slots)
+                ]
+                actions, states = zip(*rows, strict=True)
+                return np.concatenate(actions), tuple(map(torch.cat, zip(*states, strict=True)))
+            randomness.seed_torch(episode_seed(slots[0].remaining[0], 1 + slots[0].length), policy.device)
+        arrays = concatenate([slot.observation for slot in slots])
+        self.spaces.monitor.check(arrays)
+        with torch.no_grad():
+            starts = torch.from_numpy(episode_start).to(policy.device)
+            action, _, state = policy(to_tensors(arrays, policy.device), state, starts, explore=explore)
+        return action.cpu().numpy(), state
+
+    def _is_shared(self, episode: SeedKey) -> bool:
+        """Whether every run plays it, whatever its seed and its number of envs."""
+        return episode[1] == FINAL_EVALUATION and self.settings.eval.seed is not None
+
+    def _begin_episode(self, slot: _Slot, policy: Policy) -> None:
+        envs, episode = self._open(slot), slot.remaining[0]
+        limit = PREVIEW_STEPS if episode[1:] == (FINAL_EVALUATION, 0) else 0
+        images = {part.name for part in self.spaces.parts if part.kind == "image"}
+        if self._in_env(slot, prepare, self.max_steps if self.notes_every_step else limit, images, None):
+            self.copies_differ = True
+        slot.observation, slot.total_reward, slot.length = envs.reset([episode]), 0.0, 0
+        check_observation(slot.observation, self.spaces)
+
+    def _open(self, slot: _Slot) -> Envs:
+        """The env for its next episode. If copies differ by what they draw, each shared episode has its own."""
+        episode, settings = slot.remaining[0], self.settings.eval_env
+        wanted = (*episode, 0) if self._is_shared(episode) else (self.settings.seed, FINAL_EVALUATION, slot.number)
+        if slot.number in self.envs and self.copies_differ and self.copies[slot.number] != wanted:
+            close_env(self.envs.pop(slot.number))
+        if slot.number not in self.envs:
+            self.copies[slot.number] = wanted
+            if self.render_mode or (self.notes_every_step and uses_vector_env(settings)):
+                self.envs[slot.number] = LocalEnvs(settings, self.spaces, 1, render_mode=self.render_mode, first=wanted)
+            else:
+                self.envs[slot.number] = make_one_env(settings, self.spaces, wanted)
+        return self.envs[slot.number]
+
+    def _in_env(self, slot: _Slot, function: Callable[..., Any], *arguments: Any) -> Any:
+        """None unless the slot has a plain Gymnasium env."""
+        envs = self.envs[slot.number]
+        return function(envs.envs[0], *arguments) if isinstance(envs, LocalEnvs) else None
 
     def close(self) -> None:
         while self.envs:
-            close_env(self.envs.pop())
+            close_env(self.envs.popitem()[1])

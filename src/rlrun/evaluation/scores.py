@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from statistics import fmean, pvariance
+from statistics import fmean, pvariance, stdev
 from typing import Any, NamedTuple
 
 from rlrun.envs.batch import Episode
@@ -45,6 +45,17 @@ class Criterion(NamedTuple):
             return math.inf
         return -score if self.goal == "max" else score
 
+    def is_clearly_better(self, episodes: Episodes, others: Episodes) -> bool:
+        """Whether the 95% interval of its lead, episode by episode, lies above zero."""
+        from scipy.special import stdtrit
+
+        absent = 0.0 if absent_is_zero(self.metric) else None
+        pairs = [[each.get(self.metric, absent) for each in pair] for pair in zip(episodes, others, strict=True)]
+        leads = [self.rank(other) - self.rank(own) for own, other in pairs if None not in (own, other)]
+        if len(leads) < 2:
+            return False
+        return fmean(leads) > float(stdtrit(len(leads) - 1, 0.975)) * stdev(leads) / math.sqrt(len(leads))
+
     def check_reported(self, evaluated: Episodes, trained: Episodes) -> None:
         """Only an episode's end shows which numbers an env reports, so this can't be checked at the start."""
         if self.metric not in (names := episode_means([*evaluated, *trained])):
@@ -52,15 +63,20 @@ class Criterion(NamedTuple):
                 f"eval.metric={self.metric}: no episode ended with that number in its info."
                 f"{did_you_mean(self.metric, names)}\nResume with eval.metric set to one of: {', '.join(names)}."
             )
-        if (missing := sum(self.metric not in each for each in evaluated)) and self.metric not in SUCCESS_NAMES:
+        if (missing := sum(self.metric not in each for each in evaluated)) and not absent_is_zero(self.metric):
             log.warning("The score leaves out %d of %d episodes, which lack %s.", missing, len(evaluated), self.metric)
 
 
+def absent_is_zero(name: str) -> bool:
+    """An episode that reports no success has failed, and an event that it never reports didn't happen."""
+    return name in SUCCESS_NAMES or name.startswith("sum/")
+
+
 def episode_means(episodes: Episodes, prefix: str = "") -> dict[str, float]:
-    """Each number's mean over the episodes that report it. An episode that reports no success has failed."""
+    """Each number's mean over the episodes that report it."""
     names = dict.fromkeys(name for episode in episodes for name in episode)
     return {
-        prefix + name: fmean(each.get(name, 0.0) for each in episodes if name in each or name in SUCCESS_NAMES)
+        prefix + name: fmean(each.get(name, 0.0) for each in episodes if name in each or absent_is_zero(name))
         for name in names
     }
 

@@ -1,15 +1,16 @@
 """Each episode's numbers, as a run keeps them under `evaluations/`. Reading them needs no torch."""
 
+import glob
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rlrun.errors import UsageError
-from rlrun.runs.files import read_json, write_json
+from rlrun.runs.files import read_json, write_json, write_text
 from rlrun.runs.folder import RunFolder
 
-FINAL = "final"
+FINAL, BEST = "final", "best"  # A run stores these itself: its last policy, and best.pt.
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,10 @@ def read_evaluations(folder: RunFolder, name: str = FINAL) -> list[StoredEvaluat
         return []
     try:
         return [
-            StoredEvaluation(name, each["settings"], each["seed"], each["step"], each["episodes"])
-            for each in read_json(path)["evaluations"]
+            StoredEvaluation(
+                name, each["settings"], each["seed"], each["step"], each["episodes"], _steps_file(path, number)
+            )
+            for number, each in enumerate(read_json(path)["evaluations"])
         ]
     except (KeyError, TypeError) as error:
         raise UsageError(f"{path} is damaged: it lacks an evaluation's episodes or settings.") from error
@@ -42,15 +45,27 @@ def evaluation_names(folder: RunFolder) -> list[str]:
     return sorted(path.stem for path in _folder(folder).glob("*.json"))
 
 
-def write_evaluations(folder: RunFolder, name: str, evaluations: Sequence[StoredEvaluation]) -> None:
-    """They replace all that was stored under that name."""
+def write_evaluations(
+    folder: RunFolder, name: str, evaluations: Sequence[StoredEvaluation], steps: Sequence[str | None] = ()
+) -> None:
+    """They replace all that was stored under that name. `steps` has the text of each one's `steps_file`."""
     path = _folder(folder) / f"{name}.json"
+    for old in path.parent.glob(f"{glob.escape(name)}.steps-*.csv"):
+        old.unlink()
     if not evaluations:
         path.unlink(missing_ok=True)
         return
     path.parent.mkdir(exist_ok=True)
+    for number, text in enumerate(steps):
+        if text:
+            write_text(path.with_suffix(f".steps-{number}.csv"), text)
     fields = ("settings", "seed", "step", "episodes")
     write_json(path, {"evaluations": [{field: getattr(each, field) for field in fields} for each in evaluations]})
+
+
+def _steps_file(path: Path, number: int) -> Path | None:
+    file = path.with_suffix(f".steps-{number}.csv")
+    return file if file.is_file() else None
 
 
 def _folder(folder: RunFolder) -> Path:

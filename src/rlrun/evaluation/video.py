@@ -4,7 +4,7 @@ import logging
 import os
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from rlrun.envs.screen import has_screen
 from rlrun.errors import UsageError, import_extra
 from rlrun.evaluation.evaluator import Evaluation, Evaluator
 from rlrun.nets.policy import Policy
-from rlrun.runs import randomness
 
 log = logging.getLogger(__name__)
 
@@ -37,27 +36,24 @@ def record(evaluator: Evaluator, policy: Policy, path: Path) -> None:
     path.parent.mkdir(exist_ok=True)
     unfinished = path.with_name(f".{path.name}")
     log.info("Filming an episode...")
-    evaluator.close()  # Of some envs, only one can be open.
     with ExitStack() as cleanup:
-        cleanup.enter_context(randomness.isolated(settings.eval_seed, policy.device))
-        envs = cleanup.enter_context(
-            closing(LocalEnvs(settings.eval_env, evaluator.spaces, 1, render_mode="rgb_array", first=evaluator.copy(0)))
-        )
-        frame_rate = envs.envs[0].env.metadata.get("render_fps") or DEFAULT_FRAMES_PER_SECOND
+        evaluator = cleanup.enter_context(closing(evaluator.rendering("rgb_array")))
         writer: Any = None
 
         def film() -> None:
             nonlocal writer
+            envs = cast(LocalEnvs, evaluator.envs[0])
             frame = np.asarray(envs.render(), np.uint8)
             frame = np.pad(frame, [(0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)], "edge")  # for H.264
             if writer is None:
+                frame_rate = envs.envs[0].env.metadata.get("render_fps") or DEFAULT_FRAMES_PER_SECOND
                 size, rate = (frame.shape[1], frame.shape[0]), frame_rate / settings.env.action_repeat
                 writer = ffmpeg.write_frames(str(unfinished.absolute()), size, fps=rate, macro_block_size=1)
                 cleanup.callback(writer.close)
                 writer.send(None)
             writer.send(frame.tobytes())
 
-        evaluator.play(policy, [envs], 1, FINAL_EVALUATION, before_step=film)
+        evaluator.run(policy, 1, FINAL_EVALUATION, film)
     unfinished.replace(path)
 
 
@@ -66,11 +62,5 @@ def watch(evaluator: Evaluator, policy: Policy, episodes: int) -> Evaluation:
     if not (has_screen() or "SDL_VIDEODRIVER" in os.environ):
         raise UsageError("render=true needs a screen, and there is none here. Use video=true to write a file.")
     import_extra("pygame", "video", "render=true")
-    settings = evaluator.settings
-    with (
-        randomness.isolated(settings.eval_seed, policy.device),
-        closing(
-            LocalEnvs(settings.eval_env, evaluator.spaces, 1, render_mode="human", first=evaluator.copy(0))
-        ) as envs,
-    ):
-        return evaluator.play(policy, [envs], episodes, FINAL_EVALUATION)
+    with closing(evaluator.rendering("human")) as drawing:
+        return drawing.run(policy, episodes)

@@ -3,7 +3,7 @@
 import io
 import logging
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -64,13 +64,6 @@ class Checkpoints:
         path = self._path("policy", checkpoint["step"])
         write(path, checkpoint)
         return path
-
-    def offer_best(self, checkpoint: Checkpoint, rank: Callable[[Checkpoint], float]) -> None:
-        """The lowest rank is kept. The result to beat is in the file, so it holds across resumes."""
-        with suppress(DamagedCheckpoint):
-            if rank(read(self.best)) < rank(checkpoint):
-                return
-        write(self.best, checkpoint)
 
     def latest(self, device: torch.device | str = "cpu", with_rows: bool = False) -> Checkpoint | None:
         """The newest that is intact, with its replay buffer if `with_rows`. None if there are no checkpoints."""

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,24 @@ import torch
 from rlrun.envs.batch import TRAINING, episode_seed
 
 
-def seed_all(seed: int) -> None:
+def seed_all(seed: int, device: torch.device | None = None) -> None:
+    """With a device, no other GPU is touched."""
     random.seed(seed)
     np.random.seed(seed % 2**32)
-    torch.manual_seed(seed)
+    if device is None:
+        torch.manual_seed(seed)
+    else:
+        seed_torch(seed, device)
+
+
+def seed_torch(seed: int, device: torch.device) -> None:
+    """The generators of the CPU and of this device alone."""
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        with torch.cuda.device(device) if torch.cuda.device_count() > 1 else nullcontext():
+            torch.cuda.manual_seed(seed)
+    elif device.type == "mps":
+        torch.mps.manual_seed(seed)
 
 
 def seed_worker(seed: int, first_env: int, restarts: int = 0) -> None:
@@ -46,7 +60,7 @@ def set_state(state: dict[str, Any], device: torch.device) -> None:
 def isolated(seed: int, device: torch.device) -> Iterator[None]:
     """Seeded randomness that leaves no trace outside."""
     state = get_state(device)
-    seed_all(seed)
+    seed_all(seed, device)
     try:
         yield
     finally:

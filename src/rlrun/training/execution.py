@@ -15,9 +15,9 @@ from rlrun.config.secrets import redact
 from rlrun.envs import atari
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import RunError, Stopped, UsageError
-from rlrun.evaluation.evaluator import Evaluator
+from rlrun.evaluation.evaluator import Evaluation, Evaluator
 from rlrun.evaluation.scores import Criterion, evaluation_gap
-from rlrun.evaluation.stored import FINAL, StoredEvaluation, write_evaluations
+from rlrun.evaluation.stored import BEST, FINAL, StoredEvaluation, write_evaluations
 from rlrun.evaluation.video import record
 from rlrun.nets.policy import Policy, load_weights
 from rlrun.runs import randomness
@@ -121,8 +121,9 @@ class Execution:
         machine = {"device": str(self.device), "threads": self.threads, "ranks": torchrun.ranks()}
         about = machine | {"atari_protocol": atari.protocol(settings.env)} | provenance()
         about |= {"eval_metric": settings.eval.metric, "eval_goal": settings.eval.goal}
-        folder.update_summary(status="running", error=None, **NOT_EVALUATED, **about)
-        write_evaluations(folder, FINAL, [])
+        folder.update_summary(status="running", error=None, best=None, **NOT_EVALUATED, **about)
+        for name in (FINAL, BEST):
+            write_evaluations(folder, name, [])
         folder.write_config(settings.to_dict())
         verb = f"Resuming at step {checkpoint['step']:,}:" if checkpoint else "Training"
         threads = counted(self.threads, "thread") + (f" in each of {torchrun.ranks()} ranks" * (torchrun.ranks() > 1))
@@ -158,15 +159,19 @@ class Execution:
         else:
             trainer.start()
         with reporting_pace(trainer):
-            evaluation = trainer.run()
-        if evaluation:
-            stored = StoredEvaluation(FINAL, {}, settings.eval.seed, trainer.step, evaluation.episodes)
-            write_evaluations(self.folder, FINAL, [stored])
-        if evaluation and (gap := evaluation_gap(recorder.recent, evaluation.episodes)):
-            log.warning("%s", gap)
+            tested = trainer.run()
+        if tested:
+            self._store(FINAL, trainer.step, tested.last)
+            self._store(BEST, tested.best_step, tested.best)
+            if gap := evaluation_gap(recorder.recent, tested.last.episodes):
+                log.warning("%s", gap)
         self._attach_results(trainer)
         record_sources(self.folder, checkpoint["step"] if checkpoint else 0)  # again, for late imports
-        return evaluation.summary() if evaluation else {}
+        return tested.summary(trainer.criterion) if tested else {}
+
+    def _store(self, name: str, step: int, evaluation: Evaluation) -> None:
+        stored = StoredEvaluation(name, {}, self.settings.eval.seed, step, evaluation.episodes)
+        write_evaluations(self.folder, name, [stored], [evaluation.preview()])
 
     def _attach_results(self, trainer: Trainer) -> None:
         if self.settings.eval.video:

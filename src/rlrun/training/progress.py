@@ -172,6 +172,11 @@ def headline(summary: dict[str, Any]) -> str:
         text += f", success rate {summary['eval_success_rate']:.0%}"
     if summary["eval_metric"] not in ("return", *SUCCESS_NAMES):
         text += f", {summary['eval_metric']} {number(summary['eval_score'])}"
+    if summary["best"]["is_clearly_better"]:
+        text += (
+            f".\nThe policy of step {summary['best']['step']:,} is clearly better than the last on these episodes, "
+            f"with {summary['eval_metric']} {number(summary['best']['score'])}. To use it, add checkpoint=best"
+        )
     return text + "."
 
 

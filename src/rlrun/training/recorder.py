@@ -24,7 +24,7 @@ class Recorder:
     def __init__(self, folder: RunFolder, logger: Logger, display: Display) -> None:
         self.folder, self.logger, self.display = folder, logger, display
         self.recent: deque[Episode] = deque(maxlen=RECENT_EPISODES)
-        self.episodes = 0
+        self.episodes, self.longest_episode = 0, 0
         self.totals: dict[str, tuple[float, int]] = {}  # the sum and count of each metric since the last row
         self.logged_step, self.logged_seconds = 0, 0.0
         self.evaluation: Row = {}  # the latest
@@ -46,6 +46,7 @@ class Recorder:
         self.stopwatch.add(seconds)
         self.recent.extend(episodes)
         self.episodes += len(episodes)
+        self.longest_episode = max([self.longest_episode, *(int(each["length"]) for each in episodes)])
         for name, value in metrics.items():
             total, count = self.totals.get(name, (0.0, 0))
             self.totals[name] = total + value, count + 1
@@ -78,6 +79,7 @@ class Recorder:
         return {
             "recent": list(self.recent),
             "episodes": self.episodes,
+            "longest_episode": self.longest_episode,
             "totals": self.totals,
             "logged": (self.logged_step, self.logged_seconds),
             "seconds": self.seconds,
@@ -87,6 +89,7 @@ class Recorder:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.recent.extend(state["recent"])
         self.episodes, self.totals = state["episodes"], state["totals"]
+        self.longest_episode = int(max([state.get("longest_episode", 0), *(each["length"] for each in self.recent)]))
         self.logged_step, self.logged_seconds = state["logged"]
         self.started = time.monotonic() - state["seconds"]
         self.stopwatch.add(state.get("seconds_in", {}))

@@ -6,12 +6,15 @@ from typing import Any
 
 import torch
 
+from rlrun.algos.contract import make_policy
 from rlrun.config.schema import Settings
 from rlrun.envs.batch import FINAL_EVALUATION, PERIODIC_EVALUATION
 from rlrun.errors import EnvFailure, RunError, Stopped
 from rlrun.evaluation.evaluator import Evaluation, Evaluator
 from rlrun.evaluation.scores import Criterion, episode_means
+from rlrun.evaluation.selection import SELECTION, Shortlist, Tested
 from rlrun.experience.source import UpdateReport
+from rlrun.nets.policy import Policy
 from rlrun.runs import randomness
 from rlrun.runs.checkpoints import Checkpoint, Checkpoints
 from rlrun.runs.folder import Row
@@ -19,7 +22,7 @@ from rlrun.system.signals import StopRequest
 from rlrun.training.callbacks import Callbacks, Run
 from rlrun.training.learner import Learner
 from rlrun.training.recorder import Recorder
-from rlrun.training.schedule import Schedule
+from rlrun.training.schedule import AUTOMATIC_EVAL_EPISODES, Schedule
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +43,8 @@ class Trainer:
         self.evaluator, self.recorder, self.stop = evaluator, recorder, stop
         self.policy, self.timing = learner.policy, recorder.stopwatch.timing
         self.checkpoints, self.schedule = Checkpoints(recorder.folder.checkpoints), Schedule(settings)
+        self.criterion = Criterion(settings.eval.metric, settings.eval.goal)
+        self.shortlist = Shortlist(self.checkpoints.best, self.criterion)
         self.step = 0
         self.scheduled_to = 0  # the step up to which evaluations and rows have been considered
         self.kept_to = 0  # the same for kept policies
@@ -53,27 +58,34 @@ class Trainer:
         self.learner.start()
         self.save()
 
-    def run(self) -> Evaluation | None:
-        """Train to the end and evaluate the final policy. Raises `Stopped`, after saving, on a signal."""
-        while not self.is_done():
-            steps = self._collect_and_update()
-            if not steps:  # A stop was requested.
-                break
-            evaluation = self._evaluate_if_due(steps)
-            self._log_if_due(steps, evaluation)
-            self._save_if_due(steps)
+    def run(self) -> Tested | None:
+        """Train to the end and test the result. Raises `Stopped`, after saving, on a signal."""
+        self._do_what_is_due()  # A stop may have cut an evaluation short.
+        while not self.is_done() and self._collect_and_update():
+            self._do_what_is_due()
         return self._finish()
 
     def is_done(self) -> bool:
         has_reached_goal = self.recorder.has_reached(self.settings.stop_at_return)
         return self.step >= self.settings.steps or has_reached_goal or self.is_stopped
 
-    def _collect_and_update(self) -> range:
-        """Returns the steps that have been taken since the last iteration."""
+    def _collect_and_update(self) -> bool:
+        """False if a stop was requested first."""
         reports = self._advance()
         self._record(reports)
-        steps, self.scheduled_to = range(self.scheduled_to, self.step), self.step
-        return steps if reports else range(0)
+        return bool(reports)
+
+    def _do_what_is_due(self) -> None:
+        if not (steps := range(self.scheduled_to, self.step)):
+            return
+        try:
+            evaluation = self._evaluate_if_due(steps)
+        except Stopped:
+            self.save()  # with these steps still to be considered
+            raise
+        self.scheduled_to = steps.stop
+        self._log_if_due(steps, evaluation)
+        self._save_if_due(steps)
 
     def _advance(self) -> list[UpdateReport]:
         try:
@@ -89,10 +101,11 @@ class Trainer:
             self._pause_updates()
         if not episodes or self.is_done() or not self._can_evaluate_beside_training:
             return {}
-        try:
-            evaluation = self._evaluate(episodes, PERIODIC_EVALUATION)
-        except Stopped:  # The next iteration sees the request too.
-            return {}
+        evaluation = self._evaluate(self.policy, episodes, PERIODIC_EVALUATION)
+        self.criterion.check_reported(evaluation.episodes, self.recorder.recent)
+        with self.timing("saving"):
+            self.shortlist.offer(self._candidate(evaluation))
+        self._call_back("on_evaluation", _as_row(evaluation))
         self.schedule.note_evaluation(self.step, int(sum(episode["length"] for episode in evaluation.episodes)))
         self._write_pictures()
         return _as_row(evaluation)
@@ -108,7 +121,7 @@ class Trainer:
         if should_save and not self.is_done():
             self.save()
 
-    def _finish(self) -> Evaluation | None:
+    def _finish(self) -> Tested | None:
         self._pause_updates()
         self.save()
         self.stop.raise_if_requested()
@@ -116,12 +129,30 @@ class Trainer:
         if episodes and not self._can_evaluate_beside_training:
             self.closed_learner = self.learner.state_dict()
             self.learner.close()
-        final = self._evaluate(episodes, FINAL_EVALUATION) if episodes else None
+        tested, row = self._test(episodes) if episodes else (None, {})
         self._call_back("on_end")
         self._write_pictures()
-        self.recorder.write_row(self.step, _as_row(final) if final else {})
+        self.recorder.write_row(self.step, row)
         self.save()  # again, so that an extension knows of that row
-        return final
+        return tested
+
+    def _test(self, episodes: int) -> tuple[Tested, Row]:
+        """Choose `best.pt`, and play the test episodes with it and with the last policy."""
+        last = self._evaluate(self.policy, episodes, FINAL_EVALUATION)
+        self.criterion.check_reported(last.episodes, self.recorder.recent)
+        validation = None
+        if self.schedule.evaluated_at:  # The curve ends on the episodes that it has had all along.
+            usual = episodes if self.settings.eval.every else min(episodes, AUTOMATIC_EVAL_EPISODES)
+            validation = self._evaluate(self.policy, usual, PERIODIC_EVALUATION)
+        winner = self.shortlist.winner(
+            self._candidate(validation), lambda each: self._evaluate(self._policy_of(each), episodes, SELECTION)
+        )
+        is_last = winner["step"] == self.step
+        best = last if is_last else self._evaluate(self._policy_of(winner), episodes, FINAL_EVALUATION)
+        with self.timing("saving"):
+            self.shortlist.close(winner | best.summary())
+        self._call_back("on_evaluation", _as_row(last))
+        return Tested(last, best, winner["step"]), _as_row(validation or last) | _as_row(last, "test/")
 
     def _record(self, reports: list[UpdateReport]) -> None:
         for report in reports:
@@ -142,20 +173,23 @@ class Trainer:
             self.checkpoints.keep_policy(self.policy_checkpoint())
         self.kept_to = self.step
 
-    def _evaluate(self, episodes: int, purpose: int) -> Evaluation:
+    def _evaluate(self, policy: Policy, episodes: int, purpose: int) -> Evaluation:
+        self.evaluator.longest_episode = self.recorder.longest_episode
         try:
             with self.timing("evaluation"):
-                evaluation = self.evaluator.run(self.policy, episodes, purpose)
+                return self.evaluator.run(policy, episodes, purpose)
         except Exception:
             self._save_after_failure()
             raise
-        criterion = Criterion(self.settings.eval.metric, self.settings.eval.goal)
-        criterion.check_reported(evaluation.episodes, self.recorder.recent)
-        with self.timing("saving"):
-            candidate = self.policy_checkpoint() | evaluation.summary()
-            self.checkpoints.offer_best(candidate, lambda each: criterion.rank(criterion.score(each)))
-        self._call_back("on_evaluation", _as_row(evaluation))
-        return evaluation
+
+    def _candidate(self, validation: Evaluation | None) -> Checkpoint:
+        return self.policy_checkpoint() | {"validation": validation.summary() if validation else {}}
+
+    def _policy_of(self, candidate: Checkpoint) -> Policy:
+        with randomness.isolated(0, self.policy.device):
+            policy = make_policy(self.settings.algo, self.learner.spaces)
+        policy.load_state_dict(candidate["policy"])
+        return policy.to(self.policy.device).eval()
 
     @cached_property
     def _can_evaluate_beside_training(self) -> bool:
@@ -181,6 +215,7 @@ class Trainer:
         own = {
             "recorder": self.recorder.state_dict(),
             "evaluations": (self.schedule.evaluated_at, self.schedule.evaluation_steps),
+            "scheduled_to": self.scheduled_to,
             "callbacks": self.callbacks.state_dict(),
             "stopped_short_of": self.settings.steps if self.is_stopped else None,
             "random": randomness.get_state(self.policy.device),
@@ -188,7 +223,9 @@ class Trainer:
         with self.timing("saving"):
             checkpoint = self.policy_checkpoint() | (self.closed_learner or self.learner.state_dict()) | own
             self.checkpoints.save(checkpoint, self.learner.rows, self.settings.checkpoint.replay_buffer)
-            self.recorder.folder.update_summary(step=self.step, seconds=self.recorder.seconds)
+            self.recorder.folder.update_summary(
+                step=self.step, seconds=self.recorder.seconds, longest_episode=self.recorder.longest_episode
+            )
         self.schedule.note_save()
 
     def _save_after_failure(self) -> None:
@@ -202,7 +239,8 @@ class Trainer:
             log.info("Saved at step %s.%s", f"{self.step:,}", hint)
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        self.step = self.scheduled_to = self.kept_to = checkpoint["step"]
+        self.step = self.kept_to = checkpoint["step"]
+        self.scheduled_to = checkpoint.get("scheduled_to", self.step)
         self.policy.load_state_dict(checkpoint["policy"])
         if not self.checkpoints.resume_from(checkpoint, self.learner.rows, self.settings.checkpoint.replay_buffer):
             log.warning(
@@ -219,5 +257,5 @@ class Trainer:
         randomness.set_state(checkpoint["random"], self.policy.device)  # last: all the above may draw from them
 
 
-def _as_row(evaluation: Evaluation) -> Row:
-    return episode_means(evaluation.episodes, "eval/") | {"eval/return_std": evaluation.summary()["eval_return_std"]}
+def _as_row(evaluation: Evaluation, prefix: str = "eval/") -> Row:
+    return episode_means(evaluation.episodes, prefix) | {f"{prefix}return_std": evaluation.summary()["eval_return_std"]}
