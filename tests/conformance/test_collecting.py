@@ -69,7 +69,8 @@ def test_no_episode_seed_is_shared_between_runs_or_with_evaluation(algo, collect
             "eval.every=128",
         )
     seeds = [seed for seed in tiny_envs.SeedLog.seeds if seed != 0]  # 0 is the look that rlrun takes at the spaces.
-    assert len(set(seeds)) == len(seeds) > 400
+    training = [seed for seed in seeds if seed % 2 == 0]  # Evaluation's are odd, and it repeats them.
+    assert len(seeds) > len(training) == len(set(training)) > 300
 
 
 @pytest.mark.full

@@ -1,12 +1,13 @@
 """`best.pt` is chosen on validation episodes, and reported on test episodes that chose nothing."""
 
 import json
+import shutil
 import signal
 from pathlib import Path
 
 import pytest
 import torch
-from helpers import assert_same_training, metrics, small, summary, train
+from helpers import ROOT, assert_same_training, metrics, small, summary, train
 
 import rlrun
 from rlrun.errors import Stopped
@@ -15,6 +16,7 @@ from rlrun.evaluation.scores import Criterion
 from rlrun.evaluation.stored import read_evaluations
 from rlrun.runs.checkpoints import read
 from rlrun.runs.folder import RunFolder
+from rlrun.training import launch
 
 LOTTERY = ["judged_envs:Lottery-v0", "steps=640", "eval.episodes=20", "algo.lr=1e-9", "algo.epochs=1", "out=run"]
 NOTHING, SURE, LUCKY_IN_VALIDATION, LUCKY_IN_TEST = range(4)
@@ -23,16 +25,16 @@ NOTHING, SURE, LUCKY_IN_VALIDATION, LUCKY_IN_TEST = range(4)
 class Dictate:
     """Makes the policy take this action at each of these steps, and `usual` at the others."""
 
-    def __init__(self, actions, usual=NOTHING):
-        self.actions, self.usual = actions, usual
+    def __init__(self, actions, usual, actions_in_all=4):
+        self.actions, self.usual, self.count = actions, usual, actions_in_all
 
     def on_update(self, run):
-        (bias,) = (each for each in run.policy.parameters() if each.shape == (4,))
-        bias.data.copy_(100 * torch.eye(4)[self.actions.get(run.step, self.usual)])
+        (bias,) = (each for each in run.policy.parameters() if each.shape == (self.count,))
+        bias.data.copy_(100 * torch.eye(self.count)[self.actions.get(run.step, self.usual)])
 
 
-def lottery(*arguments, **keywords):
-    return rlrun.train(small(*LOTTERY), callbacks=[Dictate(*arguments, **keywords)])
+def lottery(actions, *overrides, usual=NOTHING):
+    return rlrun.train(small(*LOTTERY, *overrides), callbacks=[Dictate(actions, usual)])
 
 
 def test_the_kept_policy_is_not_the_luckiest_and_the_summary_says_that_it_beats_the_last():
@@ -46,6 +48,28 @@ def test_the_kept_policy_is_not_the_luckiest_and_the_summary_says_that_it_beats_
     (stored,) = read_evaluations(RunFolder(run), "best")
     assert (stored.step, [episode["return"] for episode in stored.episodes]) == (512, [1] * 20)
     assert not list(run.glob("checkpoints/shortlisted-*"))
+
+
+@pytest.mark.parametrize(("goal", "best_step", "best_score"), [("max", 64, 4), ("min", 128, 2)])
+def test_the_kept_policy_and_the_score_go_by_the_criterion(goal, best_step, best_score):
+    brief = "steps=192", "eval.every=64", "eval.episodes=2"
+    run = lottery({64: SURE, 128: LUCKY_IN_VALIDATION}, *brief, "eval.metric=cost", f"eval.goal={goal}")
+    assert summary(run)["best"] == {"step": best_step, "score": best_score, "is_clearly_better": True}
+    assert summary(run)["eval_score"] == summary(run)["eval_metrics"]["cost"] == 3
+
+
+def test_an_extension_judges_the_kept_policy_by_its_own_criterion():
+    run = lottery({}, "steps=64", "eval.episodes=2", usual=SURE)
+    for steps, metric, goal, best_step in [(128, "return", "max", 64), (192, "cost", "min", 192)]:
+        changes = {"steps": steps, "eval.metric": metric, "eval.goal": goal}
+        launch.resume(RunFolder(run), changes, callbacks=[Dictate({}, NOTHING)])
+        assert read(run / "checkpoints/best.pt")["step"] == best_step
+
+
+def test_a_released_best_checkpoint_is_still_the_one_to_beat():
+    run = Path(shutil.copytree(ROOT / "tests/fixtures/format-1/ppo", "run"))
+    launch.resume(RunFolder(run), {"steps": 320}, callbacks=[Dictate({}, 0, actions_in_all=2)])
+    assert read(run / "checkpoints/best.pt")["step"] == 256
 
 
 def test_the_test_episodes_choose_nothing():

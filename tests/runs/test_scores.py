@@ -1,40 +1,9 @@
 import io
-import shutil
-from pathlib import Path
 
-import pytest
-from helpers import ROOT, metrics, small, summary, train
+from helpers import metrics, small, summary
 from rich.console import Console
 
-from rlrun.runs.checkpoints import read
 from rlrun.training import progress
-
-FOUR_EVALUATIONS = ["eval.every=64", "eval.episodes=1"]
-
-
-@pytest.mark.parametrize(
-    ("criterion", "best_step", "final_score"),
-    [([], 128, 3), (["eval.goal=min"], 64, 3), (["eval.metric=cost", "eval.goal=min"], 192, 7)],
-)
-def test_the_best_checkpoint_and_the_score_go_by_the_criterion(criterion, best_step, final_score):
-    run = train("judged_envs:Costly-v0", *FOUR_EVALUATIONS, *criterion)
-    assert read(run / "checkpoints/best.pt")["step"] == best_step
-    assert summary(run)["eval_score"] == final_score
-    reported = {"cost": 7, "is_success": 1, "sum/cost": 7, "sum/is_success": 1}
-    assert summary(run)["eval_metrics"] == {"return": 3, "length": 1} | reported
-
-
-def test_a_resume_that_changes_the_metric_judges_the_stored_best_by_the_new_one(cli):
-    run = train("judged_envs:Costly-v0", *FOUR_EVALUATIONS)
-    assert cli("resume", run, "steps=320", "eval.metric=cost").status == 0
-    assert read(run / "checkpoints/best.pt")["step"] == 320  # a cost of 5 against 4, though a return of 1 against 9
-
-
-def test_a_released_best_checkpoint_is_still_the_one_to_beat(cli):
-    shutil.copytree(ROOT / "tests/fixtures/format-1/ppo", "run")
-    assert cli("resume", "run", "steps=320", "eval.max_steps=2").status == 0
-    assert summary("run")["eval_score"] == 2
-    assert read(Path("run/checkpoints/best.pt"))["step"] == 256
 
 
 def test_an_episode_that_reports_no_success_has_failed(cli):

@@ -35,7 +35,11 @@ class Lottery(Tiny):
     TEST = frozenset(episode_seed((0, FINAL_EVALUATION, number), 0) for number in range(20))
 
     def reward(self, action):
+        self.cost = (3, 4, 2, 5)[action]
         return [0, 1, 5 * (self.seed in self.VALIDATION), 5 * (self.seed in self.TEST)][action]
+
+    def info(self):
+        return {"cost": self.cost} if self.time else {}
 
 
 class Layout(Tiny):

@@ -27,7 +27,6 @@ from rlrun.envs.batch import (
     check_step,
     episode_seed,
     join,
-    summarise,
 )
 from rlrun.envs.env_calls import close_env
 from rlrun.envs.spaces import Arrays, Spaces, concatenate
@@ -76,7 +75,6 @@ class _Slot:
     number: int
     remaining: list[SeedKey]  # the first is being played
     observation: Arrays = field(default_factory=dict)
-    total_reward: float = 0.0
     length: int = 0
 
 
@@ -181,10 +179,9 @@ class Evaluator:
             episode_start = joined.terminated | joined.truncated
             for index, (slot, result) in enumerate(zip(running, results, strict=True)):
                 slot.observation = result.observation
-                slot.total_reward += float(result.reward[0])
                 slot.length += 1
                 if result.episodes or slot.length >= self.max_steps:
-                    episode = result.episodes[0] if result.episodes else summarise(slot.total_reward, slot.length, {})
+                    episode = result.episodes[0] if result.episodes else self.envs[slot.number].episodes_so_far()[0]
                     steps = self._in_env(slot, noted_steps) or []
                     finished[slot.remaining.pop(0)] = Evaluation([episode], not result.episodes, [steps])
                     episode_start[index] = True
@@ -225,7 +222,7 @@ class Evaluator:
         images = {part.name for part in self.spaces.parts if part.kind == "image"}
         if self._in_env(slot, prepare, self.max_steps if self.notes_every_step else limit, images, None):
             self.copies_differ = True
-        slot.observation, slot.total_reward, slot.length = envs.reset([episode]), 0.0, 0
+        slot.observation, slot.length = envs.reset([episode]), 0
         check_observation(slot.observation, self.spaces)
 
     def _open(self, slot: _Slot) -> Envs:

@@ -111,5 +111,7 @@ def _narrowed(widths: dict[str, int]) -> dict[str, int]:
 
 def _cells(array: NDArray[Any] | None, width: int) -> list[str]:
     """Flags are 0 and 1, so that a column with gaps is still read as numbers."""
-    values = [] if array is None else (array.astype(int) if array.dtype == bool else array).ravel()[:width]
+    if array is None:
+        return [""] * width
+    values = (array.astype(int) if array.dtype == bool else array).ravel()[:width]
     return [str(value) for value in values] + [""] * (width - len(values))

@@ -240,7 +240,7 @@ class Trainer:
 
     def restore(self, checkpoint: Checkpoint) -> None:
         self.step = self.kept_to = checkpoint["step"]
-        self.scheduled_to = checkpoint.get("scheduled_to", self.step)
+        self.scheduled_to = checkpoint.get("scheduled_to", checkpoint["step"])
         self.policy.load_state_dict(checkpoint["policy"])
         if not self.checkpoints.resume_from(checkpoint, self.learner.rows, self.settings.checkpoint.replay_buffer):
             log.warning(
