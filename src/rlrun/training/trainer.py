@@ -215,7 +215,7 @@ class Trainer:
         own = {
             "recorder": self.recorder.state_dict(),
             "evaluations": (self.schedule.evaluated_at, self.schedule.evaluation_steps),
-            "scheduled_to": self.scheduled_to,
+            "unscheduled_steps": self.step - self.scheduled_to,
             "callbacks": self.callbacks.state_dict(),
             "stopped_short_of": self.settings.steps if self.is_stopped else None,
             "random": randomness.get_state(self.policy.device),
@@ -239,8 +239,8 @@ class Trainer:
             log.info("Saved at step %s.%s", f"{self.step:,}", hint)
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        self.step = self.kept_to = checkpoint["step"]
-        self.scheduled_to = checkpoint.get("scheduled_to", checkpoint["step"])
+        self.step = self.scheduled_to = self.kept_to = checkpoint["step"]
+        self.scheduled_to -= checkpoint.get("unscheduled_steps", 0)
         self.policy.load_state_dict(checkpoint["policy"])
         if not self.checkpoints.resume_from(checkpoint, self.learner.rows, self.settings.checkpoint.replay_buffer):
             log.warning(
