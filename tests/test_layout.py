@@ -1,6 +1,7 @@
 """The tree shows the design: a package imports only from the rows below its own."""
 
 import ast
+import re
 import subprocess
 import sys
 
@@ -46,3 +47,14 @@ def test_learning_code_loads_neither_hydra_nor_wandb_nor_rich():
 def test_public_classes_have_docstrings():
     classes = [node for tree in MODULES.values() for node in tree.body if isinstance(node, ast.ClassDef)]
     assert not [each.name for each in classes if not each.name.startswith("_") and not ast.get_docstring(each)]
+
+
+def test_hydras_private_parts_stay_in_one_file():
+    def uses_private_parts(tree):
+        imports = [ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom)]
+        hydras = [line for line in imports if re.match(r"(from|import) (hydra|omegaconf)", line)]
+        others = [node for node in ast.walk(tree) if isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr)]
+        others = [node for node in others if ast.unparse(node.value) not in ("self", "cls", "os")]
+        return hydras and (others or any(re.search(r"[. ]_", line) for line in hydras))
+
+    assert [path for path, tree in MODULES.items() if uses_private_parts(tree)] == [SOURCE / "compose/internals.py"]

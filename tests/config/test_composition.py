@@ -180,7 +180,7 @@ def test_a_fault_in_a_file_is_given_with_its_line(text, message, cli):
     ("arguments", "message"),
     [
         ("algo=pppo env=CartPole", "Did you mean ppo?"),
-        ("env=Cartpole-v1", "Did you mean CartPole-v1?"),
+        ("env=CartPol-v1", "Did you mean CartPole-v1?"),
         ("env=Pnog", "Did you mean Pong?"),
         ("env=Pongg", "Did you mean Pong?"),
         ("env=LunarLander-v2", "Did you mean LunarLander-v3?"),

@@ -17,7 +17,7 @@ from omegaconf import OmegaConf
 import rlrun
 from rlrun.compose.library import Sources
 from rlrun.compose.mapping import as_sources
-from rlrun.compose.migration import CORRECTIONS, OLD_VALUES, migrate
+from rlrun.compose.migration import GENERATIONS, migrate
 from rlrun.compose.plan import compose
 from rlrun.config.keys import flatten
 from rlrun.config.reading import read_yaml, to_yaml
@@ -310,40 +310,21 @@ def test_each_command_has_its_own_help(command, cli):
 
 
 FIXTURES_COMMAND = ["env=CartPole-v1", *SMALL, "algo.net.hidden=[4]"]
-FORMER_DEFAULTS = ["algo.gamma=0.98", "algo.gae_lambda=0.8", "algo.entropy_coef=0", "algo.novelty_bonus=0"]
 
 
-@pytest.mark.parametrize(
-    ("arguments", "seeds"),
-    [
-        (["-cp", "runs/old"], [2]),
-        ([*FIXTURES_COMMAND, *FORMER_DEFAULTS], [2]),
-        ([*FIXTURES_COMMAND, *FORMER_DEFAULTS, "env.action_masks=false"], [1, 1]),
-        (FIXTURES_COMMAND, [1, 1]),
-    ],
-)
-def test_a_stored_run_and_todays_twin_are_one_group(arguments, seeds, cli):
+@pytest.mark.parametrize(("arguments", "seeds"), [(["-cp", "runs/old"], [2]), (FIXTURES_COMMAND, [1, 1])])
+def test_a_stored_run_is_grouped_only_with_runs_of_its_own_settings(arguments, seeds, cli):
     shutil.copytree(TESTS / "fixtures/format-1/ppo", "runs/old")
     assert cli(*arguments, "seed=1", "out=runs/new").status == 0
     assert [group["seeds"] for group in json.loads(cli("compare", "runs", "--json").out)["groups"]] == seeds
 
 
-def test_a_stored_runs_own_command_continues_it_with_the_settings_that_it_had(cli):
+def test_an_older_folder_goes_on_only_under_a_command_with_all_its_settings(cli):
     shutil.copytree(TESTS / "fixtures/format-1/ppo", "run")
     Path("run/summary.json").write_text(json.dumps(summary("run") | {"status": "interrupted"}))
-    assert cli(*FIXTURES_COMMAND, "out=run").status == 0 and summary("run")["status"] == "finished"
-    config, today = (
-        flatten(read_yaml(Path("run/config.yaml"))),
-        compose({"algo": "dqn", "env": "CartPole"}, Sources()).settings,
-    )
-    assert all(config[key] == OLD_VALUES[key] for key in CORRECTIONS.keys() - {"algo.scale_rewards"})
-    assert CORRECTIONS.items() <= flatten(today.to_dict()).items()
-
-
-def test_another_command_does_not_continue_a_stored_run(cli):
-    shutil.copytree(TESTS / "fixtures/format-1/ppo", "run")
-    outcome = cli(*FIXTURES_COMMAND, "algo.lr=0.5", "out=run")
-    assert outcome.status == 2 and "holds a different run" in outcome.err
+    outcome = cli(*FIXTURES_COMMAND, "out=run")
+    assert outcome.status == 2 and "env.seed_globals=false" in outcome.err and "rlrun resume run" in outcome.err
+    assert cli("-cp", "run", "out=run").status == 0 and summary("run")["status"] == "finished"
 
 
 def test_a_run_starts_from_an_older_one_with_the_network_that_it_had():
@@ -360,7 +341,7 @@ def test_a_key_that_is_newer_than_a_run_takes_its_old_value_and_not_todays_defau
     config = flatten(shown(f"-cp {stored}"))
     assert flatten(read_yaml(stored / "config.yaml")).items() <= config.items()
     assert config == flatten(migrate(read_yaml(stored / "config.yaml"), stored))
-    assert all(config.get(key, old) == old for key, old in OLD_VALUES.items())
+    assert all(config.get(key, old) == old for generation in GENERATIONS for key, old, _ in generation)
 
 
 @pytest.mark.parametrize("line", ["  lr: ", "  anneal_lr_to: ", "  frame_stack: ", "seed: ", "compile: ", "  lag: "])

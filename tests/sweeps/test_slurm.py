@@ -43,3 +43,17 @@ def test_a_machine_without_a_gpu_can_submit_jobs_that_need_one(cli, monkeypatch)
     monkeypatch.setattr("shutil.which", lambda program: program)
     cli(*arguments, "hydra/launcher=submitit_slurm")
     assert len(submitted) == 2
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("visible", ["2,3", None])
+def test_a_local_job_sees_the_gpus_that_its_sweep_sees(visible, cli, monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if visible:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    Path("spy.py").write_text(
+        "import os\nclass Spy:\n    def on_start(self, run):\n"
+        "        open('seen', 'w').write(str(os.environ.get('CUDA_VISIBLE_DEVICES')))\n"
+    )
+    arguments = small("Cue", "steps=64", "device=cpu", "callbacks=[spy.Spy]", "hydra/launcher=submitit_local")
+    assert cli("-m", *arguments).status == 0 and Path("seen").read_text() == str(visible)

@@ -1,5 +1,7 @@
+import json
 import os
 import re
+import shlex
 import shutil
 import signal
 from pathlib import Path
@@ -144,7 +146,9 @@ def test_a_grid_of_format_1_is_continued_and_extended(cli):
     shutil.copytree(TESTS / "fixtures/format-1-sweeps/grid", "grid")
     command = "-m", "env=CartPole-v1", *SMALL, "steps=64", "algo.net.hidden=[4]", "seed=1,2", "out=grid"
     shutil.rmtree("grid/seed=2")  # as if it had not been started
-    assert cli(*command).status == 0 and config("grid/seed=2")["env"]["seed_globals"] is False
+    outcome = cli(*command)
+    assert outcome.status == 2 and "rlrun resume grid" in outcome.err
+    assert cli("resume", "grid").status == 0 and config("grid/seed=2")["env"]["seed_globals"] is False
     assert cli("resume", "grid", "steps=128").status == 0
     assert [summary(run)["step"] for run in Path("grid").glob("seed*")] == [128, 128]
 
@@ -166,3 +170,53 @@ def test_a_job_with_an_empty_file_is_named_and_the_others_go_on(name, cli):
     outcome = cli("resume", "sweep", "steps=128")
     assert outcome.status == 1 and f"seed=1/{name}" in outcome.err and not outcome.has_traceback
     assert summary("sweep/seed=2")["step"] == 128
+
+
+def run_advice(cli, outcome):
+    assert outcome.status == 2
+    return cli(*shlex.split(outcome.err.rpartition(": rlrun ")[2]))
+
+
+def test_a_repeated_command_runs_only_the_jobs_that_are_new(cli, monkeypatch):
+    monkeypatch.setattr("rlrun.sweeps.start.cores", lambda: 16)
+    command = ["-m", *small("Cue", "steps=64", "eval.episodes=0", "out=my sweep")]
+    assert "To use all 16 cores, add hydra/launcher=joblib" in cli(*command, "algo.lr=0.1", "seed=1,2").err
+    first = summary("my sweep/seed=1")
+    outcome = cli(*command, "algo.lr=0.2,0.3", "seed=1,2")
+    assert outcome.status == 2 and "different sweep, with algo.lr=0.1." in outcome.err
+
+    outcome = cli(*command, "algo.lr=0.2,0.1", "seed=1")
+    assert outcome.status == 0 and re.findall(r"(\S+) \| Training", outcome.err) == ["algo.lr=0.2"]
+    outcome = run_advice(cli, cli("resume", "my sweep", "seed=1,2"))
+    assert outcome.status == 0 and re.findall(r"(.+) \| Training", outcome.err) == ["algo.lr=0.2 seed=2"]
+    assert summary("my sweep/seed=1") == first
+    groups = [summary(run)["group"] for run in Path("my sweep").glob("[!.]*/")]
+    assert sorted(map(groups.count, groups)) == [2] * 4
+
+
+@pytest.mark.full
+def test_new_jobs_get_the_defaults_that_their_sweep_began_with(cli):
+    command = ["-m", *small("Cue", "steps=64", "eval.episodes=0", "out=sweep")]
+    assert cli(*command, "seed=1,2").status == 0
+    stored = json.loads(Path("sweep/sweep.json").read_text())
+    for job in stored["jobs"]:
+        job["config"]["algo"]["epochs"] = 3
+    Path("sweep/sweep.json").write_text(json.dumps(stored))
+    outcome = cli(*command, "seed=1", "steps=64,128")
+    assert outcome.status == 0 and "other defaults: algo.epochs=3" in outcome.err
+    assert (config("sweep/steps=128")["algo"]["epochs"], config("sweep/steps=128")["schedule_steps"]) == (3, 128)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("folder", ["grid", "grid/seed=1"])
+def test_the_advice_for_more_seeds_of_an_older_sweep_or_of_one_run_works(folder, cli):
+    shutil.copytree(TESTS / "fixtures/format-1-sweeps/grid", "grid")
+    assert run_advice(cli, cli("resume", folder, "seed=4,5")).status == 0
+    assert [group["seeds"] for group in json.loads(cli("compare", "grid", "runs", "--json").out)["groups"]] == [4]
+
+
+@pytest.mark.full
+def test_jobs_that_differ_only_in_how_they_run_are_told_apart(cli):
+    command = ["-m", *small("Cue", "steps=64", "out=sweep", "hydra.sweep.subdir=${hydra.job.num}")]
+    assert cli(*command, "eval.episodes=1,2").status == cli(*command, "eval.episodes=3,2,1").status == 0
+    assert [summary(run)["eval_episodes"] for run in sorted(Path("sweep").glob("[!.]*/"))] == [1, 3, 2]

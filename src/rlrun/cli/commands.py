@@ -1,6 +1,7 @@
 """Each command's arguments. Heavy modules are imported late, so that light commands start at once."""
 
 import json
+import shlex
 from pathlib import Path
 
 from rlrun.cli.arguments import split_flags, split_folders
@@ -40,11 +41,13 @@ def _resume(arguments: list[str]) -> Path:
         resume_sweep(path, rest)
         return path
     folder = RunFolder.open(path)
-    refuse_misspelt_overrides(folder.config_file, assignments(rest))
+    sweep = shlex.join(["rlrun", "-m", f"--config-path={path}", *rest])
+    given = assignments(rest, f"A resume continues one run. For a new run with each value: {sweep}")
+    refuse_misspelt_overrides(folder.config_file, given)
 
     from rlrun.training import launch
 
-    return launch.resume(folder, assignments(rest))
+    return launch.resume(folder, given)
 
 
 def evaluate(arguments: list[str]) -> None:

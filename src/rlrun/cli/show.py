@@ -28,11 +28,14 @@ def _show_config(request: TrainingRequest) -> None:
         raise UsageError(f"--cfg takes job, hydra or all, not '{part}'.")
     composer = request.composer()
     given = request.fixed() if "--multirun" in request.flags else assignments(request.overrides)
-    lacks_env = not composer.env_id(given)
-    if lacks_env:
-        given["env"] = EXAMPLE_ENV
     with stdout_to_stderr():
-        settings = composer.plan(given).settings
+        lacks_env = composer.env_and_preset(composer.split(given))[0] is None
+        if lacks_env:
+            given["env"] = EXAMPLE_ENV
+        plan = composer.plan(given)
+    settings, origins = plan.settings, plan.origins or {}
+    if lacks_env:
+        del origins["env.id"]
     shown: Any = settings.to_dict() if part != "hydra" else {}
     if part != "job":
         is_sweep = "--multirun" in request.flags or composer.hydra_block(given).is_multirun
@@ -40,10 +43,13 @@ def _show_config(request: TrainingRequest) -> None:
         shown["hydra"] = block.as_shown(resolve="--resolve" in request.flags)
     if package != "_global_":
         shown = _select(shown, package)
+        inner = (key for key in origins if key.startswith(f"{package}."))
+        origins = {key.removeprefix(f"{package}."): origins[key] for key in inner}
     if lacks_env:
         print(f"# No env was chosen, so these are the settings for {EXAMPLE_ENV}.")
     if isinstance(shown, dict):
-        print(f"# @package {package}\n" * (package != "_global_") + to_yaml(shown), end="")
+        header = "" if package == "_global_" else f"# @package {package}\n"
+        print(header + to_yaml(shown, origins), end="")
     else:
         print(keys.spell(shown))
 
@@ -62,9 +68,12 @@ def _select(tree: keys.Tree, package: str) -> Any:
 def _show_info(request: TrainingRequest) -> None:
     if (topic := request.flags["--info"] or "all") not in TOPICS:
         raise UsageError(f"--info takes {', '.join(TOPICS)}.{did_you_mean(topic, TOPICS)}")
-    configs, choices, values = request.composer().request(request.fixed())
+    composer = request.composer()
+    split = composer.split(request.fixed())
+    configs = composer.configs(split, *composer.env_and_preset(split))
     with hydra_session(configs) as loader, refusing_hydra_errors(configs):
-        overrides = [*with_plus_where_needed(loader, choices), *(for_hydra(*item, "++") for item in values.items())]
+        overrides = with_plus_where_needed(loader, split.for_hydra())
+        overrides += [for_hydra(*item, "++") for item in split.values.items()]
         current_hydra().show_info(topic, config_name=ROOT, overrides=overrides)
 
 
@@ -74,7 +83,10 @@ def _complete(request: TrainingRequest) -> None:
     if is_query:
         with suppress(UsageError):  # The line that is being completed may name the user's files.
             typed = TrainingRequest([], parse_training(os.environ.get("COMP_LINE", "").split()[1:]).sources)
-    configs = typed.composer().request({})[0]
+    composer = typed.composer()
+    split = composer.split({})
+    configs = composer.configs(split, *composer.env_and_preset(split))
     # After a half-typed line or a named command there is nothing to offer, and the shell then offers files.
-    with hydra_session(configs), suppress(*[UsageError, SystemExit] * is_query), refusing_hydra_errors(configs):
+    ignored = (UsageError, SystemExit) if is_query else ()
+    with hydra_session(configs), suppress(*ignored), refusing_hydra_errors(configs):
         current_hydra().shell_completion(config_name=ROOT, overrides=request.overrides)

@@ -42,7 +42,8 @@ class TrainingRequest:
 
     def composer(self) -> Composer:
         fixed = self.fixed()
-        composer = Composer(self.sources, fixed.get("hydra.searchpath"))
+        typed = [each.partition("=")[0].lstrip("+~") for each in self.overrides]
+        composer = Composer(self.sources, fixed.get("hydra.searchpath"), typed)
         if hydra_keys := [each.partition("=")[0] for each in self.overrides if each.startswith("hydra.")]:
             without_them = {key: value for key, value in fixed.items() if not key.startswith("hydra.")}
             composer.hydra_block(without_them).refuse_unknown(hydra_keys)

@@ -4,6 +4,7 @@ Those are the root, any env id, the presets that apply, and the choices of algor
 """
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,11 +13,14 @@ from urllib.parse import quote, unquote
 
 from omegaconf import DictConfig
 
-from rlrun.compose.library import BUILT_IN, Layer, Library, Sources
+from rlrun.compose.library import BUILT_IN, Layer, Library, Sources, origin_of
 from rlrun.compose.migration import migrate
+from rlrun.compose.validation import validate
 from rlrun.config import keys
 from rlrun.config.keys import Tree, spell_out
+from rlrun.config.origins import Origins
 from rlrun.config.reading import read_text, read_yaml
+from rlrun.errors import UsageError
 
 ROOT, PRIMARY = "rlrun", "your_config"
 GLOBAL = "_global_"
@@ -91,9 +95,11 @@ class Configs:
         if not isinstance(defaults, list):
             return Config(body, defaults, header, file)  # which Hydra refuses
         is_top_level = "/" not in name
+        defaults = [self._with_algo_named(each) for each in defaults]
         overrides = [each for each in defaults if _key_of(each).startswith("override ")]
-        entries = [_as_override(each, is_top_level) for each in defaults if each not in overrides]
-        entries = [each for each in entries if each] + ["_self_"] * ("_self_" not in defaults)
+        entries = [entry for each in defaults if each not in overrides and (entry := _as_override(each, is_top_level))]
+        if "_self_" not in entries:
+            entries.append("_self_")
         if header == GLOBAL or (is_top_level and not header):
             position = entries.index("_self_")
             entries[position:position] = self._take_choices(body)
@@ -103,14 +109,20 @@ class Configs:
             entries += [f"/preset_for/{algo}/{index}@{GLOBAL}" for index in range(len(self.presets.get(algo, [])))]
         return Config(body, entries + overrides, header, file)
 
+    def _with_algo_named(self, entry: Any) -> Any:
+        key = _key_of(entry)
+        is_algo = key.removeprefix("override ").lstrip("/") == "algo" and isinstance(entry[key], str)
+        return {key: self.library.algo_named(entry[key])} if is_algo else entry
+
     def _take_choices(self, body: Tree) -> list[str]:
         """Remove the short forms `env: ID` and `algo: NAME`, and give the entries that make those choices."""
         choices = []
         if isinstance(body.get("env"), str) and "${" not in body["env"]:
             choices.append(_choice("env", body.pop("env")))
         if isinstance(body.get("algo"), str):
-            choices.append(_choice("algo", body.pop("algo")))
+            choices.append(_choice("algo", self.library.algo_named(body.pop("algo"))))
         elif isinstance(body.get("algo"), dict) and (name := body["algo"].get("name")):
+            name = self.library.algo_named(str(name))
             # A stored config needs no file for its algorithm.
             lacks_file = is_stored(body) and not self.library.find(f"algo/{name}")
             choices.append(_choice("algo", "null" if lacks_file else name))
@@ -171,8 +183,35 @@ class Composed:
         return {key: value for key, value in keys.merge(*layers).items() if key != "hydra"}
 
     @cached_property
+    def typed_defaults(self) -> keys.Tree:
+        """As a run's settings would be without the user's values, so that the two can be compared."""
+        tree = keys.merge(self.defaults, {"env": {"id": ""}, "algo": {"name": self.algo}})
+        with suppress(UsageError):  # They may leave something for the user to give.
+            return validate([Layer(tree)]).to_dict()
+        return tree
+
+    @cached_property
+    def origins(self) -> Origins:
+        """The last file to set each key, unless that is rlrun's config.yaml or its file for the algorithm."""
+        found: dict[str, str | None] = {}
+        for name, config, layer in self.parts:
+            origin: str | None = origin_of(config.file) if config.file else "the mapping given to rlrun.train"
+            if config.file and config.file.is_relative_to(BUILT_IN) and name.partition("/")[0] in (ROOT, "algo"):
+                origin = None
+            if config.file or name == PRIMARY:
+                chosen = re.findall(r"(?:/chosen/|override /?)(algo|env)\b", repr(config.defaults))
+                for key in [*keys.flatten(spell_out(dict.fromkeys(chosen))), *keys.flatten(layer.values)]:
+                    found[key] = origin
+        return {key: origin for key, origin in found.items() if origin}
+
+    @cached_property
     def algo(self) -> str | None:
         return self.hydra.runtime.choices.get("algo")
+
+    @property
+    def lineage(self) -> list[str]:
+        """The algorithm, after those that it is a variant of."""
+        return [part.name.removeprefix("algo/") for part in self.parts if part.name.startswith("algo/")]
 
     def env_id(self, is_overridden: bool) -> str | None:
         """A choice of env overrules an `env.id` that came before it, though its other keys stay below those."""

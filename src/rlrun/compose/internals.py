@@ -6,11 +6,12 @@ from typing import Any
 
 from hydra._internal.callbacks import Callbacks
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.types import Override
 from hydra.core.singleton import Singleton
-from hydra.core.utils import JobRuntime
+from hydra.core.utils import JobReturn, JobRuntime
 from hydra.version import VersionBase
 
-__all__ = ["Callbacks", "current_hydra", "setting_aside_callers_hydra"]
+__all__ = ["Callbacks", "current_hydra", "outcome_of", "setting_aside_callers_hydra", "swept_values"]
 
 
 @contextmanager
@@ -29,3 +30,13 @@ def setting_aside_callers_hydra() -> Iterator[None]:
 def current_hydra() -> Any:
     """The object behind `@hydra.main`, whose `show_info` and `shell_completion` answer those flags."""
     return GlobalHydra.instance().hydra
+
+
+def swept_values(override: Override) -> list[Any]:
+    """As plain values: Hydra's own iterator wraps quoted text."""
+    return [Override._convert_value(value) for value in override.sweep_iterator()]
+
+
+def outcome_of(job: JobReturn) -> Any:
+    """What it returned or raised. The public property raises that again, and writes to stderr."""
+    return job._return_value

@@ -2,10 +2,12 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
 from rlrun.config.keys import Tree
+from rlrun.config.origins import RLRUNS
 from rlrun.config.reading import line_of, read_yaml
 from rlrun.envs.catalog import FAMILIES, EnvName
 from rlrun.errors import UsageError, did_you_mean
@@ -40,6 +42,11 @@ class Sources:
         """The user's own config, if there is one."""
         return read_yaml(self.config_file) if self.config_file else self.mapping or {}
 
+    def flags(self) -> list[str]:
+        """That name them from any folder."""
+        paths = {"--config-dir": self.config_dir, "--config-name": self.config_file}
+        return [f"{flag}={path.absolute()}" for flag, path in paths.items() if path]
+
     def code_folders(self) -> list[str]:
         """Where the user's Python files may be."""
         return [str(folder.resolve()) for folder in (self.config_dir, Path.cwd()) if folder]
@@ -50,6 +57,7 @@ class Library:
 
     def __init__(self, *user_folders: Path) -> None:
         self.folders = [*dict.fromkeys(user_folders), BUILT_IN]
+        self.options = cache(self._options)  # Each job of a sweep asks again.
 
     def find(self, name: str) -> Path | None:
         """The file for a name such as `algo/ppo`."""
@@ -59,11 +67,24 @@ class Library:
         """Every file of that name, lowest precedence first."""
         return [path for folder in reversed(self.folders) if (path := folder / f"{name}.yaml").is_file()]
 
-    def options(self, group: str) -> list[str]:
+    def _options(self, group: str) -> list[str]:
         return sorted({path.stem for folder in self.folders for path in (folder / group).glob("*.yaml")})
 
     def groups(self, parent: str) -> list[str]:
         return sorted({path.parent.name for folder in self.folders for path in (folder / parent).glob("*/*.yaml")})
+
+    def is_group(self, key: str) -> bool:
+        name = key.partition("@")[0]
+        return name == "env" or ("." not in name and bool(self.options(name)))
+
+    def algo_named(self, name: str) -> str:
+        """Letter case matters only where two files differ in nothing else."""
+        matches = [each for each in self.options("algo") if each.lower() == name.lower()]
+        return matches[0] if len(matches) == 1 else name
+
+
+def origin_of(file: Path) -> str:
+    return f"{RLRUNS}conf/{file.relative_to(BUILT_IN).as_posix()}" if file.is_relative_to(BUILT_IN) else str(file)
 
 
 def searchpath_folder(entry: str) -> Path:

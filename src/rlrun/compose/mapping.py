@@ -63,7 +63,8 @@ def _plain(value: Any) -> Any:
 def _without_defaults(tree: keys.Tree) -> keys.Tree:
     """The program's Hydra composed this from rlrun's conf/, without presets. Those defaults must not overrule them."""
     name = tree["algo"].get("name")
-    defaults, own = keys.flatten(Composer(Sources()).defaults({"algo": name})), set(_keys_set_by_program())
+    composer, own = Composer(Sources()), set(_keys_set_by_program())
+    defaults = keys.flatten(composer.compose(composer.split({"algo": name})).defaults)
     kept = {
         key: value
         for key, value in keys.flatten(tree).items()

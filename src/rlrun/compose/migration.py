@@ -73,18 +73,6 @@ GENERATIONS = [
 ]
 
 
-# Today's defaults for some of those keys. They correct wrong results on unusual envs.
-CORRECTIONS = {
-    "env.action_masks": "auto",
-    "env.binary_masks": "auto",
-    "env.max_categories": 65_536,
-    "env.seed_globals": True,
-    "algo.guard_constant_features": True,
-    "algo.scale_rewards": True,
-}
-OLD_VALUES = {each.key: each.old_value for generation in GENERATIONS for each in generation}
-
-
 def migrate(config: keys.Tree, source: object) -> keys.Tree:
     """A stored config with the keys that were added since. `source` names it in errors."""
     if not all(isinstance(config.get(section), dict) for section in ("algo", "env")):
@@ -110,33 +98,6 @@ def _as_auto(algo: keys.Tree) -> keys.Tree:
         if algo.get("discrete_entropy_coef") is not None:
             changes |= {"entropy_coef": "auto", "continuous_entropy_coef": algo["entropy_coef"]}
     return changes
-
-
-def continuing(stored: keys.Tree, wanted: keys.Tree, is_same_command: bool = False) -> keys.Tree:
-    """The config of a repeated command, without the defaults that its stored run began without.
-
-    `is_same_command` says that both differ from the defaults of their day in the same way.
-    """
-    before, now = keys.flatten(stored), keys.flatten(wanted)
-    learning = keys.learning_settings(stored)
-    predates = any(key in learning and learning[key] == old != now.get(key, old) for key, old in OLD_VALUES.items())
-    if is_same_command and predates:
-        return keys.merge(wanted, *(keys.nest(*each) for each in learning.items()))
-    undone = [
-        key for key, value in CORRECTIONS.items() if (before.get(key, value), now.get(key)) == (OLD_VALUES[key], value)
-    ]
-    return keys.merge(wanted, *(keys.nest(key, OLD_VALUES[key]) for key in undone))
-
-
-def starting_from(source: keys.Tree, wanted: keys.Tree, defaults: keys.Tree) -> keys.Tree:
-    """A config whose `init_from` may be an older run. Where it has today's default network, it gets that run's."""
-    if _has(source, GENERATIONS[-1][0].key):
-        return wanted
-    theirs, ours, usual = map(keys.flatten, (migrate(source, wanted["init_from"]), wanted, defaults))
-    if theirs.get("algo.name") != ours.get("algo.name"):
-        return wanted
-    shared = [key for key in theirs if keys.is_under(key, keys.NETWORK) and key in ours and ours[key] == usual.get(key)]
-    return keys.merge(wanted, *(keys.nest(key, theirs[key]) for key in shared))
 
 
 def _has(tree: Any, key: str) -> bool:

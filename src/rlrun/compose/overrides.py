@@ -58,13 +58,13 @@ def value_of(override: Override) -> Any:
     return DELETE if override.is_delete() else override.value()
 
 
-def assignments(arguments: list[str]) -> Assignments:
+def assignments(arguments: list[str], way_out: str = "Add -m to sweep them.") -> Assignments:
     """The value of each key, for a command that takes no sweeps."""
     values: Assignments = {}
     for argument in arguments:
         override = parse(argument)
         if override.is_sweep_override():
-            raise UsageError(f"{argument} gives several values. Add -m to sweep them, or write a list as [a,b].")
+            raise UsageError(f"{argument} gives several values, and a list is written as [a,b].\n{way_out}")
         key, value = key_of(override), value_of(override)
         if key in ("algo", "env") and isinstance(value, dict):  # It adds to `algo=NAME`, and doesn't replace it.
             values |= {f"{key}.{name}": each for name, each in value.items()}

@@ -1,21 +1,22 @@
 """From the user's files and overrides to a run's settings.
 
 Hydra composes the root twice: once to learn the algorithm, the env and the preset, and again with the presets that
-those select. Both are cached and plain values are set afterwards, so a large sweep pays for Hydra only once.
+those select. Compositions are cached and plain values are set afterwards, so a large sweep pays for Hydra only once.
 """
 
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from omegaconf import DictConfig
 
 from rlrun.compose.configs import ROOT, Composed, Configs, is_stored
 from rlrun.compose.hydra_block import HydraBlock
 from rlrun.compose.library import BUILT_IN, Layer, Library, Sources, presets_of, searchpath_folder
-from rlrun.compose.migration import starting_from
+from rlrun.compose.migration import migrate
 from rlrun.compose.overrides import DELETE, Assignments, for_hydra, override_layer, with_values
 from rlrun.compose.session import compose_root, known_ids
 from rlrun.compose.stored import announce_config, check_config_applies
@@ -26,11 +27,12 @@ from rlrun.compose.validation import (
     validate_without_algorithm,
 )
 from rlrun.config import keys
+from rlrun.config.origins import COMMAND_LINE, RLRUNS, Origins, asked_for
 from rlrun.config.reading import read_yaml
 from rlrun.config.schema import Settings
 from rlrun.envs.catalog import EnvName, identify
 from rlrun.errors import UsageError
-from rlrun.system.imports import search_in
+from rlrun.system.imports import is_trusted, search_in
 
 
 @dataclass(frozen=True)
@@ -41,181 +43,196 @@ class Plan:
     group: str  # names the settings, seed aside
     name: str  # names the run among those of one command
     code_folders: list[str]
+    origins: Origins | None  # None for a job of a sweep that is older than they are
     changed: tuple[str, ...] = ()  # the keys that the user gave other values than their defaults
     subdir: str | None = None  # a job's folder in its sweep, if Hydra's `sweep.subdir` decides it
 
 
-class Composer:
-    """Composes the configs of one command."""
+class Overrides(NamedTuple):
+    """A command's overrides, sorted by who applies them."""
 
-    def __init__(self, sources: Sources, searchpath: list[str] | None = None) -> None:
-        self.sources, self.code_folders = sources, sources.code_folders()
+    given: Assignments
+    choices: Assignments  # of config groups and of Hydra's own keys, which Hydra composes with
+    values: Assignments  # plain ones, which are set afterwards
+
+    def for_hydra(self) -> list[str]:
+        return [for_hydra(key, value, "++" if key.startswith("hydra.") else "") for key, value in self.choices.items()]
+
+
+class Composer:
+    """Composes the configs of one command. `typed` are the keys on its command line."""
+
+    def __init__(self, sources: Sources, searchpath: list[str] | None = None, typed: Collection[str] = ()) -> None:
+        self.sources, self.code_folders, self.typed = sources, sources.code_folders(), typed
         search_in(self.code_folders)
         searchpath = searchpath or keys.flatten(sources.primary()).get("hydra.searchpath") or []
         folders = [sources.config_file and sources.config_file.parent, sources.config_dir]
         self.library = Library(*filter(None, folders), *(searchpath_folder(str(each)) for each in searchpath))
         is_built_in = sources == Sources() and not searchpath
         self.cache = _built_in_cache(max(path.stat().st_mtime for path in BUILT_IN.rglob("*"))) if is_built_in else {}
-        self.groups = {"env": True}  # whether each key is a config group
         self.is_announced = sources.config_file is None
         self.started = datetime.now()  # so that `${now:...}` is one time for all jobs
-        self.selections: dict[str, tuple[Composed, EnvName]] = {}
-        self.completed_defaults: dict[tuple[int, str], keys.Tree] = {}
 
     def plan(self, given: Assignments, job: int | None = None) -> Plan:
         """`job` is the run's number in a sweep."""
-        composed, block, origins = self._draft(given, job)
+        overrides = self.split(given)
+        composed, block, layers = self._draft(overrides, job)
         tree = block.tree | {"out": block.out()}
         with block.resolving():
-            settings = validate([Layer(tree)], origins)
-        if settings.init_from and (source := Path(settings.init_from) / "config.yaml").is_file():
-            settings = validate([Layer(starting_from(read_yaml(source), settings.to_dict(), composed.defaults))])
+            settings = validate([Layer(tree)], layers)
+            actual = keys.flatten(settings.to_dict())
+            origins = self._origins(composed, overrides, tree, actual)
+            if inherited := _older_network(actual, origins):
+                settings = validate([Layer(tree), override_layer(inherited)], layers)
+                actual, origins = actual | inherited, origins | dict.fromkeys(inherited, "the run of init_from")
 
-        trees = self._completed_defaults(composed, settings), settings.to_dict()
-        usual, actual = map(keys.learning_settings, trees)
-        changed = sorted(set(keys.differing_keys([usual, actual])) & set(actual) - {"seed", "env.id"})
-        group = f"{settings.algo.name}-{settings.env.id} {keys.describe({key: actual[key] for key in changed})}".strip()
-        all_changed = tuple(keys.differing_keys([keys.flatten(each) for each in trees]))
-        return Plan(settings, group, f"{group} seed={settings.seed}", self.code_folders, all_changed, block.subdir())
+        usual = keys.flatten(composed.typed_defaults) | {key: actual[key] for key in ("algo.name", "env.id")}
+        changed, learning = keys.differing_keys([usual, actual]), keys.learning_settings(actual)
+        named = {key: learning[key] for key in sorted(changed) if key in learning and key != "seed"}
+        group = f"{settings.algo.name}-{settings.env.id} {keys.describe(named)}".strip()
+        name = f"{group} seed={settings.seed}"
+        return Plan(settings, group, name, self.code_folders, origins, tuple(changed), block.subdir())
 
     def refuse_misspellings(self, given: Assignments) -> None:
         """The part of `plan`'s checks that needs no torch."""
-        _, block, origins = self._draft(given, job=0)
+        _, block, layers = self._draft(self.split(given), job=0)
         with block.resolving():
-            validate_without_algorithm(resolve([Layer(block.tree)], origins), origins)
+            validate_without_algorithm(resolve([Layer(block.tree)], layers), layers)
 
     def hydra_block(self, given: Assignments, job: int | None = None, settings: Settings | None = None) -> HydraBlock:
         """It needs no env, and imports none of the user's code."""
-        composed = self._compose(given)
-        return self._block(composed, given, settings.to_dict() if settings else self._tree(composed, given), job)
+        overrides = self.split(given)
+        composed = self.compose(overrides)
+        return self._block(composed, given, settings.to_dict() if settings else _tree(composed, overrides), job)
 
     def config_for_callbacks(self, given: Assignments, settings: Settings, job: int | None = None) -> DictConfig | None:
         """A run's settings with Hydra's node, if there are `hydra.callbacks`."""
-        return self.hydra_block(given, job, settings).config if self._compose(given).hydra.callbacks else None
-
-    def defaults(self, given: Assignments) -> keys.Tree:
-        """Without presets."""
-        return self._compose(given).defaults
-
-    def lineage(self, given: Assignments) -> list[str]:
-        """The algorithm, after those that it is a variant of."""
-        return [name.removeprefix("algo/") for name, *_ in self._compose(given).parts if name.startswith("algo/")]
+        block = self.hydra_block(given, job, settings)
+        return block.config if block.node.callbacks else None
 
     def options(self, group: str) -> list[str]:
         """What `glob()` chooses from."""
         return self.library.options(group) or (known_ids() if group == "env" else [])
 
-    def env_id(self, given: Assignments) -> str | None:
-        return keys.flatten(self._tree(self._compose(given), given)).get("env.id")
-
-    def request(self, given: Assignments) -> tuple[Configs, list[str], Assignments]:
-        """The configs with their presets, the overrides that Hydra composes them with, and the plain values."""
-        configs, choices = self._request(given)
-        if self.env_id(given):
-            configs = self._with_presets(configs, given)[0]
-        return configs, choices, self._split(given)[1]
-
-    def _draft(self, given: Assignments, job: int | None) -> tuple[Composed, HydraBlock, list[Layer]]:
-        """The config before it is resolved and typed, and the layers that errors in it are traced to."""
-        composed, env = self._compose_with_presets(given)
-        tree = self._tree(composed, given, env)
-        origins = [*(layer for *_, layer in composed.parts), override_layer(self._split(given)[1])]
-        refuse_unknown_algo_keys(tree, composed.defaults, origins)
-        return composed, self._block(composed, given, tree, job), origins
-
-    def _request(self, given: Assignments) -> tuple[Configs, list[str]]:
-        choices = self._split(given)[0]
-        overrides = [for_hydra(key, value, "++" * key.startswith("hydra.")) for key, value in choices.items()]
-        return Configs(self.library, self.sources, "env" in choices), overrides
-
-    def _split(self, given: Assignments) -> tuple[Assignments, Assignments]:
-        """The overrides that Hydra composes with, and those of plain values."""
+    def split(self, given: Assignments) -> Overrides:
         choices, values = {}, {}
         for key, value in given.items():
-            if key.startswith(("hydra/", "hydra.")) or (self._is_group(key) and not isinstance(value, dict)):
+            if key.startswith(("hydra/", "hydra.")) or (self.library.is_group(key) and not isinstance(value, dict)):
                 choices[key] = value if value is DELETE or key not in ("algo", "env") else keys.spell(value)
             else:
                 values[key] = value
         if isinstance(env := choices.get("env"), str) and not self.library.find(f"env/{env}"):
             # An id needs no file, so all ids share one composition.
             choices["env"], values = DELETE, {"env.id": given["env"] and env} | values
-        if name := keys.flatten(override_layer(values).values).get("algo.name"):
-            choices["algo"] = str(name)
-        primary = self.sources.primary() if "algo" in choices else {}
-        if is_stored(primary) and primary["algo"].get("name") == choices["algo"]:
-            del choices["algo"]  # It may have no file here.
+        if name := keys.flatten(override_layer(values).values).get("algo.name") or choices.get("algo"):
+            choices["algo"] = self.library.algo_named(str(name))
+            if is_stored(primary := self.sources.primary()) and primary["algo"].get("name") == choices["algo"]:
+                del choices["algo"]  # It may have no file here.
         choices.pop("hydra.searchpath", None)
-        return choices, values
+        return Overrides(given, choices, values)
 
-    def _is_group(self, key: str) -> bool:
-        if key not in self.groups:
-            self.groups[key] = "." not in key and bool(self.library.options(key.partition("@")[0]))
-        return self.groups[key]
+    def configs(self, overrides: Overrides, env: EnvName | None = None, preset: str = "") -> Configs:
+        """Without an env, there is no family and no preset."""
+        plain = self.library, self.sources, "env" in overrides.choices
+        if env is None:
+            return Configs(*plain)
+        presets = {algo: presets_of(self.library, algo, preset, env) for algo in self.compose(overrides).lineage}
+        family = env.family if self.library.find(f"family/{env.family}") else None
+        return Configs(*plain, family, {algo: layers for algo, layers in presets.items() if layers})
 
-    def _compose(self, given: Assignments, configs: Configs | None = None) -> Composed:
-        plain, choices = self._request(given)
-        configs = configs or plain
-        family = configs.family if self.library.find(f"family/{configs.family}") else None
-        key = repr((choices, family, configs.presets))
-        if key not in self.cache:
-            self.cache[key] = compose_root(configs, choices)
-        return self.cache[key]
+    def compose(self, overrides: Overrides, configs: Configs | None = None) -> Composed:
+        configs = configs or self.configs(overrides)
+        key = overrides.choices, configs.family, configs.presets
+        return self._cached(key, lambda: compose_root(configs, overrides.for_hydra()))
 
-    def _compose_with_presets(self, given: Assignments) -> tuple[Composed, EnvName]:
-        choices, values = self._split(given)
-        selection = repr((choices, {key: each for key, each in values.items() if key in ("env", "env.id", "preset")}))
-        if selection not in self.selections or "${" in selection + repr(self._compose(given).tree):
-            configs, env = self._with_presets(self._request(given)[0], given)
-            self.selections[selection] = self._compose(given, configs), env
-        return self.selections[selection]
-
-    def _with_presets(self, configs: Configs, given: Assignments) -> tuple[Configs, EnvName]:
-        composed = self._compose(given)
-        tree = self._tree(composed, given)
+    def env_and_preset(self, overrides: Overrides) -> tuple[EnvName | None, str]:
+        composed = self.compose(overrides)
+        tree = _tree(composed, overrides)
         if not self.is_announced:
             announce_config(tree, self.code_folders)
             self.is_announced = True
-        flat = keys.flatten(tree)
-        if "${" in f"{flat.get('env.id')}{flat['preset']}":
-            with self._block(composed, given, tree, None).resolving():
-                flat = keys.flatten(resolve([Layer(tree)]))
-        if not flat.get("env.id"):
+        if "${" in f"{tree['env'].get('id')}{tree['preset']}":
+            with self._block(composed, overrides.given, tree, None).resolving():
+                tree = resolve([Layer(tree)])
+        return identify(str(env_id)) if (env_id := tree["env"].get("id")) else None, str(tree["preset"])
+
+    def _draft(self, overrides: Overrides, job: int | None) -> tuple[Composed, HydraBlock, list[Layer]]:
+        """The config before it is resolved and typed, and the layers that errors in it are traced to."""
+        env, preset = self.env_and_preset(overrides)
+        if env is None:
             raise UsageError("no env was chosen. Try: rlrun algo=ppo env=CartPole-v1")
-        env, preset = identify(str(flat["env.id"])), str(flat["preset"])
-        algos = self.lineage(given)
-        presets = {algo: layers for algo in algos if (layers := presets_of(self.library, algo, preset, env))}
-        for name, config, layer in composed.parts:
+        key = overrides.choices, preset, env.id, env.family, env.spec.entry_point
+        composed = self._cached(key, lambda: self._with_presets(overrides, env, preset))
+        tree = keys.merge(_tree(composed, overrides), {"env": {"id": env.id}})
+        layers = [*(layer for *_, layer in composed.parts), override_layer(overrides.values)]
+        refuse_unknown_algo_keys(tree, composed.defaults, layers)
+        return composed, self._block(composed, overrides.given, tree, job), layers
+
+    def _with_presets(self, overrides: Overrides, env: EnvName, preset: str) -> Composed:
+        plain = self.compose(overrides)
+        for name, config, layer in plain.parts:
             if name.startswith("env/") and not config.file:
                 identify(config.body["id"])  # Any name passes for an id, even a misspelt file's.
             elif is_stored(layer.values) and not name.startswith("algo/"):
-                check_config_applies(layer, flat["algo.name"], env, preset, composed.defaults)
-        return replace(configs, family=env.family, presets=presets), env
+                check_config_applies(layer, _tree(plain, overrides)["algo"]["name"], env, preset, plain.defaults)
+        return self.compose(overrides, self.configs(overrides, env, preset))
 
-    def _tree(self, composed: Composed, given: Assignments, env: EnvName | None = None) -> keys.Tree:
-        choices, values = self._split(given)
-        chosen = {"env": {"id": composed.env_id(is_overridden="env" in choices)}}
-        tree = keys.merge(composed.tree, chosen, {"algo": {"name": composed.algo}} if composed.algo else {})
-        tree = with_values(tree, values, composed.defaults)
-        return keys.merge(tree, {"env": {"id": env.id}}) if env else tree
+    def _cached(self, inputs: object, make: Callable[[], Composed]) -> Composed:
+        if (key := repr(inputs)) not in self.cache:
+            self.cache[key] = make()
+        return self.cache[key]
 
     def _block(self, composed: Composed, given: Assignments, tree: keys.Tree, job: int | None) -> HydraBlock:
         layers = [layer for name, _, layer in composed.parts if name != ROOT]
         return HydraBlock(composed.hydra, layers, given, tree, job, self.started)
 
-    def _completed_defaults(self, composed: Composed, settings: Settings) -> keys.Tree:
-        """As a run's settings would be without the user's values, so that the two can be compared."""
-        key = id(composed), settings.env.id
-        if key not in self.completed_defaults:
-            chosen = {"env": {"id": settings.env.id}, "algo": {"name": settings.algo.name}}
-            tree = keys.merge(composed.defaults, chosen)
-            with suppress(UsageError):  # They may leave something for the user to give.
-                tree = validate([Layer(tree)]).to_dict()
-            self.completed_defaults[key] = tree
-        return self.completed_defaults[key]
+    def origin_of_override(self, composed: Composed, key: str) -> str:
+        listed_in = None if key in self.typed else composed.origins.get(f"hydra.sweeper.params.{key}")
+        return listed_in or COMMAND_LINE
+
+    def _origins(self, composed: Composed, overrides: Overrides, tree: keys.Tree, actual: dict[str, Any]) -> Origins:
+        set_by = {key: origin for key, origin in composed.origins.items() if not key.startswith("hydra.")}
+        for key, value in overrides.given.items():
+            if key in overrides.values or key in ("algo", "env"):
+                named = keys.flatten(keys.spell_out(keys.nest(key, value)))
+                set_by |= dict.fromkeys(named, self.origin_of_override(composed, key))
+        origins: Origins = {}
+        for key, origin in set_by.items():
+            # A section can be given as one value, and so can an item of a list.
+            related = [key] if key in actual else [each for each in actual if _overlap(each, key)]
+            origins |= dict.fromkeys(related or [key], origin)
+        if tree["schedule_steps"] is None and "steps" in origins:
+            origins["schedule_steps"] = f"{RLRUNS}default: steps at the start"
+        if not is_trusted(target := actual["algo._target_"]):
+            in_files = keys.flatten(tree["algo"], "algo.").keys() | origins.keys()
+            own = [key for key in actual if key.startswith("algo.") and key not in in_files]
+            origins |= dict.fromkeys(own, f"the default in {target}")
+        return origins
 
 
 def compose(given: Assignments, sources: Sources) -> Plan:
     return Composer(sources).plan(given)
+
+
+def _tree(composed: Composed, overrides: Overrides) -> keys.Tree:
+    chosen = {"algo": {"name": composed.algo}} if composed.algo else {}
+    env = {"env": {"id": composed.env_id(is_overridden="env" in overrides.choices)}}
+    return keys.merge(with_values(keys.merge(composed.tree, env), overrides.values, composed.defaults), chosen)
+
+
+def _overlap(key: str, other: str) -> bool:
+    return f"{key}.".startswith(f"{other}.") or other.startswith(f"{key}.")
+
+
+def _older_network(actual: dict[str, Any], origins: Origins) -> Assignments:
+    """Weights from an earlier release need the network that they had, whatever today's defaults are."""
+    if not (actual["init_from"] and (file := Path(actual["init_from"], "config.yaml")).is_file()):
+        return {}
+    stored, asked = read_yaml(file), asked_for(origins)
+    theirs = keys.flatten(migrate(stored, file))
+    if theirs == keys.flatten(stored) or theirs.get("algo.name") != actual["algo.name"]:
+        return {}
+    return {key: theirs[key] for key in (theirs.keys() & actual.keys()) - asked if keys.is_under(key, keys.NETWORK)}
 
 
 @lru_cache(maxsize=1)

@@ -29,9 +29,8 @@ from rlrun.errors import UsageError, did_you_mean, missing_extra
 
 LAUNCHER_EXTRAS = {"joblib": "joblib", "ray": "ray", "submitit_local": "slurm", "submitit_slurm": "slurm"}
 
-_configs: ContextVar[Configs | None] = ContextVar(
-    "configs", default=None
-)  # Hydra builds its plugins without arguments.
+# Hydra builds its plugins without arguments.
+_configs: ContextVar[Configs | None] = ContextVar("configs", default=None)
 
 
 class RlrunSource(ConfigSource):
@@ -70,11 +69,12 @@ class RlrunSource(ConfigSource):
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
         library = self.configs.library
-        groups = library.groups(config_path) + ["env"] * (not config_path)
-        options = library.options(config_path)
-        if config_path == "env":
-            options += known_ids()
-        return sorted(groups * (results_filter != ObjectType.CONFIG) + options * (results_filter != ObjectType.GROUP))
+        groups, options = library.groups(config_path), library.options(config_path)
+        if not config_path:
+            groups = [*groups, "env"]
+        elif config_path == "env":
+            options = [*options, *known_ids()]
+        return sorted({ObjectType.GROUP: groups, ObjectType.CONFIG: options, None: groups + options}[results_filter])
 
 
 class RlrunSearchPath(SearchPathPlugin):

@@ -78,11 +78,6 @@ def learning_settings(tree: Tree) -> dict[str, Any]:
     return flat
 
 
-def operational_settings(tree: Tree) -> dict[str, Any]:
-    """The flat settings that a repeated command may change."""
-    return {key: value for key, value in flatten(tree).items() if is_under(key, OPERATIONAL) and key != "out"}
-
-
 def differing_keys(flats: Sequence[Mapping[str, Any]]) -> list[str]:
     keys = dict.fromkeys(key for flat in flats for key in flat)
     return [key for key in keys if any(flat.get(key) != flats[0].get(key) for flat in flats)]

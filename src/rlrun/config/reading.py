@@ -2,6 +2,8 @@
 
 import codecs
 import re
+import sys
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from functools import lru_cache
@@ -37,7 +39,10 @@ class _Loader(_FastLoader):
 
 
 class _Dumper(yaml.SafeDumper):
-    """Quotes text that `_Loader` would take for a number, and keeps lists on one line."""
+    """Quotes text that `_Loader` would take for a number, keeps lists on one line, and writes no aliases."""
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
 
 
 for _side in (_Loader, _Dumper):
@@ -118,8 +123,24 @@ def _check_size(text: str) -> None:
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
 
 
-def to_yaml(tree: Tree) -> str:
-    return yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+def to_yaml(tree: Tree, comments: Mapping[str, str] | None = None) -> str:
+    """`comments` are for the lines of values, by dotted key."""
+    text = yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=sys.maxsize)
+    if not comments:
+        return text
+    lines = text.splitlines(keepends=True)
+    for key, line in _last_lines(yaml.compose(text, _Loader)):
+        if comment := "".join(filter(str.isprintable, comments.get(key, ""))):
+            lines[line] = f"{lines[line].rstrip()}  # {comment}\n"
+    return "".join(lines)
+
+
+def _last_lines(section: Any, prefix: str = "") -> Iterator[tuple[str, int]]:
+    for name, node in section.value:
+        if isinstance(node, yaml.MappingNode) and node.value:
+            yield from _last_lines(node, f"{prefix}{name.value}.")
+        else:
+            yield f"{prefix}{name.value}", node.end_mark.line
 
 
 def line_of(path: Path, key: str) -> int:

@@ -57,7 +57,8 @@ class RunFolder:
 
     def write_config(self, config: Tree) -> None:
         # Without `out`, the folder can be moved and the file run again.
-        write_text(self.config_file, to_yaml(config | {"out": None}))
+        origins = (self.summary().get("origins") or {}) | {"out": ""}
+        write_text(self.config_file, to_yaml(config | {"out": None}, origins))
 
     def summary(self) -> dict[str, Any]:
         summary = read_json(self.summary_file)

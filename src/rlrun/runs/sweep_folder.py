@@ -9,6 +9,7 @@ import yaml
 
 from rlrun.compose.migration import migrate
 from rlrun.config.keys import Tree, flatten
+from rlrun.config.origins import Origins
 from rlrun.errors import UsageError
 from rlrun.runs.files import read_json, write_json
 from rlrun.runs.folder import SWEEP_FILE, RunFolder
@@ -25,6 +26,7 @@ class Job:
     group: str
     config: Tree  # resolved, so that a job that starts later is unaffected by later presets
     pending: dict[str, Any] = field(default_factory=dict)  # changes to `config` that its folder has yet to take
+    origins: Origins | None = None  # of its values; older sweeps have none
 
 
 @dataclass
@@ -36,6 +38,7 @@ class Sweep:
     launcher: list[str]  # the overrides that choose and set up Hydra's launcher
     code_folders: list[str]
     search: dict[str, Any] | None = None  # for Optuna, whose jobs are added trial by trial
+    command: list[str] | None = None  # its arguments, apart from `seed` and the folder
     errors: dict[str, str] = field(default_factory=dict)  # by folder, for jobs that failed without a summary
     damaged: dict[str, str] = field(default_factory=dict)  # by folder: which of its files can't be read. Not stored.
 

@@ -1,5 +1,6 @@
 """What differs between Hydra's launchers."""
 
+import os
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ DEFAULTS = {
     "joblib": ["hydra.launcher.batch_size=1"],  # Its default bundles jobs, which would leave a core idle at the end.
     "submitit_slurm": ["hydra.launcher.max_num_timeout=100"],  # A job that runs out of time loses nothing.
 }
+JOBS_FOR_A_WORKER = 50  # in one of joblib's batches
 
 
 def launcher_name(overrides: list[str]) -> str:
@@ -43,6 +45,18 @@ def side_by_side(name: str, settings: DictConfig, jobs: int) -> int:
     """The jobs that must divide a machine among themselves. Ray and Slurm give each its share."""
     wanted = jobs if name == "submitit_local" else settings.get("n_jobs", 1)
     return max(1, min(jobs, wanted if wanted > 0 else cores() + 1 + wanted))
+
+
+def batch_size(name: str, jobs: int, side_by_side: int) -> int:
+    """A launcher composes a config for each job that it was handed, which after a stop only delays the exit."""
+    return {"basic": 1, "joblib": JOBS_FOR_A_WORKER * side_by_side}.get(name, jobs)
+
+
+def overwritten_variables(name: str, hydra: DictConfig) -> dict[str, str | None]:
+    """With their values here. submitit_local hides every GPU from a job that asks for none."""
+    gpus = "CUDA_VISIBLE_DEVICES"
+    is_hidden = name == "submitit_local" and hydra.launcher.gpus_per_node is None and gpus not in hydra.job.env_set
+    return {gpus: os.environ.get(gpus)} if is_hidden else {}
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from typing import Any
 from hydra.core.override_parser.types import Glob, IntervalSweep, Override, RangeSweep
 
 from rlrun.compose.hydra_block import HydraBlock
+from rlrun.compose.internals import swept_values
 from rlrun.compose.overrides import key_of, parse, value_of
 from rlrun.compose.plan import Composer, Plan
 from rlrun.config import keys
@@ -47,7 +48,7 @@ def values_of(override: Override, composer: Composer) -> list[Any]:
         if isinstance(sweep, RangeSweep):
             assert sweep.start is not None and sweep.stop is not None
             _refuse_too_many((sweep.stop - sweep.start) / sweep.step if sweep.step else math.inf)
-        values = [Override._convert_value(value) for value in override.sweep_iterator()]
+        values = swept_values(override)
     if not values:
         raise UsageError(f"{override.input_line} gives no values.")
     return values
@@ -75,11 +76,16 @@ def _refuse_too_many(jobs: float) -> None:
         raise UsageError(f"this sweep would have {jobs:,.0f} jobs or more, and the limit is {MOST_JOBS:,}.")
 
 
-def as_jobs(plans: list[Plan]) -> list[Job]:
-    jobs: dict[str, Job] = {}
-    for number, plan in enumerate(plans, 1):
-        folder = plan.subdir or keys.folder_name(plan.name)
-        if folder.lower() in jobs:  # Names may differ only in characters that a folder's can't hold.
-            folder = f"{folder}-{number}"
-        jobs[folder.lower()] = Job(folder, plan.name, plan.group, plan.settings.to_dict() | {"out": None})
-    return list(jobs.values())
+def as_job(plan: Plan) -> Job:
+    folder, config = plan.subdir or keys.folder_name(plan.name), plan.settings.to_dict() | {"out": None}
+    return Job(folder, plan.name, plan.group, config, origins=plan.origins)
+
+
+def in_own_folders(jobs: list[Job]) -> list[Job]:
+    """Names may differ only in characters that a folder's can't hold."""
+    taken = set()
+    for number, job in enumerate(jobs, 1):
+        while job.folder.lower() in taken:
+            job.folder = f"{job.folder}-{number}"
+        taken.add(job.folder.lower())
+    return jobs

@@ -64,6 +64,7 @@ class Task:
     working_folder: Path
     hydra_node: DictConfig | None  # if it has callbacks
     envs: factories.Parcels  # those that only the launching program knows
+    variables: dict[str, str | None]  # the launching program's, where its launcher overwrites them. None: not set
 
     @property
     def is_in_pool(self) -> bool:
@@ -91,6 +92,10 @@ class Task:
             os.chdir(self.working_folder)
         if os.getpid() != self.launcher_pid:
             factories.receive(self.envs)
+        for name, value in self.variables.items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value
         if self.is_in_pool:
             # Were a worker to die of Ctrl-C between jobs, its pool would kill the others as they save.
             for number in STOP_SIGNALS:
@@ -142,10 +147,10 @@ class Task:
             # Ray shows every GPU to a job that asks for none.
             slot = JobSlot(self.jobs.index(job) if self.launcher == "ray" else index, self.side_by_side)
             if folder.holds_run():
-                launch.resume(folder, job.pending, slot, stop, notifiers)
+                launch.resume(folder, job.pending, slot, stop, notifiers, job.origins)
             else:
                 settings = validate(stored_layers(job.config | {"out": str(folder.path)}))
-                launch.train(Plan(settings, job.group, job.name, self.code_folders), slot, stop, notifiers)
+                launch.train(Plan(settings, job.group, job.name, self.code_folders, job.origins), slot, stop, notifiers)
 
     def _config_for_callbacks(self, job: Job) -> DictConfig | None:
         if self.hydra_node is None:
@@ -208,7 +213,7 @@ def requeueing(stop: StopRequest, sweep_is_stopped: Callable[[], object]) -> Ite
             yield
         finally:
             # Slurm may send SIGTERM first. Alone it means a cancellation, and SIGKILL follows.
-            deadline = time.monotonic() + SECONDS_TO_HEAR_OF_A_REQUEUE * (stop.signal_number == signal.SIGTERM)
+            deadline = time.monotonic() + (SECONDS_TO_HEAR_OF_A_REQUEUE if stop.signal_number == signal.SIGTERM else 0)
             signal.signal(signal.SIGTERM, lambda *_: None)  # A requeue brings another.
             while not (heard() or sweep_is_stopped()) and time.monotonic() < deadline:
                 time.sleep(0.1)

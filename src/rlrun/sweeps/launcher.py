@@ -3,9 +3,7 @@
 import logging
 import os
 import shutil
-from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor
-from itertools import takewhile
 from pathlib import Path
 from types import FrameType
 
@@ -17,7 +15,7 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 
 from rlrun.compose.hydra_block import HydraBlock
-from rlrun.compose.internals import Callbacks
+from rlrun.compose.internals import Callbacks, outcome_of
 from rlrun.compose.overrides import for_hydra, quote
 from rlrun.compose.session import hydra_session, refusing_hydra_errors
 from rlrun.config import keys
@@ -34,22 +32,11 @@ log = logging.getLogger(__name__)
 _QUIET = ["hydra/hydra_logging=none", "hydra/job_logging=none", "hydra.output_subdir=null", "hydra.job.chdir=false"]
 
 
-class _UntilStopped(list[list[str]]):
-    """The overrides of each job. A launcher composes a config for each, which after a stop only delays the exit."""
-
-    def __init__(self, jobs: int, stop_file: StopFile) -> None:
-        super().__init__([f"job={index}"] for index in range(jobs))
-        self.stop_file = stop_file
-
-    def __iter__(self) -> Iterator[list[str]]:
-        return takewhile(lambda _: not self.stop_file.read(), super().__iter__())
-
-
 def launcher_overrides(block: HydraBlock) -> list[str]:
     """The launcher and its settings, from files or arguments, in the form that sweep.json keeps for a resume."""
     choice = block.node.runtime.choices["hydra/launcher"]
     name = backends.NAMES.get(str(block.node.launcher.get("_target_")).rpartition(".")[2], choice)
-    overrides = [f"hydra/launcher={name}"] * (name != "basic")
+    overrides = [] if name == "basic" else [f"hydra/launcher={name}"]
     for key, value in block.users_values.items():
         if keys.is_under(key, ["hydra.launcher", "hydra.job.env_set"]):
             # What refers to Hydra's own node is known only at the launch.
@@ -94,15 +81,21 @@ def _launch(sweep: Sweep, jobs: list[Job], hydra_node: DictConfig | None) -> Non
         config = _hydra_config(loader, [*sweep.launcher, f"hydra.sweep.dir={quote(str(path))}", "hydra.sweep.subdir=."])
         side_by_side = backends.side_by_side(name, config.hydra.launcher, len(jobs))
         envs = parcels_for(job.config["env"]["id"] for job in jobs)
-        task = Task(path, jobs, sweep.code_folders, side_by_side, name, os.getpid(), Path.cwd(), hydra_node, envs)
+        place = os.getpid(), Path.cwd(), hydra_node, envs, backends.overwritten_variables(name, config.hydra)
+        task = Task(path, jobs, sweep.code_folders, side_by_side, name, *place)
         launcher = Plugins.instance().instantiate_launcher(HydraContext(loader, Callbacks()), task, config)
+        size = backends.batch_size(name, len(jobs), side_by_side)
         with backends.launching(name, config.hydra.launcher):
-            results = launcher.launch(_UntilStopped(len(jobs), StopFile(path)), initial_job_idx=0)
-    for job, result in zip(jobs, results, strict=False):
-        sweep.errors.pop(job.folder, None)
-        is_completed = result.status is JobStatus.COMPLETED
-        if error := result.return_value if is_completed else f"the launcher gave up: {result._return_value}":
-            sweep.errors[job.folder] = error
+            for first in range(0, len(jobs), size):
+                if StopFile(path).read():
+                    break
+                batch = jobs[first : first + size]
+                results = launcher.launch([[f"job={first + index}"] for index in range(len(batch))], first)
+                for job, result in zip(batch, results, strict=True):
+                    sweep.errors.pop(job.folder, None)
+                    if error := outcome_of(result):
+                        is_completed = result.status is JobStatus.COMPLETED
+                        sweep.errors[job.folder] = error if is_completed else f"the launcher gave up: {error}"
 
 
 def _after_crash(sweep: Sweep, batch: list[Job]) -> list[list[Job]]:

@@ -7,15 +7,15 @@ from typing import Any
 from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 
 from rlrun.checks.suitability import ignored_settings
+from rlrun.compose.library import origin_of
 from rlrun.compose.overrides import Assignments, as_argument, key_of, override_layer, parse, value_of
 from rlrun.compose.plan import Composer, Plan
 from rlrun.compose.stored import stored_layers
 from rlrun.compose.validation import check, validate
-from rlrun.config import keys
+from rlrun.config import keys, origins
 from rlrun.config.reading import read_yaml
 from rlrun.config.schema import Count, Natural, Positive, Section, Settings
 from rlrun.errors import UsageError, import_extra
-from rlrun.evaluation.scores import Criterion
 from rlrun.sweeps.checks import check_all
 from rlrun.sweeps.grid import values_of
 from rlrun.training.launch import preflight
@@ -59,18 +59,22 @@ def define(
     if not plan.settings.eval.episodes:
         raise UsageError("a search scores trials by their final evaluation, so eval.episodes can't be 0.")
 
-    is_built_in = not space
-    space = space or _built_in_space(composer, fixed, plan)
-    automatic = {"prune": is_built_in, "confirm_seeds": CONFIRMING_SEEDS * is_built_in}
-    config, sources = plan.settings.to_dict() | {"out": None}, composer.sources
-    flags = {"--config-dir": sources.config_dir, "--config-name": sources.config_file}
-    command = [f"{flag}={path.absolute()}" for flag, path in flags.items() if path]
+    is_built_in, composed = not space, composer.compose(composer.split(fixed))
+    origins_of_space = {key: composer.origin_of_override(composed, key) for key in space}
+    if is_built_in:
+        files = [path for algo in composed.lineage if (path := composer.library.find(f"search/{algo}"))]
+        space = _built_in_space(read_yaml(files[-1]) if files else {}, composer, fixed, plan)
+        origins_of_space = dict.fromkeys(space, origin_of(files[-1]))
+    automatic = {"prune": is_built_in, "confirm_seeds": CONFIRMING_SEEDS if is_built_in else 0}
+    config, command = plan.settings.to_dict() | {"out": None}, composer.sources.flags()
     command += [as_argument(key, value) for key, value in fixed.items() if key != "out" and not key.startswith("hydra")]
     search: Search = {
         "space": space,
         "seeds": seeds,
         "options": _options(automatic, {key: value for key, value in options.items() if value is not None}),
         "config": config,
+        "origins": plan.origins,
+        "origins_of_space": origins_of_space,
         "group": plan.group,
         "command": command,
         "changed": [key for key in plan.changed if key not in ("out", "seed")],
@@ -91,11 +95,14 @@ def adjust(search: Search, options: dict[str, Any], given: Assignments) -> None:
         raise UsageError(f"{refused[0]} can't change in a search: its trials would no longer be comparable.")
     search["options"] = _options(search["options"], options)
     search["config"] = settings_of(search, given).to_dict()
+    if "origins" in search:
+        search["origins"] = origins.updated(search["origins"], keys.flatten(override_layer(given).values))
 
 
-def identity(search: Search) -> Any:
-    config = search["config"]
-    return search["space"], search["seeds"], keys.learning_settings(config), Criterion.of(config)
+def origins_of_trial(search: Search, values: Assignments) -> origins.Origins | None:
+    staged = ["steps"] if search["options"].get("prune") else []
+    chosen = dict.fromkeys([*values, *staged, "seed"], "the search")
+    return origins.updated(search.get("origins"), chosen, chosen)
 
 
 def extreme_configs(search: Search) -> list[keys.Tree]:
@@ -109,10 +116,9 @@ def settings_of(search: Search, values: Assignments) -> Settings:
     return validate([*stored_layers(config), override_layer(values)])
 
 
-def _built_in_space(composer: Composer, fixed: Assignments, plan: Plan) -> Space:
+def _built_in_space(tree: keys.Tree, composer: Composer, fixed: Assignments, plan: Plan) -> Space:
     """That of the algorithm, or of the one that it is a variant of; without keys that are given or have no effect."""
-    files = [path for algo in composer.lineage(fixed) if (path := composer.library.find(f"search/{algo}"))]
-    ranges = keys.flatten(read_yaml(files[-1])) if files else {}
+    ranges = keys.flatten(tree)
     facts = preflight(plan.settings, runs_here=False)
     free = [key for key in ranges if key not in (*fixed, *plan.changed)]
     space = {

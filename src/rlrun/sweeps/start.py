@@ -1,31 +1,32 @@
 """`rlrun -m`, and `rlrun resume` on a sweep."""
 
 import logging
+import shlex
 from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig
 
-from rlrun.compose.hydra_block import HydraBlock
-from rlrun.compose.migration import continuing, migrate
-from rlrun.compose.overrides import assignments, override_layer
+from rlrun.compose.hydra_block import FOLDER_KEYS, HydraBlock
+from rlrun.compose.overrides import assignments, key_of, override_layer, parse
 from rlrun.compose.plan import Composer
 from rlrun.compose.stored import announce, changes, check_resumable, stored_layers
 from rlrun.compose.validation import resolve, validate
-from rlrun.config import keys
+from rlrun.config import keys, origins
 from rlrun.errors import RunError, UsageError
 from rlrun.runs.console import quoted
 from rlrun.runs.files import locked, new_folder, require_unused
 from rlrun.runs.folder import SWEEP_FILE
 from rlrun.runs.sweep_folder import Job, Sweep
-from rlrun.sweeps import progress, search
+from rlrun.sweeps import progress, repeat, search
+from rlrun.sweeps.backends import launcher_name
 from rlrun.sweeps.checks import check_all
-from rlrun.sweeps.grid import as_jobs, grid_plans
+from rlrun.sweeps.grid import as_job, grid_plans, in_own_folders
 from rlrun.sweeps.launcher import check_launcher, launcher_overrides, run_jobs
 from rlrun.system.imports import outside_code
+from rlrun.system.machine import cores
 from rlrun.training.hydra_callbacks import notifying_of_sweep
 from rlrun.training.launch import RUNS, timestamped, without_effect
 
@@ -42,7 +43,7 @@ def start_sweep(overrides: list[Override], composer: Composer, block: HydraBlock
         plans, jobs = [plan], []
     elif sweeper["_target_"].endswith(".BasicSweeper"):
         definition, plans = None, grid_plans(overrides, composer)
-        jobs = as_jobs(plans)
+        jobs = in_own_folders([as_job(plan) for plan in plans])
         check_all(plans, launcher)
     else:
         raise UsageError("hydra/sweeper: the sweepers that work with rlrun are basic and optuna.")
@@ -56,10 +57,12 @@ def start_sweep(overrides: list[Override], composer: Composer, block: HydraBlock
         envs = dict.fromkeys(plan.settings.env.id.rpartition(":")[2] for plan in plans)
         path = new_folder(RUNS / timestamped(f"sweep-{settings.algo.name}-{'+'.join(envs)}"))
     has_code = any(outside_code(plan.settings.to_dict()) for plan in plans)
-    sweep = Sweep(path, jobs, launcher, plans[0].code_folders if has_code else [], definition)
+    arguments = [str(each.input_line) for each in overrides if key_of(each) not in ("seed", "out", *FOLDER_KEYS)]
+    command = None if composer.sources.mapping else [*composer.sources.flags(), *arguments]
+    sweep = Sweep(path, jobs, launcher, plans[0].code_folders if has_code else [], definition, command)
     with locked(path):
         if (path / SWEEP_FILE).is_file():
-            sweep = _same_sweep(Sweep.open(path), sweep)
+            sweep = repeat.continued(Sweep.open(path), sweep)
         config = composer.config_for_callbacks(block.given, settings, job=0)
         with notifying_of_sweep(config, path) if config else nullcontext():
             _run(sweep, config.hydra if config else None)
@@ -68,9 +71,11 @@ def start_sweep(overrides: list[Override], composer: Composer, block: HydraBlock
 
 def resume_sweep(path: Path, arguments: list[str]) -> None:
     launcher, sweeper, rest = _split_hydra(arguments)
-    given = assignments(rest)
     with locked(path):
         sweep = Sweep.open(path)
+        if any(key_of(parse(each)) == "seed" for each in rest):
+            raise UsageError(f"a resume adds no jobs, and changes no job's seed.\n{_way_to_grow(sweep, rest)}")
+        given = assignments(rest, _way_to_grow(sweep, rest))
         sweep.find_damage()
         is_replaced = any(each.startswith("hydra/launcher=") for each in launcher)
         sweep.launcher = launcher if is_replaced else sweep.launcher + launcher
@@ -88,6 +93,8 @@ def resume_sweep(path: Path, arguments: list[str]) -> None:
         reasons = [reason for job in sweep.intact_jobs if given and (reason := _apply(sweep, job, given))]
         if reasons and not sweep.search and not _unfinished(sweep):
             raise UsageError(f"no job would go on. {reasons[0]}")
+        if sweep.command is not None:
+            sweep.command += arguments
         _run(sweep)
 
 
@@ -103,40 +110,17 @@ def _split_hydra(arguments: list[str]) -> tuple[list[str], dict[str, Any], list[
     return groups["launcher"], assignments(groups["sweeper"]), groups[""]
 
 
-def _same_sweep(stored: Sweep, wanted: Sweep) -> Sweep:
-    """The same command again continues its sweep."""
-
-    def identity(sweep: Sweep) -> Any:
-        if sweep.search:
-            return search.identity(sweep.search)
-        return [(job.folder, keys.learning_settings(job.config)) for job in sweep.jobs]
-
-    for job in stored.jobs:
-        job.config = migrate(job.config, stored.path / SWEEP_FILE)
-    for job, earlier in zip(wanted.jobs, stored.jobs, strict=False):
-        job.config = continuing(earlier.config, job.config, is_same_command=job.name == earlier.name)
-    if wanted.search and stored.search:
-        stored.search["config"] = migrate(stored.search["config"], stored.path / SWEEP_FILE)
-        wanted.search["config"] = continuing(stored.search["config"], wanted.search["config"])
-    if identity(stored) != identity(wanted):
-        raise UsageError(
-            f"{stored.path} holds a different sweep.\n"
-            f"Choose another out=, or continue that one with: rlrun resume {quoted(stored.path)}"
-        )
-    wanted.errors = stored.errors
-    if wanted.search and stored.search:
-        progress = {key: stored.search[key] for key in ("trials", "seconds", "confirmation") if key in stored.search}
-        wanted.search = {key: each for key, each in wanted.search.items() if key != "trials"} | progress
-        operational = keys.operational_settings(wanted.search["config"])
-        adjusted = {key: value for key, value in operational.items() if keys.is_under(key, search.ADJUSTABLE)}
-        wanted.jobs = [
-            replace(job, config=keys.merge(job.config, override_layer(adjusted).values)) for job in stored.jobs
-        ]
-    for job, earlier in zip(wanted.jobs, stored.jobs, strict=True):
-        before, after = keys.operational_settings(earlier.config), keys.operational_settings(job.config)
-        job.pending = earlier.pending | {key: after.get(key) for key in keys.differing_keys([before, after])}
-    wanted.find_damage()
-    return wanted
+def _way_to_grow(sweep: Sweep, arguments: list[str]) -> str:
+    """For a resume that is given several values, or seeds."""
+    if sweep.search:
+        return "A search's ranges and seeds can't change. Start another search."
+    seeds = [each for each in arguments if each.startswith("seed=")]
+    if sweep.command is None:  # With today's defaults, its command might give other settings.
+        command = ["rlrun", "-m", f"--config-path={sweep.path / sweep.jobs[0].folder}", *arguments]
+        return f"To run one job's settings with these values, as a new sweep: {shlex.join(command)}"
+    if seeds != arguments:
+        return f"To add jobs, repeat the sweep's command with the old and new values, and out={quoted(sweep.path)}"
+    return f"To add seeds: {shlex.join(['rlrun', '-m', *sweep.command, *seeds, f'out={sweep.path}'])}"
 
 
 def _unfinished(sweep: Sweep) -> list[Job]:
@@ -167,6 +151,7 @@ def _apply(sweep: Sweep, job: Job, given: dict[str, Any]) -> str | None:
     except UsageError as error:
         raise UsageError(f"{job.name}: {error}") from error
     job.config = validate([*stored_layers(job.config), override_layer(given)]).to_dict()
+    job.origins = origins.updated(job.origins, [key for key in keys.flatten(job.config) if keys.is_under(key, given)])
     changed = changes(old, new)
     reason = without_effect(folder, new, changed) if changed and folder.holds_run() else None
     job.pending = {} if reason else changed
@@ -175,6 +160,8 @@ def _apply(sweep: Sweep, job: Job, given: dict[str, Any]) -> str | None:
 
 def _run(sweep: Sweep, hydra_node: DictConfig | None = None) -> None:
     sweep.save()
+    if launcher_name(sweep.launcher) == "basic" and cores() > 1 and (sweep.search or len(_unfinished(sweep)) > 1):
+        log.info("The jobs run one at a time. To use all %d cores, add hydra/launcher=joblib.", cores())
     try:
         (_run_search if sweep.search else _run_grid)(sweep, hydra_node)
     finally:

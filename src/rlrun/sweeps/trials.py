@@ -18,7 +18,7 @@ from rlrun.runs.console import number as formatted
 from rlrun.runs.sweep_folder import Job, Sweep
 from rlrun.sweeps import study
 from rlrun.sweeps.launcher import run_jobs
-from rlrun.sweeps.search import SearchOptions, settings_of
+from rlrun.sweeps.search import SearchOptions, origins_of_trial, settings_of
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,8 @@ class SearchRunner:
             except UsageError as error:
                 log.warning("Trial %d is left out: %s", number, error)
                 return []
-            job = Job(keys.folder_name(name), name, f"{self.search['group']} {keys.describe(values)}".strip(), config)
+            group = f"{self.search['group']} {keys.describe(values)}".strip()
+            job = Job(keys.folder_name(name), name, group, config, origins=origins_of_trial(self.search, values))
             jobs.append(known.setdefault(job.folder, job))
         self.sweep.jobs = list(known.values())
         return jobs

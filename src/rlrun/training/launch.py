@@ -10,12 +10,11 @@ from typing import Any
 from rlrun.checks.env import EnvFacts, inspect_env
 from rlrun.checks.resources import check_division, check_memory, minibatch_products
 from rlrun.checks.suitability import check_suitable, ignored_settings
-from rlrun.compose.migration import continuing
 from rlrun.compose.overrides import as_argument
 from rlrun.compose.plan import Plan
 from rlrun.compose.stored import changes, check_resumable, check_schedule, load_settings, stored_layers
 from rlrun.compose.validation import resolve
-from rlrun.config import keys
+from rlrun.config import keys, origins
 from rlrun.config.schema import Settings
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import UsageError, import_extra
@@ -94,6 +93,7 @@ def train(
                 "seconds": 0.0,
                 "name": plan.name,
                 "group": plan.group,
+                "origins": plan.origins,
                 "threads": settings.threads or _automatic_threads(settings, facts.spaces, slot or JobSlot.of_rank()),
                 "code_folders": plan.code_folders if outside_code(settings.to_dict()) else [],
             },
@@ -108,7 +108,9 @@ def resume(
     slot: JobSlot | None = None,
     stop: StopRequest | None = None,
     callbacks: Sequence[object] = (),
+    set_by: origins.Origins | None = None,
 ) -> Path:
+    """`set_by` has the origins of the assignments, unless `rlrun resume` was given them."""
     with locked(folder.path):
         summary = folder.summary()
         stored, settings = load_settings(folder.config_file, summary.get("code_folders", []), assignments)
@@ -127,7 +129,9 @@ def resume(
             check_wandb(settings.wandb)
         facts = preflight(settings)
         _warn_of_ignored(settings, facts, changed)
-        Execution(folder, settings, facts, Callbacks(settings, callbacks), slot, stop).run()
+        execution = Execution(folder, settings, facts, Callbacks(settings, callbacks), slot, stop)
+        folder.update_summary(origins=origins.updated(summary.get("origins"), changed, set_by))
+        execution.run()
     return folder.path
 
 
@@ -162,17 +166,17 @@ def _continue(
     folder: RunFolder, plan: Plan, slot: JobSlot | None, stop: StopRequest | None, callbacks: Sequence[object]
 ) -> Path:
     """The same command again, as from a requeued job."""
-    tree, settings = _stored_tree(folder), plan.settings
-    continued = continuing(tree, settings.to_dict(), is_same_command=folder.summary().get("name") == plan.name)
-    stored, wanted = map(keys.learning_settings, (tree, continued))
-    if different := keys.differing_keys([stored, wanted]):
-        different = [key for key in ("algo.name", "env.id") if key in different] or different  # The rest follow.
+    summary, stored, wanted = folder.summary(), _stored_tree(folder), plan.settings.to_dict()
+    found = origins.compare(keys.flatten(stored), keys.flatten(wanted), summary.get("origins"), plan.origins or {})
+    if found.conflicts:
         raise UsageError(
-            f"{folder.path} holds a different run, with {keys.describe({key: stored.get(key) for key in different})}.\n"
+            f"{folder.path} holds a different run, with {origins.describe_conflicts(found.conflicts)}.\n"
             f"Choose another out=, or continue that run with: rlrun resume {quoted(folder.path)}"
         )
-    is_finished = folder.summary()["status"] == "finished"
-    return resume(folder, {} if is_finished else keys.operational_settings(settings.to_dict()), slot, stop, callbacks)
+    if found.kept:
+        log.warning("%s", origins.describe_kept(found.kept))
+    changes = {} if summary["status"] == "finished" else found.changes
+    return resume(folder, changes, slot, stop, callbacks, plan.origins)
 
 
 def _stored_tree(folder: RunFolder) -> keys.Tree:
