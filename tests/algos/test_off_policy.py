@@ -30,7 +30,7 @@ def test_one_env_and_eight_give_equal_numbers_of_updates_and_target_moves(algo, 
         moves.clear()
         pace = ["algo.updates_per_step=0.3", "algo.learning_starts=56", "algo.target_every=7", "algo.rollout_steps=4"]
         state = checkpoint(train("Drift", f"algo={algo}", f"env.num_envs={envs}", *pace))["algorithm"]
-        assert state["feed"]["updates"] == 60
+        assert state["buffer"]["updates"] == 60
         assert state["optimizer"]["steps"][0] == (60 if algo == "dqn" else 30)  # Actors take every second turn.
         assert len(moves) == 8 * (2 if algo == "td3" else 1)
 
@@ -60,7 +60,7 @@ def test_dqns_target_values_the_best_allowed_action(double, mask, expected):
     dqn, _ = learner_and_segment("Masked", "algo=dqn", f"algo.double={double}", "algo.dueling=false")
     fix_scores(dqn.policy.q, [1.0, 9.0, 5.0, 0.0])
     fix_scores(dqn.target.network, [6.0, 2.0, 4.0, 8.0])
-    assert dqn.value_target(batch_of(ONES | {"action_mask": torch.tensor([mask]).bool()})).item() == expected
+    assert dqn.td_target(batch_of(ONES | {"action_mask": torch.tensor([mask]).bool()})).item() == expected
 
 
 def test_dueling_adds_the_value_to_centred_advantages():
@@ -99,7 +99,7 @@ def test_td3s_target_is_the_lower_critic_at_an_action_smoothed_element_by_elemen
     seen = []
     both = lambda features, action: seen.append(action) or torch.stack([action[:, 0], -action[:, 0]])  # noqa: E731
     monkeypatch.setattr(td3.critics.target.network.q, "forward", both)
-    value = td3.next_value(batch_of({"observation": torch.ones(20_000, 1)}))
+    value = td3.bootstrap(batch_of({"observation": torch.ones(20_000, 1)}))
     (action,) = seen
     assert torch.equal(value, -action[:, 0].abs())
     assert (action.abs() == 0.5).float().mean().item() == pytest.approx(0.211, abs=0.01)  # P(|z| > 1.25)

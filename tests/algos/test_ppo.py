@@ -4,12 +4,12 @@ import pytest
 import torch
 from helpers import checkpoint, learner_and_segment, metrics, train
 
-from rlrun.algos.ppo import approximate_kl, clipped_share, policy_loss, value_loss
+from rlrun.algos.ppo import PPO, approximate_kl, clipped_share, value_loss
 
 
 def test_the_surrogate_clips_only_changes_that_would_pay():
     ratio = torch.tensor([1.5, 1.5, 0.5, 0.5, 1.1], requires_grad=True)
-    loss = policy_loss(ratio, torch.tensor([2.0, -2.0, 1.0, -1.0, 1.0]), clip=0.2)
+    loss = PPO.policy_loss(None, ratio, torch.tensor([2.0, -2.0, 1.0, -1.0, 1.0]), clip=0.2)
     loss.backward()
     assert loss.item() == pytest.approx(-(2.4 - 3.0 + 0.5 - 0.8 + 1.1) / 5)
     assert ratio.grad.tolist() == pytest.approx([0, 0.4, -0.2, 0, -0.2])

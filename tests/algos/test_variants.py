@@ -41,9 +41,9 @@ def test_the_loss_sees_the_state_and_the_noise_that_acted(algo, length):
         {name: each[sequences.flatten()] for name, each in flatten_time(part).items()}
         for part in (segment.observation, segment.extras)
     )
-    seen = learner.policy.assess(observation, extras, len(sequences))
-    torch.testing.assert_close(seen.value, extras["value"])
-    torch.testing.assert_close(seen.log_probability, extras["log_probability"])
+    output = learner.policy.assess(observation, extras, len(sequences))
+    torch.testing.assert_close(output.value, extras["value"])
+    torch.testing.assert_close(output.log_probability, extras["log_probability"])
 
 
 def test_gradients_flow_through_time_but_not_across_episodes_or_envs():

@@ -44,7 +44,7 @@ def test_sacs_target_is_the_lower_critic_plus_the_entropy_bonus(monkeypatch):
     monkeypatch.setattr("rlrun.algos.sac.squashed_sample", lambda _: (torch.zeros(1, 2), torch.tensor([-3.0])))
     monkeypatch.setattr(sac.critics.target.network.q, "forward", lambda *_: torch.tensor([[7.0], [4.0]]))
     batch = Batch(None, None, None, None, {"observation": torch.ones(1, 1)}, None, None)
-    assert sac.next_value(batch).item() == pytest.approx(4 + 0.5 * 3)
+    assert sac.bootstrap(batch).item() == pytest.approx(4 + 0.5 * 3)
 
 
 def test_an_outlier_is_normalised_to_no_more_than_the_limit():

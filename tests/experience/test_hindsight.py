@@ -20,7 +20,7 @@ def filled_replay(env, *overrides):
     arguments = env, *HINDSIGHT, "algo.replay_size=150", *overrides
     settings, spaces = settings_for(*arguments), spaces_for(*arguments)
     policy = algorithm_class(settings.algo).make_policy(settings.algo, spaces)
-    replay = make_algorithm(settings, spaces, policy, 3).feed.replay
+    replay = make_algorithm(settings, spaces, policy, 3).buffer.replay
     collector = Collector(make_envs(settings.env, spaces, 3), spaces, policy, seed=0)
     collector.start()
     episodes = {}

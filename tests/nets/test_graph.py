@@ -15,7 +15,7 @@ GNN = ["algo=ppo_gnn", "env.wrappers=[]"]
 def outputs(policy, spaces, observations):
     batch = to_tensors(stack([spaces.encode(each, {}) for each in observations]), torch.device("cpu"))
     output = policy.network(batch, (), None, None, False)
-    return output.parameters[:, 0], output.value
+    return output.dist_params[:, 0], output.value
 
 
 def random_observation(env, size, random):
@@ -94,5 +94,5 @@ def test_a_nodes_cosine_with_the_goal_is_added_to_its_logit():
     cosines = torch.cosine_similarity(
         observation["observation.graph.nodes"][0, allowed], observation["observation.goal"]
     )
-    log_probabilities = network(observation, (), None, None, False).parameters[0, 0, allowed]
+    log_probabilities = network(observation, (), None, None, False).dist_params[0, 0, allowed]
     torch.testing.assert_close(log_probabilities, (2 * cosines).log_softmax(0))

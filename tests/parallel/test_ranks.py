@@ -55,6 +55,12 @@ def test_weights_and_normalisers_stay_identical_and_a_resume_is_exact(algo, runs
     assert [row["step"] for row in metrics(runs / algo)] == [64, 128, 192, 256]
 
 
+def test_all_ranks_have_one_discount_and_one_novelty_weight(runs):
+    first, second = (each["algorithm"]["rollouts"] for each in checkpoint(runs / "sparse")["collector"]["ranks"])
+    assert identical(first["bonus"], second["bonus"]) and 0 < first["bonus"]["weight"] < 0.1
+    assert first["horizon"] == second["horizon"] and first["horizon"]["endings"] > 0
+
+
 def test_an_update_equals_that_of_one_process_on_the_joined_batch(runs):
     first, second = ranks_of(runs, "one-update")
     assert not identical(first["segment"].action, second["segment"].action)

@@ -72,11 +72,11 @@ def test_a_damaged_piece_falls_back_to_the_checkpoint_that_does_not_need_it(cli)
 
 def test_without_its_buffer_a_run_refills_it_and_says_so(cli):
     run = train("Drift", "algo=dqn", "checkpoint.replay_buffer=false")
-    assert stored_rows(run) == 0 and checkpoint(run)["algorithm"]["feed"]["updates"] == (256 - 32) / 8
+    assert stored_rows(run) == 0 and checkpoint(run)["algorithm"]["buffer"]["updates"] == (256 - 32) / 8
     assert "Refilling the replay buffer" in cli("resume", run, "steps=384", "checkpoint.replay_buffer=true").err
-    assert checkpoint(run)["algorithm"]["feed"]["updates"] == (384 - 2 * 32) / 8
+    assert checkpoint(run)["algorithm"]["buffer"]["updates"] == (384 - 2 * 32) / 8
     assert cli("resume", run, "steps=448").is_clean
-    assert checkpoint(run)["algorithm"]["feed"]["updates"] == (448 - 2 * 32) / 8
+    assert checkpoint(run)["algorithm"]["buffer"]["updates"] == (448 - 2 * 32) / 8
 
 
 def test_a_save_with_an_empty_buffer_keeps_the_count_of_rows(cli):

@@ -10,6 +10,7 @@ from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
 
+import gymnasium as gym
 import torch
 from helpers import small
 
@@ -20,6 +21,19 @@ from rlrun.training.learner import LocalLearner
 
 ONE_UPDATE = ["steps=64", "algo.epochs=3", "algo.batch_size=64"]
 EARLY_STOP = ["algo.target_kl=1e-3", "algo.batch_size=16", "algo.lr=3e-3", "algo.anneal_lr_to=1"]
+SPARSE = ["env=MountainCarContinuous-v0", "env.wrappers=[on_two_ranks.Uneven]", "steps=2560", "algo.epochs=1"]
+
+
+class Uneven(gym.Wrapper):
+    """Only rank 1 sees episodes end, each with a reward."""
+
+    steps = 0
+
+    def step(self, action):
+        observation, *_, info = self.env.step(action)
+        self.steps += 1
+        ends = os.environ.get("RANK") == "1" and self.steps % 300 == 0
+        return observation, float(ends), ends, False, info
 
 
 def train(name, *overrides, at_second_turn=None):
@@ -50,6 +64,7 @@ if __name__ == "__main__":
         assert main(["resume", f"{algo}-halves", "steps=256"]) == 0
     folder = train("one-update", *ONE_UPDATE, "wandb.mode=offline")
     Path(f"folder-{os.environ['RANK']}").write_text(str(folder))
+    train("unused", *SPARSE, "out=sparse")
     train("early-stop", *EARLY_STOP, "out=early-stop")
     train("target", "stop_at_return=-1e9", "steps=1e6", "out=target")
     with suppress(Stopped):

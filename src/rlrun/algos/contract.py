@@ -22,6 +22,8 @@ Pictures = dict[str, NDArray[np.uint8]]  # [height, width, RGB], by name
 MakeOptimizer = Callable[[Iterable[nn.Parameter], AdamSettings], Optimizer]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+FORMER_NAMES = {"feed": "buffer"}  # of attributes, as older checkpoints have them
+
 
 @dataclass(frozen=True)
 class Context:
@@ -81,7 +83,7 @@ def states(owner: object, *parts: str) -> dict[str, Any]:
 
 def load_states(owner: object, state: dict[str, Any]) -> None:
     for part, saved in state.items():
-        getattr(owner, part).load_state_dict(saved)
+        getattr(owner, part if hasattr(owner, part) else FORMER_NAMES[part]).load_state_dict(saved)
 
 
 def means(history: list[Tensors]) -> Tensors:

@@ -1,14 +1,15 @@
 """Deep Q-learning (Mnih et al. 2015), with double Q, dueling outputs, n-step returns and priorities."""
 
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rlrun.algos.contract import Context, load_states, means, states
-from rlrun.algos.off_policy import OffPolicySettings, StepFeed, TargetNetwork
-from rlrun.config.schema import Positive, Share, Unused
+from rlrun.algos.contract import Context, means
+from rlrun.algos.off_policy import OffPolicySettings, ReplayBuffer, TargetNetwork
+from rlrun.algos.variants import UpdateRule
+from rlrun.config.schema import Additions, Positive, Share, Unused
 from rlrun.envs.spaces import MASK, Spaces
 from rlrun.experience.replay import Batch
 from rlrun.experience.segment import Segment
@@ -52,6 +53,17 @@ class DQNSettings(OffPolicySettings):
         if self.exploration == "boltzmann":
             yield "with algo.exploration=boltzmann", ["noise_repeat"]
 
+    def additions(self, spaces: Spaces) -> Additions:
+        yield from super().additions(spaces)
+        if self.double:
+            yield "double Q-learning", "double=false"
+        if self.dueling:
+            yield "a dueling head", "dueling=false"
+        if self.exploration == "boltzmann":
+            yield "Boltzmann exploration", "exploration=epsilon"
+        if self.exploration == "epsilon" and self.noise_repeat > 1:
+            yield "held random actions", "noise_repeat=1"
+
     def exploration_level(self, progress: float) -> float:
         """Epsilon falls in a straight line, and the temperature geometrically."""
         done = progress / self.exploration_share if progress < self.exploration_share else 1.0
@@ -60,10 +72,11 @@ class DQNSettings(OffPolicySettings):
         return self.temperature_start ** (1 - done) * self.temperature_end**done
 
 
-class DQN:
+class DQN(UpdateRule):
     """Regresses Q(s, a) on a target network's bootstrap, over batches from the replay buffer."""
 
     Settings = DQNSettings
+    saved = "buffer", "target", "optimizer"
 
     @staticmethod
     def make_policy(settings: DQNSettings, spaces: Spaces) -> QPolicy:
@@ -71,51 +84,58 @@ class DQN:
 
     def __init__(self, settings: DQNSettings, policy: QPolicy, context: Context) -> None:
         self.settings, self.policy = settings, policy
-        self.feed = StepFeed(settings, policy.inputs, context)
-        self.rows = self.feed.replay.rows
+        super().__init__(policy, context)
+        self.buffer = ReplayBuffer(settings, policy.inputs, context)
+        self.rows = self.buffer.rows
         self.target = TargetNetwork(policy.q)
-        self.optimizer = context.make_optimizer(policy.parameters(), settings)
+        self.optimizer = context.make_optimizer([*policy.parameters(), *self.head.parameters()], settings)
         self.step = context.compiled_step(self.gradient_step)
         policy.exploration.fill_(settings.exploration_level(0))
 
+    def next_value(self, q: Tensor, target_q: Tensor) -> Tensor:
+        """V(s'), [batch], from the online and the target network's Q(s', .), each [batch, action].
+
+        Without `algo.double`, both are the target network's. A masked action has a value of -1e9.
+        """
+        return target_q.gather(1, q.argmax(1, keepdim=True)).squeeze(1)
+
+    def value_loss(self, q: Tensor, target: Tensor) -> Tensor:
+        """Each sample's loss between Q(s, a) and its TD target. All three are [batch]."""
+        return functional.huber_loss(q, target, reduction="none", delta=self.settings.huber_delta)
+
     def update(self, segment: Segment, progress: float) -> dict[str, Tensor | float]:
-        settings, policy = self.settings, self.policy
+        settings, policy, buffer = self.settings, self.policy, self.buffer
         lr, history = settings.learning_rate(progress), []
-        for batch in self.feed.batches_drawn_ahead(segment, progress):
+        for batch in buffer.batches_drawn_ahead(segment, progress):
             td_error, metrics = self.step(batch, lr)
-            self.feed.note_errors(batch, td_error)
-            if self.feed.is_due(settings.target_every):
+            buffer.note_errors(batch, td_error)
+            if buffer.is_due(settings.target_every):
                 self.target.update(settings.tau)
             history.append(metrics)
 
         level = settings.exploration_level(progress)
         policy.exploration.fill_(level)
-        return {**means(history), "train/lr": lr, f"train/{'temperature' if policy.boltzmann else 'epsilon'}": level}
+        exploration = "train/temperature" if policy.boltzmann else "train/epsilon"
+        return {**means(history), **buffer.bonus.metrics, "train/lr": lr, exploration: level}
 
     def gradient_step(self, batch: Batch, lr: float) -> tuple[Tensor, Tensors]:
         """Returns each sample's TD error, and metrics."""
-        loss, value, target = self.loss(batch)
-        norm = self.optimizer.step(loss, lr)
-        return value - target, {"loss/value": loss.detach(), "loss/mean_q": value.mean(), "loss/grad_norm": norm}
-
-    def loss(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """The Huber loss between Q(s, a) and its target, and those two."""
-        policy, target = self.policy, self.value_target(batch)
-        value = policy.value_of(policy.q(policy.inputs(batch.observation)), batch.sample)
-        errors = functional.huber_loss(value, target, reduction="none", delta=self.settings.huber_delta)
-        return (batch.weight * errors).mean(), value.detach(), target
+        policy, target = self.policy, self.td_target(batch)
+        features = policy.q.encoder(policy.inputs(batch.observation))
+        q = policy.value_of(policy.q.scores(features), batch.sample)
+        loss = (batch.weight * self.value_loss(q, target)).mean()
+        metrics = {"loss/value": loss.detach(), "loss/mean_q": q.detach().mean()}
+        if self.has_auxiliary_loss:
+            loss, auxiliary = self.with_auxiliary_loss(loss, features, batch)
+            metrics |= auxiliary
+        return q.detach() - target, metrics | {"loss/grad_norm": self.optimizer.step(loss, lr)}
 
     @torch.no_grad()
-    def value_target(self, batch: Batch) -> Tensor:
-        """r + discount * Q'(s', a'), where a' is the best allowed action by Q', or with double Q by Q."""
+    def td_target(self, batch: Batch) -> Tensor:
+        """r + discount * V(s'). Where an action has several choices, V is the sum of theirs."""
         policy, inputs = self.policy, self.policy.inputs(batch.next_observation)
-        scores, mask = self.target.network(inputs), batch.next_observation.get(MASK)
-        judged = policy.q(inputs) if self.settings.double else scores
-        best = policy.choices.arrange(judged, mask).argmax(-1)
-        return batch.reward.addcmul(batch.discount, policy.value_of(scores, best))
-
-    def state_dict(self) -> dict[str, Any]:
-        return states(self, "feed", "target", "optimizer")
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        load_states(self, state)
+        mask, (choices, actions) = batch.next_observation.get(MASK), policy.choices.grid
+        target_q = policy.choices.arrange(self.target.network(inputs), mask).view(-1, actions)
+        q = policy.choices.arrange(policy.q(inputs), mask).view(-1, actions) if self.settings.double else target_q
+        value = self.next_value(q, target_q)
+        return batch.reward.addcmul(batch.discount, value if choices == 1 else value.view(-1, choices).sum(1))

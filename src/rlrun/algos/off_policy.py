@@ -1,10 +1,8 @@
 """What the learners with a replay buffer share: its settings, the pacing of updates, and target networks."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from copy import deepcopy
 from fractions import Fraction
-from functools import partial
-from itertools import repeat
 from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
@@ -12,10 +10,11 @@ import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from rlrun.algos.contract import Context, states
+from rlrun.algos.contract import Context, load_states, states
 from rlrun.algos.optimizer import stable_views
 from rlrun.config.schema import (
     AdamSettings,
+    Additions,
     Count,
     Natural,
     NonNegative,
@@ -31,13 +30,12 @@ from rlrun.experience.hindsight import HindsightReplay
 from rlrun.experience.novelty import NoveltyBonus, novelty
 from rlrun.experience.replay import Batch, Replay, replay_bytes
 from rlrun.experience.returns import RewardScale
-from rlrun.experience.ring import Ids, Ring
+from rlrun.experience.ring import Ids
 from rlrun.experience.segment import Segment, flatten_time
 from rlrun.nets.inputs import VECTOR, Inputs, has_vectors
 from rlrun.nets.policy import CPU
 from rlrun.nets.settings import PolicySettings
 
-Item = TypeVar("Item")
 Module = TypeVar("Module", bound=nn.Module)
 
 LONGEST_WARM_UP = 0.1  # of the schedule
@@ -81,66 +79,6 @@ class ReplaySettings(PolicySettings, AdamSettings):
         return {"the replay buffer (algo.replay_size)": replay_bytes(spaces, env.frame_stack, self.replay_size)}
 
 
-class Feed:
-    """Stores segments, and counts the updates that they have earned."""
-
-    def __init__(
-        self,
-        settings: ReplaySettings,
-        inputs: Inputs,
-        context: Context,
-        priority_exponent: float = 0,
-        make_replay: Callable[..., Replay] = Replay,
-    ) -> None:
-        self.inputs, self.clips_rewards = inputs, settings.clip_rewards
-        self.replay = make_replay(
-            context.spaces, settings.replay_size, context.num_envs, context.frame_stack, priority_exponent
-        )
-        self.steps_to_fill = settings.learning_starts
-        self.updates = 0
-        # Fractions, so that the count of updates doesn't depend on how the steps arrive.
-        self.ratio, self.credit = Fraction(settings.updates_per_step).limit_denominator(10**9), Fraction(0)
-
-    def reward(self, segment: Segment) -> Tensor:
-        return segment.reward.clamp(-1, 1) if self.clips_rewards else segment.reward
-
-    def due_updates(self, segment: Segment) -> Iterator[None]:
-        """Store the segment, then yield once for each update that is due."""
-        return self.counting(repeat(None, self.store(segment)))
-
-    def store(self, segment: Segment) -> int:
-        """Returns the number of updates that are due."""
-        steps = segment.reward.numel()
-        self.replay.add(segment.on_host, self.reward(segment.on_host))
-        self.inputs.update(flatten_time(segment.observation))
-        filling = min(steps, self.steps_to_fill)
-        self.steps_to_fill -= filling
-        due, self.credit = divmod(self.credit + (steps - filling) * self.ratio, 1)
-        return due
-
-    def counting(self, batches: Iterable[Item]) -> Iterator[Item]:
-        for batch in batches:
-            self.updates += 1
-            yield batch
-
-    def is_due(self, every: int) -> bool:
-        return self.updates % every == 0
-
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            "replay": self.replay.state_dict(),
-            "steps_to_fill": self.steps_to_fill,
-            "updates": self.updates,
-            "credit": self.credit.as_integer_ratio(),
-        }
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.replay.load_state_dict(state["replay"])
-        self.updates, self.credit = state["updates"], Fraction(*state["credit"])
-        if len(self.replay.rows):  # Otherwise the buffer wasn't saved, and is filled again.
-            self.steps_to_fill = state["steps_to_fill"]
-
-
 class OffPolicySettings(ReplaySettings):
     """See conf/algo/parts/off_policy.yaml."""
 
@@ -178,26 +116,67 @@ class OffPolicySettings(ReplaySettings):
         if not self.prioritized:
             yield "without algo.prioritized=true", ["priority_exponent", "importance_exponent"]
 
+    def additions(self, spaces: Spaces) -> Additions:
+        yield from super().additions(spaces)
+        if self.novelty_bonus and has_vectors(spaces):
+            yield "a novelty bonus while rewards are sparse", "novelty_bonus=0"
+        if self.n_step > 1:
+            yield f"{self.n_step}-step returns", "n_step=1"
+        if self.scale_rewards:
+            yield "reward scaling", "scale_rewards=false"
+        if self.prioritized:
+            yield "prioritised replay", "prioritized=false"
+        if self.hindsight:
+            yield "hindsight replay", "hindsight=false"
 
-class StepFeed(Feed):
-    """A `Feed` of n-step transitions, drawn uniformly or by priority."""
 
-    def __init__(self, settings: OffPolicySettings, inputs: Inputs, context: Context) -> None:
-        make_replay: Callable[..., Replay] = Replay
+class ReplayBuffer:
+    """Stores segments, counts the gradient steps that they have earned, and gives a batch of transitions for each.
+
+    With plain `ReplaySettings` it only stores and counts, and the algorithm samples `replay` in its own way.
+    """
+
+    def __init__(self, settings: ReplaySettings, inputs: Inputs, context: Context) -> None:
+        self.settings: Any = settings
+        self.inputs = inputs
+        self.reward_scale: RewardScale | None = None
+        self.bonus, priority_exponent = NoveltyBonus(0), 0.0
+        if isinstance(settings, OffPolicySettings):
+            self.reward_scale = RewardScale() if settings.scale_rewards else None
+            self.bonus = NoveltyBonus(settings.novelty_bonus if has_vectors(context.spaces) else 0)
+            priority_exponent = settings.priority_exponent if settings.prioritized else 0
+        sizes = context.spaces, settings.replay_size, context.num_envs, context.frame_stack, priority_exponent
         if context.goal_rules:
-            make_replay = partial(HindsightReplay, rules=context.goal_rules, clips_rewards=settings.clip_rewards)
-        priority_exponent = settings.priority_exponent if settings.prioritized else 0
-        super().__init__(settings, inputs, context, priority_exponent, make_replay)
-        self.settings = settings
+            self.replay: Replay = HindsightReplay(*sizes, rules=context.goal_rules, clips_rewards=settings.clip_rewards)
+        else:
+            self.replay = Replay(*sizes)
+        self.rows = self.replay.rows
         self.errors: list[tuple[Ids, Tensor]] = []
-        self.reward_scale = RewardScale()
-        self.bonus = NoveltyBonus(settings.novelty_bonus if has_vectors(context.spaces) else 0)
+        self.steps_to_fill, self.updates = settings.learning_starts, 0
+        # Fractions, so that the count of updates doesn't depend on how the steps arrive.
+        self.ratio, self.credit = Fraction(settings.updates_per_step).limit_denominator(10**9), Fraction(0)
+
+    def reward(self, segment: Segment) -> Tensor:
+        return segment.reward.clamp(-1, 1) if self.settings.clip_rewards else segment.reward
 
     def store(self, segment: Segment) -> int:
-        if self.settings.scale_rewards:
-            self.reward_scale.update(self.reward(segment.on_host))
+        """Returns the number of updates that are due."""
+        steps, reward = segment.reward.numel(), self.reward(segment.on_host)
+        self.replay.add(segment.on_host, reward)
+        self.inputs.update(flatten_time(segment.observation))
         self.bonus.update(segment)
-        return super().store(segment)
+        if self.reward_scale:
+            self.reward_scale.update(reward)
+        filling = min(steps, self.steps_to_fill)
+        self.steps_to_fill -= filling
+        due, self.credit = divmod(self.credit + (steps - filling) * self.ratio, 1)
+        return due
+
+    def due_updates(self, segment: Segment) -> Iterator[None]:
+        """Store the segment, then yield once for each update that is due."""
+        for _ in range(self.store(segment)):
+            self.updates += 1
+            yield
 
     def batches(self, segment: Segment, progress: float) -> Iterator[Batch]:
         """Store the segment, then give a batch for each update that is due."""
@@ -215,13 +194,18 @@ class StepFeed(Feed):
         """Quicker, and the same as `batches` if the updates between them draw no random numbers."""
         settings, device = self.settings, segment.reward.device
         if settings.prioritized or settings.hindsight or not settings.has_built_in_encoder:
-            return self.batches(segment, progress)
+            yield from self.batches(segment, progress)
+            return
         due = self.store(segment)
-        batches = self.replay.sample_many(due, settings.batch_size, settings.n_step, settings.gamma, device)
-        return self.counting(map(self._scaled, batches))
+        for batch in self.replay.sample_many(due, settings.batch_size, settings.n_step, settings.gamma, device):
+            self.updates += 1
+            yield self._scaled(batch)
+
+    def is_due(self, every: int) -> bool:
+        return self.updates % every == 0
 
     def is_searching(self, progress: float) -> bool:
-        """Whether rewards still say nothing, early in the run. An actor would then learn only to save effort."""
+        """Whether rewards are still sparse, early in the run. An actor would then learn only to save effort."""
         return self.bonus.weight > 0 and progress < LONGEST_WARM_UP
 
     def note_errors(self, batch: Batch, error: Tensor) -> None:
@@ -230,7 +214,7 @@ class StepFeed(Feed):
 
     def _scaled(self, batch: Batch) -> Batch:
         """The buffer holds rewards as they came, since the scale moves."""
-        if self.settings.scale_rewards:
+        if self.reward_scale:
             batch.reward.div_(self.reward_scale.value)
         if self.bonus.weight:
             batch.reward.add_(novelty(self.inputs(batch.next_observation)[VECTOR]), alpha=self.bonus.weight)
@@ -243,23 +227,17 @@ class StepFeed(Feed):
             self.errors = []
 
     def state_dict(self) -> dict[str, Any]:
-        scale = states(self, "reward_scale") if self.settings.scale_rewards else {}
-        return super().state_dict() | scale | (states(self, "bonus") if self.bonus.size else {})
+        counts = {"steps_to_fill": self.steps_to_fill, "updates": self.updates}
+        state = states(self, "replay") | counts | {"credit": self.credit.as_integer_ratio()}
+        if self.reward_scale:
+            state |= states(self, "reward_scale")
+        return state | states(self, "bonus") if self.bonus.size else state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        if self.settings.scale_rewards:
-            self.reward_scale.load_state_dict(state["reward_scale"])
-        if self.bonus.size:
-            self.bonus.load_state_dict(state["bonus"])
-
-
-class ReplayBuffer(StepFeed):
-    """For users' algorithms, which may count on `rows`, `batches`, `note_errors`, `updates` and the state."""
-
-    @property
-    def rows(self) -> Ring:
-        return self.replay.rows
+        load_states(self, {part: state[part] for part in ("replay", "reward_scale", "bonus") if part in state})
+        self.updates, self.credit = state["updates"], Fraction(*state["credit"])
+        if len(self.rows):  # Otherwise the buffer wasn't saved, and is filled again.
+            self.steps_to_fill = state["steps_to_fill"]
 
 
 class TargetNetwork(Generic[Module]):

@@ -1,16 +1,19 @@
 """What PPO and A2C share: settings, advantages and value targets, and the terms beside their main losses."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Literal, Self
 
+import numpy as np
 import torch
 from pydantic import ValidationError, ValidatorFunctionWrapHandler, WrapValidator, model_validator
 from torch import Tensor
 
 from rlrun.algos.contract import Context, load_states, states
-from rlrun.algos.optimizer import Optimizer
-from rlrun.config.schema import AdamSettings, Count, Natural, NonNegative, Share, Unused
+from rlrun.algos.variants import UpdateRule
+from rlrun.config.schema import AdamSettings, Additions, Count, Natural, NonNegative, Share, Unused
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.novelty import NoveltyBonus, novelty
+from rlrun.experience.replay import Batch
 from rlrun.experience.returns import Horizon, advantages, running_returns
 from rlrun.experience.segment import Segment, flatten_time, select
 from rlrun.nets.actor_critic import ActorCritic, Assessment
@@ -18,6 +21,8 @@ from rlrun.nets.heads import CategoricalHead
 from rlrun.nets.inputs import VECTOR, has_vectors
 from rlrun.nets.policy import Tensors
 from rlrun.nets.settings import ActorCriticSettings
+
+NEXT = "next."  # before the name of each part of a next observation, in a rollout
 
 
 def _check_number_or_auto(value: Any, check: ValidatorFunctionWrapHandler) -> Any:
@@ -117,6 +122,17 @@ class OnPolicySettings(ActorCriticSettings, AdamSettings):
             if not self.net.graph.rounds:
                 yield "without message rounds", ["net.graph.message_units"]
 
+    def additions(self, spaces: Spaces) -> Additions:
+        yield from super().additions(spaces)
+        if self.novelty_bonus and has_vectors(spaces):
+            yield "a novelty bonus while rewards are sparse", "novelty_bonus=0"
+        if self.gamma_range[0] < self.gamma_range[1]:
+            yield "a discount that rises with the episodes' length", f"gamma={self.min_gamma}"
+        if self.bounds_coef and spaces.actions.kind in ("Box", "Hybrid"):
+            yield "a penalty on means outside the action bounds", "bounds_coef=0"
+        if self.warmup_updates:
+            yield "a warm-up of the value function", "warmup_updates=0"
+
     def _not_null(self, *names: str) -> list[str]:
         return [name for name in names if getattr(self, name) is not None]
 
@@ -128,10 +144,12 @@ class OnPolicySettings(ActorCriticSettings, AdamSettings):
 
 
 class AdvantageEstimator:
-    """Turns segments into samples to learn from."""
+    """Turns segments into samples to learn from. Through `gather`, all ranks have one discount and one bonus."""
 
-    def __init__(self, settings: OnPolicySettings, policy: ActorCritic, context: Context) -> None:
-        self.settings, self.policy = settings, policy
+    def __init__(
+        self, settings: OnPolicySettings, policy: ActorCritic, context: Context, gather: Callable[[Tensor], Tensor]
+    ) -> None:
+        self.settings, self.policy, self.gather = settings, policy, gather
         self.running_return = torch.zeros(context.num_envs, device=policy.device)
         self.horizon = Horizon(*settings.gamma_range)
         self.bonus = NoveltyBonus(settings.novelty_bonus if has_vectors(context.spaces) else 0)
@@ -145,7 +163,7 @@ class AdvantageEstimator:
 
     def targets(self, segment: Segment) -> Tensors:
         """The advantage and the value target of each step, [time, env]. Call it once for a segment."""
-        self.horizon.update(segment.on_host.ended)
+        self.horizon.update(self.gather(segment.on_host.ended.T.int()).T)
         self.reward = self._with_bonus(self._learning_reward(segment), segment)
         return self._targets(segment, segment.extras["value"])
 
@@ -184,10 +202,10 @@ class AdvantageEstimator:
         return self.policy.return_normalizer.scale(reward)
 
     def _with_bonus(self, reward: Tensor, segment: Segment) -> Tensor:
-        self.bonus.update(segment)
+        self.bonus.update(segment, self.gather)
         if not self.bonus.weight:
             return reward
-        vectors = self.policy.network.inputs(flatten_time(segment.next_observation()))[VECTOR]
+        vectors = self.policy.inputs(flatten_time(segment.next_observation()))[VECTOR]
         return reward + self.bonus.weight * novelty(vectors).view_as(reward)
 
     def state_dict(self) -> dict[str, Any]:
@@ -199,29 +217,69 @@ class AdvantageEstimator:
         load_states(self, {part: state[part] for part in ("horizon", "bonus") if part in state})
 
 
-def normalized_advantages(advantage: Tensor, settings: OnPolicySettings, optimizer: Optimizer) -> Tensor:
-    """The advantages as the policy gradient uses them: zero during the value's warm-up."""
-    if settings.normalize_advantages and len(minibatch := optimizer.gather(advantage)) > 1:
-        deviation, mean = torch.std_mean(minibatch)
-        advantage = (advantage - mean) / (deviation + 1e-8)
-    return advantage * (optimizer.steps_taken >= settings.warmup_updates) if settings.warmup_updates else advantage
+class OnPolicyRule(UpdateRule):
+    """The base of PPO and A2C."""
+
+    saved = "optimizer", "rollouts"
+
+    @staticmethod
+    def make_policy(settings: OnPolicySettings, spaces: Spaces) -> ActorCritic:
+        return ActorCritic(spaces, settings)
+
+    def __init__(self, settings: OnPolicySettings, policy: ActorCritic, context: Context) -> None:
+        self.settings, self.policy = settings, policy
+        super().__init__(policy, context)
+        self.optimizer = context.make_optimizer([*policy.parameters(), *self.head.parameters()], settings)
+        self.rollouts = AdvantageEstimator(settings, policy, context, self.optimizer.gather)
+
+    def samples(self, segment: Segment) -> Tensors:
+        """All that the losses read of each step besides its observation, [time * env, ...]."""
+        rollout = segment.extras | self.rollouts.targets(segment)
+        if self.has_auxiliary_loss:
+            rollout |= {NEXT + name: part for name, part in segment.next_observation().items()}
+            rollout |= {"reward": self.rollouts.reward, "discount": self.rollouts.horizon.gamma * ~segment.terminated}
+        return flatten_time(rollout)
+
+    def normalized_advantages(self, advantage: Tensor) -> Tensor:
+        """The advantages as the policy gradient uses them: zero during the value's warm-up."""
+        settings, optimizer = self.settings, self.optimizer
+        if settings.normalize_advantages and len(minibatch := optimizer.gather(advantage)) > 1:
+            deviation, mean = torch.std_mean(minibatch)
+            advantage = (advantage - mean) / (deviation + 1e-8)
+        if settings.warmup_updates:
+            advantage = advantage * (optimizer.steps_taken >= settings.warmup_updates)
+        return advantage
+
+    def regularised(
+        self, loss: Tensor, output: Assessment, observation: Tensors, batch: Tensors
+    ) -> tuple[Tensor, Tensors]:
+        """Add the entropy bonus, the bounds penalty, the KL of stochastic activations, and any auxiliary loss."""
+        settings = self.settings
+        metrics: Tensors = {}
+        if entropy_coef := settings.entropy_weight(isinstance(output.head, CategoricalHead)):
+            loss = loss.sub(output.entropy.mean(), alpha=entropy_coef)
+        if settings.bounds_coef and (overshoot := output.overshoot) is not None:
+            loss = loss.add(overshoot.mean(), alpha=settings.bounds_coef)
+        if self.has_auxiliary_loss and output.features is not None:
+            loss, metrics = self.with_auxiliary_loss(loss, output.features, _as_transitions(observation, batch))
+        if output.kl is not None:
+            loss = loss.add(output.kl.mean(), alpha=settings.kl_coef)
+            metrics["loss/activation_kl"] = output.kl.detach().mean()
+        return loss, metrics
+
+    def rollout_metrics(self, rollout: Tensors) -> dict[str, Tensor | float]:
+        """Of the policy that acted. Its entropy is estimated from its samples."""
+        unexplained = (rollout["target"] - rollout["value"]).var(correction=0)
+        return {
+            "loss/entropy": -rollout["log_probability"].mean(),
+            "loss/explained_variance": 1 - unexplained / (rollout["target"].var(correction=0) + 1e-8),
+            "train/gamma": self.rollouts.horizon.gamma,
+            **self.rollouts.bonus.metrics,
+        }
 
 
-def regularised(loss: Tensor, seen: Assessment, settings: OnPolicySettings) -> tuple[Tensor, Tensors]:
-    """Add the entropy bonus, the penalty on means beyond the bounds, and the KL of stochastic activations."""
-    if entropy_coef := settings.entropy_weight(isinstance(seen.head, CategoricalHead)):
-        loss = loss.sub(seen.entropy.mean(), alpha=entropy_coef)
-    if settings.bounds_coef and (overshoot := seen.overshoot) is not None:
-        loss = loss.add(overshoot.mean(), alpha=settings.bounds_coef)
-    if seen.kl is None:
-        return loss, {}
-    return loss.add(seen.kl.mean(), alpha=settings.kl_coef), {"loss/activation_kl": seen.kl.detach().mean()}
-
-
-def rollout_metrics(rollout: Tensors) -> Tensors:
-    """Of the policy that acted: its entropy, estimated from its samples, and the variance that its value explains."""
-    unexplained = (rollout["target"] - rollout["value"]).var(correction=0)
-    return {
-        "loss/entropy": -rollout["log_probability"].mean(),
-        "loss/explained_variance": 1 - unexplained / (rollout["target"].var(correction=0) + 1e-8),
-    }
+def _as_transitions(observation: Tensors, batch: Tensors) -> Batch:
+    """So that one auxiliary loss serves every update rule."""
+    following, reward = {name: batch[NEXT + name] for name in observation}, batch["reward"]
+    no_ids = np.zeros(0, np.int64)
+    return Batch(observation, batch["sample"], reward, batch["discount"], following, torch.ones_like(reward), no_ids)

@@ -1,21 +1,15 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
 import math
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rlrun.algos.contract import Context, load_states, means, states
-from rlrun.algos.on_policy import (
-    AdvantageEstimator,
-    OnPolicySettings,
-    normalized_advantages,
-    regularised,
-    rollout_metrics,
-)
-from rlrun.config.schema import Count, Positive, Share, annealed
+from rlrun.algos.contract import Context, means
+from rlrun.algos.on_policy import OnPolicyRule, OnPolicySettings
+from rlrun.config.schema import Additions, Count, Positive, Share, annealed
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.segment import Segment, flatten_time, select
 from rlrun.nets.actor_critic import ActorCritic
@@ -43,11 +37,10 @@ class PPOSettings(OnPolicySettings):
     target_kl: Positive | None
     recompute_advantages: bool = False
 
-
-def policy_loss(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
-    """The clipped surrogate: -mean(min(ratio A, clip(ratio, 1 - clip, 1 + clip) A)). Both are [batch]."""
-    # That minimum is ratio A, held at or below A + clip |A|. In this form its gradient costs half as much.
-    return -(ratio * advantage).clamp(max=advantage + clip * advantage.abs()).mean()
+    def additions(self, spaces: Spaces) -> Additions:
+        yield from super().additions(spaces)
+        if self.recompute_advantages:
+            yield "new advantages before each epoch", "recompute_advantages=false"
 
 
 def value_loss(value: Tensor, old_value: Tensor, target: Tensor, clip: float | None) -> Tensor:
@@ -73,32 +66,31 @@ def shuffled(sequences: Tensor, minibatches: int) -> tuple[Tensor, ...]:
     return sequences.index_select(1, order).tensor_split(minibatches, 1)
 
 
-class PPO:
+class PPO(OnPolicyRule):
     """Several epochs of shuffled minibatches over each rollout, on the clipped surrogate objective."""
 
     Settings = PPOSettings
-
-    @staticmethod
-    def make_policy(settings: PPOSettings, spaces: Spaces) -> ActorCritic:
-        return ActorCritic(spaces, settings)
+    settings: PPOSettings
 
     def __init__(self, settings: PPOSettings, policy: ActorCritic, context: Context) -> None:
-        self.settings, self.policy = settings, policy
-        self.optimizer = context.make_optimizer(policy.parameters(), settings)
-        self.rollouts = AdvantageEstimator(settings, policy, context)
+        super().__init__(settings, policy, context)
         self.step = context.compiled_step(self.gradient_step)
+
+    def policy_loss(self, ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
+        """The clipped surrogate. `ratio`, the new probability over the old, and `advantage` are [batch]."""
+        return -torch.min(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage).mean()
 
     def update(self, segment: Segment, progress: float) -> dict[str, Tensor | float]:
         settings = self.settings
         lr, clip = settings.learning_rate(progress), annealed(settings.clip, settings.anneal_clip_to, progress)
         observation = flatten_time(segment.observation)
-        rollout = flatten_time(segment.extras | self.rollouts.targets(segment))
+        rollout = self.samples(segment)
         sequences = self.rollouts.sequences(segment)
         length, count = sequences.shape
         # Equal minibatches: a remainder of a few samples would make one wild step.
         minibatches = min(math.ceil(length * count / settings.batch_size), count)
 
-        as_collected = rollout_metrics(rollout)
+        as_collected = self.rollout_metrics(rollout)
         history: list[Tensors] = []
         log_ratios: list[Tensor] = []
         for epoch in range(settings.epochs):
@@ -120,7 +112,6 @@ class PPO:
             "loss/clip_fraction": clipped_share(log_ratio, clip),
             **as_collected,
             "train/lr": lr,
-            "train/gamma": self.rollouts.horizon.gamma,
         }
 
     def gradient_step(
@@ -132,21 +123,14 @@ class PPO:
     def loss(self, observation: Tensors, batch: Tensors, length: int, clip: float) -> tuple[Tensor, Tensor, Tensors]:
         """The loss, each sample's log(new probability / old), and metrics."""
         settings = self.settings
-        seen = self.policy.assess(observation, batch, length)
-        log_ratio = seen.log_probability - batch["log_probability"]
-        surrogate = policy_loss(
-            log_ratio.exp(), normalized_advantages(batch["advantage"], settings, self.optimizer), clip
-        )
-        value_error = value_loss(seen.value, batch["value"], batch["target"], settings.value_clip)
-        loss, metrics = regularised(surrogate.add(value_error, alpha=settings.value_coef), seen, settings)
+        output = self.policy.assess(observation, batch, length)
+        log_ratio = output.log_probability - batch["log_probability"]
+        surrogate = self.policy_loss(log_ratio.exp(), self.normalized_advantages(batch["advantage"]), clip)
+        value_error = value_loss(output.value, batch["value"], batch["target"], settings.value_clip)
+        loss = surrogate.add(value_error, alpha=settings.value_coef)
+        loss, metrics = self.regularised(loss, output, observation, batch)
         metrics |= {"loss/policy": surrogate.detach(), "loss/value": value_error.detach()}
         return loss, log_ratio.detach(), metrics
 
     def _kl_of_all_ranks(self, log_ratios: list[Tensor]) -> float:
         return approximate_kl(self.optimizer.gather(torch.cat(log_ratios))).item()
-
-    def state_dict(self) -> dict[str, Any]:
-        return states(self, "optimizer", "rollouts")
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        load_states(self, state)

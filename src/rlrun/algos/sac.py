@@ -6,13 +6,11 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from rlrun.algos.contract import Context, load_states, means, states
-from rlrun.algos.off_policy import StepFeed
-from rlrun.algos.twin_critics import ContinuousSettings, CriticLearner
-from rlrun.config.schema import Positive, Real
+from rlrun.algos.contract import Context
+from rlrun.algos.twin_critics import ContinuousSettings, TwinCriticRule
+from rlrun.config.schema import Additions, Positive, Real
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.replay import Batch
-from rlrun.experience.segment import Segment
 from rlrun.nets.continuous import ContinuousPolicy, squashed_sample
 from rlrun.nets.policy import Tensors
 
@@ -25,67 +23,61 @@ class SACSettings(ContinuousSettings):
     temperature_start: Positive
     target_entropy: Real
 
+    def additions(self, spaces: Spaces) -> Additions:
+        yield from super().additions(spaces)
+        if self.actor_every > 1:
+            yield "delayed actor updates", "actor_every=1"
 
-class SAC:
+
+class SAC(TwinCriticRule):
     """A tanh-Gaussian actor that maximises the twin critics' value plus its own entropy."""
 
     Settings = SACSettings
+    settings: SACSettings
+    saved = "buffer", "critics", "optimizer"
 
     @staticmethod
     def make_policy(settings: SACSettings, spaces: Spaces) -> ContinuousPolicy:
         return ContinuousPolicy(spaces, settings, noise=None, noise_repeat=settings.noise_repeat)
 
     def __init__(self, settings: SACSettings, policy: ContinuousPolicy, context: Context) -> None:
-        self.settings, self.policy = settings, policy
-        self.feed = StepFeed(settings, policy.inputs, context)
-        self.rows = self.feed.replay.rows
-        self.critics = CriticLearner(settings, policy, self.feed, context, self.next_value)
+        super().__init__(settings, policy, context)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(settings.temperature_start), device=policy.device))
         # The two losses share no weight, so one step of Adam serves both.
         self.optimizer = context.make_optimizer([*policy.actor.parameters(), self.log_temperature], settings)
-        self.improve_actor = context.compiled_step(self.actor_step)
 
-    def update(self, segment: Segment, progress: float) -> dict[str, Tensor | float]:
-        settings, policy = self.settings, self.policy
-        lr, history = settings.learning_rate(progress), []
-        for batch in self.feed.batches(segment, progress):
-            features, metrics = self.critics.step(batch, lr)
-            if self.feed.is_due(settings.actor_every):
-                metrics |= self.improve_actor(features, lr)
-            history.append(metrics)
-        policy.advance_warm_up(bool(history), self.feed.is_searching(progress))
-        return {**means(history), "train/lr": lr}
+    def policy_loss(self, q: Tensor, log_probability: Tensor, temperature: Tensor) -> Tensor:
+        """From both critics' values [critic, batch] of a fresh action, and its log-probability [batch]."""
+        return (temperature * log_probability - q.amin(0)).mean()
+
+    def next_value(self, target_q: Tensor, log_probability: Tensor, temperature: Tensor) -> Tensor:
+        """V(s'), [batch], from the same for the target critics at the next observation."""
+        return target_q.amin(0) - temperature * log_probability
 
     @property
     def temperature(self) -> Tensor:
         return self.log_temperature.detach().exp()
 
-    def actor_step(self, features: Tensor, lr: float) -> Tensors:
+    def actor_step(self, features: Tensor, replayed_action: Tensor, lr: float) -> Tensors:
         """One gradient step of the actor and the temperature."""
         temperature = self.temperature
-        loss, entropy = self.actor_loss(features, temperature)
+        action, log_probability = squashed_sample(self.policy.actor(features))
+        loss = self.policy_loss(self.policy.critics.q(features, action), log_probability, temperature)
+        entropy = -log_probability.detach().mean()
         surplus = entropy - self.settings.target_entropy * self.policy.bounds.width
         self.optimizer.step(loss + self.log_temperature * surplus, lr)
         return {"loss/policy": loss.detach(), "loss/entropy": entropy, "train/temperature": temperature}
 
-    def actor_loss(self, features: Tensor, temperature: Tensor) -> tuple[Tensor, Tensor]:
-        """temperature * log pi(a | s) - min Q(s, a) at a fresh action, and the entropy."""
-        action, log_density = squashed_sample(self.policy.actor(features))
-        loss = (temperature * log_density - self.policy.critics.q(features, action).amin(0)).mean()
-        return loss, -log_density.detach().mean()
-
-    @torch.no_grad()
-    def next_value(self, batch: Batch) -> Tensor:
-        """The lower of the target critics' values at a fresh action, plus the entropy bonus."""
+    def bootstrap(self, batch: Batch) -> Tensor:
         critics = self.critics.target.network
         features = critics.encoder(self.policy.inputs(batch.next_observation))
-        action, log_density = squashed_sample(self.policy.actor(features))
-        return critics.q(features, action).amin(0) - self.temperature * log_density
+        action, log_probability = squashed_sample(self.policy.actor(features))
+        return self.next_value(critics.q(features, action), log_probability, self.temperature)
 
     def state_dict(self) -> dict[str, Any]:
-        return states(self, "feed", "critics", "optimizer") | {"log_temperature": self.log_temperature}
+        return super().state_dict() | {"log_temperature": self.log_temperature}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         state = dict(state)
         self.log_temperature.data.copy_(state.pop("log_temperature"))
-        load_states(self, state)
+        super().load_state_dict(state)

@@ -1,17 +1,16 @@
 """Twin delayed deep deterministic policy gradient (Fujimoto et al. 2018)."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from rlrun.algos.contract import Context, load_states, means, states
-from rlrun.algos.off_policy import StepFeed, TargetNetwork
-from rlrun.algos.twin_critics import ContinuousSettings, CriticLearner
-from rlrun.config.schema import NonNegative, Unused
+from rlrun.algos.contract import Context
+from rlrun.algos.off_policy import TargetNetwork
+from rlrun.algos.twin_critics import ContinuousSettings, TwinCriticRule
+from rlrun.config.schema import Additions, NonNegative, Unused
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.replay import Batch
-from rlrun.experience.segment import Segment
 from rlrun.nets.continuous import ContinuousPolicy
 from rlrun.nets.modular import arrange_body
 from rlrun.nets.policy import Tensors
@@ -35,63 +34,55 @@ class TD3Settings(ContinuousSettings):
     target_noise_clip: NonNegative
     bounds_coef: NonNegative
 
+    def additions(self, spaces: Spaces) -> Additions:
+        yield from super().additions(spaces)
+        if self.bounds_coef:
+            yield "a penalty on saturated actions", "bounds_coef=0"
 
-class TD3:
+
+class TD3(TwinCriticRule):
     """A deterministic actor with twin critics, target-action smoothing and delayed actor updates."""
 
     Settings: ClassVar[type[TD3Settings]] = TD3Settings
+    settings: TD3Settings
+    saved = "buffer", "critics", "target_actor", "optimizer"
 
     @staticmethod
     def make_policy(settings: TD3Settings, spaces: Spaces) -> ContinuousPolicy:
         return ContinuousPolicy(spaces, settings, settings.exploration_noise, noise_repeat=settings.noise_repeat)
 
     def __init__(self, settings: TD3Settings, policy: ContinuousPolicy, context: Context) -> None:
-        self.settings, self.policy = settings, policy
-        self.feed = StepFeed(settings, policy.inputs, context)
-        self.rows = self.feed.replay.rows
-        self.critics = CriticLearner(settings, policy, self.feed, context, self.next_value)
+        super().__init__(settings, policy, context)
         self.target_actor = TargetNetwork(policy.actor)
         self.optimizer = context.make_optimizer(policy.actor.parameters(), settings)
-        self.improve_actor = context.compiled_step(self.actor_step)
 
-    def update(self, segment: Segment, progress: float) -> dict[str, Tensor | float]:
-        settings, policy = self.settings, self.policy
-        lr, history = settings.learning_rate(progress), []
-        for batch in self.feed.batches(segment, progress):
-            features, metrics = self.critics.step(batch, lr)
-            if self.feed.is_due(settings.actor_every):
-                metrics |= self.improve_actor(features, lr)
-            if self.feed.is_due(settings.target_every):
-                self.target_actor.update(settings.tau)
-            history.append(metrics)
-        policy.advance_warm_up(bool(history), self.feed.is_searching(progress))
-        return {**means(history), "train/lr": lr}
+    def policy_loss(self, q: Tensor, action: Tensor, replayed_action: Tensor) -> Tensor:
+        """`q` [batch] is the first critic's value of the actor's `action`. Actions are [batch, width], from -1 to 1."""
+        return -q.mean()
 
-    def actor_step(self, features: Tensor, lr: float) -> Tensors:
-        loss, overshoot = self.actor_loss(features)
-        self.optimizer.step(loss + self.settings.bounds_coef * overshoot, lr)
+    def next_value(self, target_q: Tensor) -> Tensor:
+        """V(s'), [batch], from both target critics' Q(s', a'), [critic, batch]."""
+        return target_q.amin(0)
+
+    def actor_step(self, features: Tensor, replayed_action: Tensor, lr: float) -> Tensors:
+        outputs = self.policy.actor(features)
+        action = outputs.tanh()
+        loss = self.policy_loss(self.policy.critics.q(features, action, count=1).squeeze(0), action, replayed_action)
+        saturation = (outputs.abs() - SATURATION).relu().square().sum(1).mean()
+        self.optimizer.step(loss + self.settings.bounds_coef * saturation, lr)
         return {"loss/policy": loss.detach()}
 
-    def actor_loss(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """-Q1(s, actor(s)), and how deep the actor is in tanh's flat ends."""
-        outputs = self.policy.actor(features)
-        loss = -self.policy.critics.q(features, outputs.tanh(), count=1).mean()
-        return loss, (outputs.abs() - SATURATION).relu().square().sum(1).mean()
-
-    @torch.no_grad()
-    def next_value(self, batch: Batch) -> Tensor:
-        """The lower of the target critics' values, at the target actor's action plus clipped noise."""
+    def bootstrap(self, batch: Batch) -> Tensor:
+        """At the target actor's action plus clipped noise."""
         critics, limit = self.critics.target.network, self.settings.target_noise_clip
         features = critics.encoder(self.policy.inputs(batch.next_observation))
         action = self.target_actor.network(features).tanh()
         noise = (self.settings.target_noise * torch.randn_like(action)).clamp(-limit, limit)
-        return critics.q(features, (action + noise).clamp(-1, 1)).amin(0)
+        return self.next_value(critics.q(features, (action + noise).clamp(-1, 1)))
 
-    def state_dict(self) -> dict[str, Any]:
-        return states(self, "feed", "critics", "target_actor", "optimizer")
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        load_states(self, state)
+    def update_targets(self) -> None:
+        super().update_targets()
+        self.target_actor.update(self.settings.tau)
 
 
 class ModularTD3Settings(TD3Settings):

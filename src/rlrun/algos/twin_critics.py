@@ -1,16 +1,19 @@
-"""What TD3 and SAC share: their limits, and the critics' regression."""
+"""What TD3 and SAC share: their limits, the order of their updates, and the critics' regression."""
 
-from collections.abc import Callable
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 
-from rlrun.algos.contract import Context, load_states, states
-from rlrun.algos.off_policy import OffPolicySettings, StepFeed, TargetNetwork
+from rlrun.algos.contract import Context, load_states, means, states
+from rlrun.algos.off_policy import OffPolicySettings, ReplayBuffer, TargetNetwork
+from rlrun.algos.optimizer import Optimizer
+from rlrun.algos.variants import UpdateRule
 from rlrun.config.schema import Count
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.replay import Batch
-from rlrun.nets.continuous import ContinuousPolicy
+from rlrun.experience.segment import Segment
+from rlrun.nets.continuous import ContinuousPolicy, Critics, TwinCritics
 from rlrun.nets.policy import Tensors
 
 
@@ -27,44 +30,69 @@ class ContinuousSettings(OffPolicySettings):
         return super().obstacle(spaces) if spaces.actions.is_bounded else "needs actions with bounds"
 
 
-class CriticLearner:
-    """Trains twin critics, and keeps their target networks."""
+class CriticTraining:
+    """The twin critics' target networks, and the optimiser of the critics and of any auxiliary head."""
 
-    def __init__(
-        self,
-        settings: ContinuousSettings,
-        policy: ContinuousPolicy,
-        feed: StepFeed,
-        context: Context,
-        next_value: Callable[[Batch], Tensor],
-    ) -> None:
-        self.settings, self.policy, self.feed, self.next_value = settings, policy, feed, next_value
-        self.target = TargetNetwork(policy.critics)
-        self.optimizer = context.make_optimizer(policy.critics.parameters(), settings)
-        self.regress = context.compiled_step(self.gradient_step)
-
-    def step(self, batch: Batch, lr: float) -> tuple[Tensor, Tensors]:
-        """Regress both critics on r + discount * next_value. Returns the features for the actor, and metrics."""
-        features, td_error, metrics = self.regress(batch, lr)
-        self.feed.note_errors(batch, td_error)
-        if self.feed.is_due(self.settings.target_every):
-            self.target.update(self.settings.tau)
-        return features, metrics
-
-    def gradient_step(self, batch: Batch, lr: float) -> tuple[Tensor, Tensor, Tensors]:
-        loss, features, value, error = self.loss(batch, self.next_value(batch))
-        self.optimizer.step(loss, lr)
-        return features, error[0], {"loss/value": loss.detach(), "loss/mean_q": value.mean()}
-
-    def loss(self, batch: Batch, next_value: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        critics = self.policy.critics
-        features = critics.encoder(self.policy.inputs(batch.observation))
-        value = critics.q(features, batch.sample)
-        error = value - (batch.reward + batch.discount * next_value)
-        return (batch.weight * error.square()).mean(), features.detach(), value.detach(), error.detach()
+    def __init__(self, target: TargetNetwork[Critics], optimizer: Optimizer) -> None:
+        self.target, self.optimizer = target, optimizer
 
     def state_dict(self) -> dict[str, Any]:
         return states(self, "target", "optimizer")
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         load_states(self, state)
+
+
+class TwinCriticRule(UpdateRule):
+    """The base of TD3 and SAC. Each batch trains the critics, and every `actor_every` batches the actor."""
+
+    def __init__(self, settings: ContinuousSettings, policy: ContinuousPolicy, context: Context) -> None:
+        self.settings, self.policy = settings, policy
+        super().__init__(policy, context)
+        self.buffer = ReplayBuffer(settings, policy.inputs, context)
+        self.rows = self.buffer.rows
+        optimizer = context.make_optimizer([*policy.critics.parameters(), *self.head.parameters()], settings)
+        self.critics = CriticTraining(TargetNetwork(policy.critics), optimizer)
+        self.improve_critics = context.compiled_step(self.critic_step)
+        self.improve_actor = context.compiled_step(self.actor_step)
+
+    def update(self, segment: Segment, progress: float) -> dict[str, Tensor | float]:
+        settings, buffer = self.settings, self.buffer
+        lr, history = settings.learning_rate(progress), []
+        for batch in buffer.batches(segment, progress):
+            features, td_error, metrics = self.improve_critics(batch, lr)
+            buffer.note_errors(batch, td_error)
+            if buffer.is_due(settings.actor_every):
+                metrics |= self.improve_actor(features, batch.sample, lr)
+            if buffer.is_due(settings.target_every):
+                self.update_targets()
+            history.append(metrics)
+        self.policy.advance_warm_up(bool(history), buffer.is_searching(progress))
+        return {**means(history), **buffer.bonus.metrics, "train/lr": lr}
+
+    def critic_step(self, batch: Batch, lr: float) -> tuple[Tensor, Tensor, Tensors]:
+        """Regress both critics on r + discount * V(s'). Returns the encoder's features, the TD errors and metrics."""
+        critics = self.policy.critics
+        with torch.no_grad():
+            target = batch.reward + batch.discount * self.bootstrap(batch)
+        features = critics.encoder(self.policy.inputs(batch.observation))
+        q = critics.q(features, batch.sample)
+        td_error = q - target
+        loss = (batch.weight * td_error.square()).mean()
+        metrics = {"loss/value": loss.detach(), "loss/mean_q": q.detach().mean()}
+        if self.has_auxiliary_loss:
+            assert isinstance(critics.q, TwinCritics)
+            loss, auxiliary = self.with_auxiliary_loss(loss, critics.q.last_hidden(features, batch.sample), batch)
+            metrics |= auxiliary
+        self.critics.optimizer.step(loss, lr)
+        return features.detach(), td_error.detach()[0], metrics
+
+    def update_targets(self) -> None:
+        self.critics.target.update(self.settings.tau)
+
+    def bootstrap(self, batch: Batch) -> Tensor:
+        """V(s'), by the target critics."""
+        raise NotImplementedError
+
+    def actor_step(self, features: Tensor, replayed_action: Tensor, lr: float) -> Tensors:
+        raise NotImplementedError

@@ -26,6 +26,13 @@ def check_suitable(settings: Settings, facts: EnvFacts) -> None:
     raise UsageError(f"{settings.algo.name} {obstacle}, but {settings.env.id} has {found}.\nFor this env: {suited}.")
 
 
+def additions_note(settings: Settings, facts: EnvFacts) -> str | None:
+    if not (additions := dict(settings.algo.additions(facts.spaces))):
+        return None
+    overrides = " ".join(f"algo.{each}" for each in additions.values())
+    return f"Beyond the paper's algorithm, this run adds {', '.join(additions)}. For a plain baseline: {overrides}"
+
+
 def hindsight_advice(settings: Settings, facts: EnvFacts) -> str | None:
     if not has_goals(facts.spaces) or settings.algo.relabels_goals:
         return None

@@ -69,6 +69,7 @@ Share = Annotated[Real, Field(ge=0, le=1)]
 Decay = Annotated[Real, Field(ge=0, lt=1)]
 Names = Annotated[list[str], BeforeValidator(_as_list)]
 Unused = Iterator[tuple[str, list[str]]]
+Additions = Iterator[tuple[str, str]]
 
 
 class Section(BaseModel):
@@ -252,6 +253,11 @@ class AlgoSettings(Section):
     def startup_note(self, spaces: "Spaces", steps: int) -> str | None:
         """What the user should hear at the start of such a run."""
         return None
+
+    def additions(self, spaces: "Spaces") -> Additions:
+        """What it does beyond its paper's algorithm: each in words, with the `key=value` that leaves it out."""
+        if getattr(self, "muon", False):
+            yield "the Muon optimiser", "muon=false"
 
     def unused(self, spaces: "Spaces") -> Unused:
         """The keys that have no effect in these spaces or beside the others, each list with words that say when."""

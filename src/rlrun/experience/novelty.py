@@ -1,5 +1,6 @@
 """A bonus for rare observations, for as long as the env's own rewards give nothing to go by."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -18,26 +19,33 @@ class NoveltyBonus:
     """Its `weight` fades as `signals` are seen. Where rewards are dense, the first block has enough, so it stays 0."""
 
     def __init__(self, size: float) -> None:
-        self.size, self.weight, self.seen = size, 0.0, 0.0
+        self.size, self.weight, self.signals_seen = size, 0.0, 0.0
         self.pending = torch.zeros(0, 4, dtype=torch.float64)
 
-    def update(self, segment: Segment) -> None:
-        if not self.size or self.seen >= ENOUGH_SIGNALS:
+    def update(self, segment: Segment, gather: Callable[[Tensor], Tensor] = lambda rows: rows) -> None:
+        """`gather` joins the rows of ranks that see different segments."""
+        if not self.size or self.signals_seen >= ENOUGH_SIGNALS:
             return
         host = segment.on_host
-        size = host.action.reshape(host.reward.numel(), -1).double().abs() * host.action.is_floating_point()
+        size = host.action.reshape(host.reward.numel(), -1).double().abs()
+        if not host.action.is_floating_point():
+            size.zero_()
         columns = [host.reward.flatten(), host.terminated.flatten(), size.sum(1), size.square().sum(1)]
-        self.pending = torch.cat([self.pending, torch.stack(columns, 1)])
+        self.pending = torch.cat([self.pending, gather(torch.stack(columns, 1))])
         if len(self.pending) >= BLOCK:
             steps, self.pending = self.pending, self.pending[:0].clone()
-            self.seen += signals(steps[:, 0], steps[:, 1].bool(), steps[:, 2:])
-            self.weight = self.size * max(0.0, 1 - self.seen / ENOUGH_SIGNALS)
+            self.signals_seen += signals(steps[:, 0], steps[:, 1].bool(), steps[:, 2:])
+            self.weight = self.size * max(0.0, 1 - self.signals_seen / ENOUGH_SIGNALS)
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return {"train/novelty_weight": self.weight} if self.size else {}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"weight": self.weight, "seen": self.seen, "pending": self.pending}
+        return {"weight": self.weight, "seen": self.signals_seen, "pending": self.pending}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.weight, self.seen, self.pending = state["weight"], state["seen"], state["pending"].cpu()
+        self.weight, self.signals_seen, self.pending = state["weight"], state["seen"], state["pending"].cpu()
 
 
 def signals(reward: Tensor, terminated: Tensor, effort: Tensor) -> float:

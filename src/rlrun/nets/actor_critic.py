@@ -8,6 +8,7 @@ from torch import Tensor
 from rlrun.envs.spaces import Spaces
 from rlrun.nets.graph import GraphNetwork
 from rlrun.nets.heads import Head
+from rlrun.nets.inputs import Inputs
 from rlrun.nets.network import Network
 from rlrun.nets.normalizer import Normalizer
 from rlrun.nets.policy import Decision, Policy, State, Tensors
@@ -21,16 +22,17 @@ class Assessment(NamedTuple):
     value: Tensor
     kl: Tensor | None  # of stochastic activations from their prior
     head: Head
-    parameters: Tensor  # of its distribution
+    dist_params: Tensor
+    features: Tensor | None  # the policy's last hidden layer, [sample, width]
 
     @property
     def entropy(self) -> Tensor:
-        return self.head.entropy(self.parameters)
+        return self.head.entropy(self.dist_params)
 
     @property
     def overshoot(self) -> Tensor | None:
         """Of continuous actions."""
-        return self.head.overshoot(self.parameters)
+        return self.head.overshoot(self.dist_params)
 
 
 class ActorCritic(Policy):
@@ -41,6 +43,12 @@ class ActorCritic(Policy):
         self.network = GraphNetwork(spaces, settings) if settings.net.graph else Network(spaces, settings)
         self.return_normalizer = Normalizer(())  # The value is in its units, so it goes wherever the weights go.
         self.state_names = [f"state_{index}" for index in range(len(self.network.state_widths))]
+        if isinstance(self.network, Network):
+            self.feature_width = self.network.policy_output.linear.in_features
+
+    @property
+    def inputs(self) -> Inputs:
+        return self.network.inputs
 
     def initial_state(self, batch: int) -> State:
         return tuple(torch.zeros(batch, width, device=self.device) for width in self.network.state_widths)
@@ -53,10 +61,10 @@ class ActorCritic(Policy):
         if explore and network.noise_width:
             extras["draw"] = torch.randn(len(episode_start), network.noise_width, device=episode_start.device)
         output = network(observation, state, episode_start[None], extras.get("draw"), explore)
-        sample = head.sample(output.parameters, explore)
+        sample = head.sample(output.dist_params, explore)
         extras |= {
             "sample": sample,
-            "log_probability": head.log_probability(output.parameters, sample),
+            "log_probability": head.log_probability(output.dist_params, sample),
             "value": output.value,
         }
         return Decision(head.action(sample), extras, output.state)
@@ -65,9 +73,9 @@ class ActorCritic(Policy):
         """Replay sequences of `length` steps, flattened from [time, sequence], with the state and noise that acted."""
         episode_start = extras["episode_start"].view(length, -1)
         state = tuple(each[: episode_start.shape[1]] for each in self.recorded_state(extras))
-        parameters, value, kl, _ = self.network(observation, state, episode_start, extras.get("draw"), True)
+        dist_params, value, kl, _, features = self.network(observation, state, episode_start, extras.get("draw"), True)
         head = self.network.head
-        return Assessment(head.log_probability(parameters, extras["sample"]), value, kl, head, parameters)
+        return Assessment(head.log_probability(dist_params, extras["sample"]), value, kl, head, dist_params, features)
 
     def value(self, observation: Tensors, state: State = ()) -> Tensor:
         """Within an episode, and without noise."""

@@ -29,6 +29,11 @@ class TwinCritics(StackedMLP):
         """The values [critic, batch] of the first `count` critics."""
         return self.outputs(torch.cat([features, action], 1).expand(count, -1, -1)).squeeze(2)
 
+    def last_hidden(self, features: Tensor, action: Tensor) -> Tensor:
+        """Both critics' last hidden layers side by side, [batch, width]."""
+        inputs = torch.cat([features, action], 1).expand(2, -1, -1)
+        return self.outputs(inputs, of_last_hidden=True).transpose(0, 1).flatten(1)
+
 
 class Critics(nn.Module):
     """The critics, and the encoder that their loss alone trains."""
@@ -69,6 +74,7 @@ class ContinuousPolicy(Policy):
         else:
             self.critics = Critics(encoder, TwinCritics(features + self.bounds.width, net))
             self.portable = ("actor.",) if modular else ()
+            self.feature_width = 2 * (net.hidden[-1] if net.hidden else features + self.bounds.width)
         self.register_buffer("is_warming_up", torch.tensor(True))
         self.register_buffer("holds_actions", torch.tensor(False))
         self.register_load_state_dict_pre_hook(_complete_older_weights)

@@ -144,13 +144,15 @@ class StackedMLP(nn.Module):
             self.weights.append(torch.empty(count, before, after).uniform_(-limit, limit))
             self.biases.append(torch.empty(count, 1, after).uniform_(-limit, limit))
 
-    def outputs(self, values: Tensor) -> Tensor:
+    def outputs(self, values: Tensor, of_last_hidden: bool = False) -> Tensor:
         """[network, batch, input] -> [network, batch, output]. With fewer inputs than networks, of the first ones."""
         count = len(values)
         for depth, (weight, bias) in enumerate(zip(self.weights.parameters(), self.biases.parameters(), strict=True)):
             layer = (weight, bias) if count == self.count else (weight[:count], bias[:count])
             if depth:
                 values = self.activation(standardised(values) if self.layer_norm else values)
+            if of_last_hidden and depth == len(self.weights) - 1:
+                break
             if weight.shape[2] == 1 and is_capturing():  # Compiled, this is several times as fast as a thin product.
                 values = (values * layer[0].mT).sum(2, keepdim=True) + layer[1]
             else:

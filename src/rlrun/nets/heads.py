@@ -1,6 +1,6 @@
 """Action distributions, written out because `torch.distributions` costs more than a small network does.
 
-A head turns `width` outputs of a network into a distribution's `parameters`. A `sample` is what
+A head turns `width` outputs of a network into a distribution's parameters, `dist_params`. A `sample` is what
 log-probabilities are taken of, and `action` converts it to the env's units.
 """
 
@@ -27,16 +27,16 @@ class CategoricalHead(nn.Module):
         """Log-probabilities, [batch, choice, value]."""
         return self.choices.arrange(logits, mask).log_softmax(-1)
 
-    def sample(self, parameters: Tensor, explore: bool) -> Tensor:
-        return draw(parameters) if explore else parameters.argmax(-1)
+    def sample(self, dist_params: Tensor, explore: bool) -> Tensor:
+        return draw(dist_params) if explore else dist_params.argmax(-1)
 
-    def log_probability(self, parameters: Tensor, sample: Tensor) -> Tensor:
-        return total_of(parameters, sample)
+    def log_probability(self, dist_params: Tensor, sample: Tensor) -> Tensor:
+        return total_of(dist_params, sample)
 
-    def entropy(self, parameters: Tensor) -> Tensor:
-        return -(parameters.exp() * parameters).sum((1, 2))
+    def entropy(self, dist_params: Tensor) -> Tensor:
+        return -(dist_params.exp() * dist_params).sum((1, 2))
 
-    def overshoot(self, parameters: Tensor) -> None:
+    def overshoot(self, dist_params: Tensor) -> None:
         return None
 
     def action(self, sample: Tensor) -> Tensor:
@@ -55,18 +55,18 @@ class GaussianHead(nn.Module):
     def forward(self, means: Tensor, mask: Tensor | None) -> Tensor:
         return means
 
-    def sample(self, parameters: Tensor, explore: bool) -> Tensor:
-        return parameters + self.log_std.exp() * torch.randn_like(parameters) if explore else parameters
+    def sample(self, dist_params: Tensor, explore: bool) -> Tensor:
+        return dist_params + self.log_std.exp() * torch.randn_like(dist_params) if explore else dist_params
 
-    def log_probability(self, parameters: Tensor, sample: Tensor) -> Tensor:
-        return gaussian_log_density((sample - parameters) * (-self.log_std).exp(), self.log_std).sum(1)
+    def log_probability(self, dist_params: Tensor, sample: Tensor) -> Tensor:
+        return gaussian_log_density((sample - dist_params) * (-self.log_std).exp(), self.log_std).sum(1)
 
-    def entropy(self, parameters: Tensor) -> Tensor:
-        return (self.log_std + 0.5 + _LOG_SQRT_2PI).sum().expand(parameters.shape[0])
+    def entropy(self, dist_params: Tensor) -> Tensor:
+        return (self.log_std + 0.5 + _LOG_SQRT_2PI).sum().expand(dist_params.shape[0])
 
-    def overshoot(self, parameters: Tensor) -> Tensor:
+    def overshoot(self, dist_params: Tensor) -> Tensor:
         """The squared distance of the mean beyond the bounds, where all samples act alike and learning stalls."""
-        return (parameters - self.bounds.clip(parameters.detach())).square().sum(1)
+        return (dist_params - self.bounds.clip(dist_params.detach())).square().sum(1)
 
     def action(self, sample: Tensor) -> Tensor:
         return self.bounds.action(sample)
@@ -84,22 +84,22 @@ class HybridHead(nn.Module):
         logits, means = self._split(outputs)
         return torch.cat([self.categorical(logits, mask).flatten(1), means], 1)
 
-    def sample(self, parameters: Tensor, explore: bool) -> Tensor:
-        log_probabilities, means = self._parameters_of_each(parameters)
+    def sample(self, dist_params: Tensor, explore: bool) -> Tensor:
+        log_probabilities, means = self._parameters_of_each(dist_params)
         chosen = self.categorical.sample(log_probabilities, explore)
         return torch.cat([chosen.float(), self.gaussian.sample(means, explore)], 1)
 
-    def log_probability(self, parameters: Tensor, sample: Tensor) -> Tensor:
-        (log_probabilities, means), (chosen, numbers) = self._parameters_of_each(parameters), self._split(sample)
+    def log_probability(self, dist_params: Tensor, sample: Tensor) -> Tensor:
+        (log_probabilities, means), (chosen, numbers) = self._parameters_of_each(dist_params), self._split(sample)
         of_choices = self.categorical.log_probability(log_probabilities, chosen.long())
         return of_choices + self.gaussian.log_probability(means, numbers)
 
-    def entropy(self, parameters: Tensor) -> Tensor:
-        log_probabilities, means = self._parameters_of_each(parameters)
+    def entropy(self, dist_params: Tensor) -> Tensor:
+        log_probabilities, means = self._parameters_of_each(dist_params)
         return self.categorical.entropy(log_probabilities) + self.gaussian.entropy(means)
 
-    def overshoot(self, parameters: Tensor) -> Tensor:
-        return self.gaussian.overshoot(self._split(parameters)[1])
+    def overshoot(self, dist_params: Tensor) -> Tensor:
+        return self.gaussian.overshoot(self._split(dist_params)[1])
 
     def action(self, sample: Tensor) -> Tensor:
         chosen, numbers = self._split(sample)
@@ -108,8 +108,8 @@ class HybridHead(nn.Module):
     def _split(self, values: Tensor) -> tuple[Tensor, Tensor]:
         return values[:, : -self.numbers], values[:, -self.numbers :]
 
-    def _parameters_of_each(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
-        log_probabilities, means = self._split(parameters)
+    def _parameters_of_each(self, dist_params: Tensor) -> tuple[Tensor, Tensor]:
+        log_probabilities, means = self._split(dist_params)
         return log_probabilities.unflatten(1, self.categorical.choices.grid), means
 
 

@@ -18,10 +18,11 @@ from rlrun.nets.settings import ActorCriticSettings
 class Output(NamedTuple):
     """What an actor-critic's network computes for a batch."""
 
-    parameters: Tensor  # of the head's distribution
+    dist_params: Tensor
     value: Tensor
     kl: Tensor | None = None
     state: State = ()
+    features: Tensor | None = None  # what the policy's output layer read
 
 
 class Network(nn.Module):
@@ -38,13 +39,15 @@ class Network(nn.Module):
         self.state_widths: list[int] = []
         self.noise_width = 0
         if net.lstm:
-            self.memory, features = LSTMCore(features, net.lstm), net.lstm + features * net.lstm_bypass
+            self.memory = LSTMCore(features, net.lstm)
+            features = net.lstm + features if net.lstm_bypass else net.lstm
             self.state_widths += [net.lstm, net.lstm]
         self.has_bypass, self.has_prior = net.lstm_bypass, settings.noise == "hierarchical"
         if net.branches:
             self.branches = Branches(features, net.branches, settings.noise, settings.noise_log_precision, net.crelu)
             features, self.noise_width = self.branches.features, self.branches.noise_width
-            self.state_widths += [net.branches] * self.has_prior
+            if self.has_prior:
+                self.state_widths.append(net.branches)
         self.head = build_head(spaces.actions, settings.init_log_std)
         self.policy_output = OutputLayer(features, self.head.width, gain=0.01, noisy=settings.noise == "weights")
         self.value_output = OutputLayer(features, 1, gain=1.0, noisy=settings.noise == "weights")
@@ -65,10 +68,12 @@ class Network(nn.Module):
             features, next_state = self.memory(features, state[:2], episode_start)
         if self.branches:
             features, z, kl = self.branches(features, draw, state[-1] if self.has_prior else None, episode_start)
-            next_state += (z,) * self.has_prior
+            if self.has_prior:
+                next_state += (z,)
         value_features = features if self.value_encoder is None else self.value_encoder(inputs)
-        parameters = self.head(self.policy_output(features, explore), observation.get(MASK))
-        return Output(parameters, torch.squeeze(self.value_output(value_features, explore), 1), kl, next_state)
+        dist_params = self.head(self.policy_output(features, explore), observation.get(MASK))
+        value = torch.squeeze(self.value_output(value_features, explore), 1)
+        return Output(dist_params, value, kl, next_state, features)
 
     def adapt(self, observation: Tensors) -> None:
         self.inputs.update(observation)

@@ -32,6 +32,7 @@ class Policy(nn.Module):
     """
 
     portable: tuple[str, ...] = ()  # prefixes of the weights that suit other spaces too
+    feature_width: int | None = None  # of the hidden layer that an auxiliary loss reads
 
     def initial_state(self, batch: int) -> State:
         return ()

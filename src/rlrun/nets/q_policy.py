@@ -24,7 +24,10 @@ class QNetwork(nn.Module):
         self.output = initialised(nn.Linear(features, choices.width + dueling), gain=0.1)
 
     def forward(self, inputs: Tensors) -> Tensor:
-        scores = self.output(self.encoder(inputs))
+        return self.scores(self.encoder(inputs))
+
+    def scores(self, features: Tensor) -> Tensor:
+        scores = self.output(features)
         if not self.dueling:
             return scores
         value, advantages = scores[:, :1], scores[:, 1:]
@@ -42,6 +45,7 @@ class QPolicy(Policy):
         super().__init__()
         self.inputs, self.choices = Inputs.of(spaces, settings), Choices(spaces.actions)
         self.q = QNetwork(self.inputs, self.choices, settings, dueling)
+        self.feature_width = self.q.output.in_features
         self.boltzmann, self.noise_repeat = boltzmann, 1 if boltzmann else noise_repeat
         self.register_buffer("exploration", torch.ones(()))
 

@@ -46,7 +46,7 @@ class Shared:
     def of(policy: Policy, optimizers: list[Optimizer]) -> "Shared":
         shared = Shared(
             [(each.weights, each.moments) for each in optimizers],
-            stable_views(policy.parameters()),
+            all_weights(policy, optimizers),
             statistics(policy),
             torch.tensor(False),
         )
@@ -85,6 +85,12 @@ class SharedOptimizer(Optimizer):
         pass
 
 
+def all_weights(policy: Policy, optimizers: Sequence[Optimizer]) -> list[Tensor]:
+    """The policy's, then any others that the algorithm trains, such as an auxiliary head's."""
+    trained = [parameter for optimizer in optimizers for parameter in optimizer.parameters]
+    return stable_views(dict.fromkeys([*policy.parameters(), *trained]))
+
+
 def statistics(policy: Policy) -> list[Tensor]:
     return [buffer for module in policy.modules() if isinstance(module, Normalizer) for buffer in module.buffers()]
 
@@ -105,15 +111,17 @@ class Worker:
         self.shared, self.is_first = shared, envs.start == 0
         self.saves_rows = settings.checkpoint.replay_buffer
         self.policy = make_policy(settings.algo, spaces).eval()
-        self.parameters, self.statistics = stable_views(self.policy.parameters()), statistics(self.policy)
+        optimizers: list[Optimizer] = []
         shared_optimizers = iter(shared.optimizers)  # An algorithm makes its optimisers in the same order everywhere.
 
-        def make_optimizer(parameters: Iterable[nn.Parameter], adam: AdamSettings) -> SharedOptimizer:
+        def make_optimizer(parameters: Iterable[nn.Parameter], adam: AdamSettings) -> Optimizer:
             weights, moments = next(shared_optimizers)
-            return SharedOptimizer(parameters, adam, weights, moments)
+            optimizers.append(SharedOptimizer(parameters, adam, weights, moments))
+            return optimizers[-1]
 
         source = make_collector(settings, spaces, self.policy, envs, threads=1)
         algorithm = make_algorithm(settings, spaces, self.policy, len(envs), make_optimizer)
+        self.parameters, self.statistics = all_weights(self.policy, optimizers), statistics(self.policy)
         self.learner = learner(settings, spaces, self.policy, algorithm, source, lambda: bool(shared.pause))
 
     def advance(self, step: int) -> list[UpdateReport]:
@@ -155,6 +163,7 @@ class WorkerPool:
         # Built only to make the optimisers that the workers share.
         make_algorithm(settings, spaces, policy, 1, self._make)
         self.shared = Shared.of(policy, self.optimizers)
+        self.other_weights = self.shared.parameters[len(list(policy.parameters())) :]
         self.rollout_sizes = {
             Child("a worker", Worker, settings, spaces, self.shared, envs, learner): len(envs)
             * settings.algo.rollout_steps
@@ -202,12 +211,14 @@ class WorkerPool:
     def state_dict(self) -> dict[str, Any]:
         return {
             "algorithm": [optimizer.state_dict() for optimizer in self.optimizers],
+            "other_weights": self.other_weights,
             "collector": self._call_all("state_dict"),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> str | None:
         for optimizer, saved in zip(self.optimizers, state["algorithm"], strict=True):
             optimizer.load_state_dict(saved)
+        copy(state.get("other_weights", []), to=self.other_weights)
         return next(filter(None, self._call_all("load_state_dict", state["collector"])), None)
 
     def close(self) -> None:

@@ -145,7 +145,10 @@ class Rank:
             self.learner.source.start(restarts, env_states_in(saved["collector"]))
             randomness.seed_worker(self.seed, self.first_env, restarts)
             return WORKERS_CHANGED
-        obstacle = load_own_state(self.learner, to_device(ranks[torchrun.rank()], device), self.has_own_rows)
+        own = ranks[torchrun.rank()]
+        if "horizon" in (first := saved["algorithm"].get("rollouts", {})):  # In older runs, each rank's differed.
+            own["algorithm"]["rollouts"] |= {part: first[part] for part in ("horizon", "bonus")}
+        obstacle = load_own_state(self.learner, to_device(own, device), self.has_own_rows)
         return next(filter(None, group.gather_values(obstacle)), None)
 
     def _copy_rows(self) -> None:

@@ -9,7 +9,7 @@ import torch
 
 from rlrun.algos.contract import make_policy
 from rlrun.checks.env import EnvFacts, inspect_eval_env
-from rlrun.checks.suitability import hindsight_advice
+from rlrun.checks.suitability import additions_note, hindsight_advice
 from rlrun.config.schema import Settings
 from rlrun.config.secrets import redact
 from rlrun.envs import atari
@@ -130,7 +130,7 @@ class Execution:
         place = "" if self.slot else f" -> {folder.path}"  # A sweep has named its own folder.
         log.info("%s %s on %s, %s, %s%s", verb, settings.algo.name, settings.env.id, self.device, threads, place)
         advice = settings.algo.startup_note(self.facts.spaces, settings.steps), hindsight_advice(settings, self.facts)
-        for note in filter(None, [*self.facts.notes, *advice]):
+        for note in filter(None, [additions_note(settings, self.facts), *self.facts.notes, *advice]):
             log.info("%s", note)
         for warning in self.facts.warnings:
             log.warning("%s", warning)

@@ -6,6 +6,7 @@ import time
 
 import torch
 
+from rlrun.algos.contract import algorithm_class
 from rlrun.algos.dreamer.settings import DreamerSettings
 from rlrun.algos.off_policy import OffPolicySettings
 from rlrun.algos.on_policy import OnPolicySettings
@@ -27,7 +28,7 @@ SAVED_BY_A_GRADIENT_STEP, SAVED_BY_ACTING = 0.8e-3, 0.1e-3
 LEAST_SAVING = 40  # Compiling with an empty cache takes about 30.
 SAVING_FORGONE = 3  # by an eager start, in which a run can fail or be stopped without waiting for the compiler
 
-MEASURED_RULES = {f"rlrun.algos.{rule.lower()}.{rule}" for rule in ("PPO", "A2C", "DQN", "TD3", "SAC", "Dreamer")}
+MEASURED_RULES = {"PPO", "A2C", "DQN", "TD3", "SAC", "Dreamer"}
 
 # Dreamer's unrolled loops take minutes to compile, but repay that in a sixth as many gradient steps.
 DREAMERS_WORTH = 6
@@ -134,12 +135,17 @@ def _is_known_to_gain(settings: Settings, spaces: Spaces) -> bool:
     if isinstance(algo, DreamerSettings) and algo.sequence_length + algo.horizon > LONGEST_LOOPS:
         return False
     return (
-        algo.target in MEASURED_RULES
+        _nearest_built_in(algorithm_class(algo)) in MEASURED_RULES
         and isinstance(algo, OnPolicySettings | OffPolicySettings | DreamerSettings)
         and algo.has_built_in_encoder
         and not (spaces.has_images or getattr(algo.net, "lstm", None) or algo.workers)
         and settings.stop_at_return is None
     )
+
+
+def _nearest_built_in(rule: type) -> str | None:
+    """A user's subclass counts as its base."""
+    return next((each.__name__ for each in rule.__mro__ if each.__module__.startswith("rlrun.algos.")), None)
 
 
 def _gradient_steps_per_step(settings: Settings) -> float:

@@ -54,11 +54,11 @@ def imagine(
     holds = to_device(torch.tensor(behaviours.holds), start.device)
     is_holding = (torch.arange(horizon, device=start.device)[:, None] % holds > 0)[..., None, None]
     actions: list[Tensor] = []
-    parameters = []
+    dist_params = []
     for time in range(horizon):
-        seen = features[-1].detach()
-        parameters.append(behaviours(seen, model.mask(seen)))
-        action = head.draw_code(parameters[-1])
+        state = features[-1].detach()
+        dist_params.append(behaviours(state, model.mask(state)))
+        action = head.draw_code(dist_params[-1])
         if any(time % hold for hold in behaviours.holds):
             action = torch.where(is_holding[time], actions[-1], action)
         actions.append(action.detach() if reinforce else action)
@@ -69,7 +69,7 @@ def imagine(
                 code.register_hook(lambda gradient: without_outliers(gradient, gradient_limit))
             memory, latent = model.dynamics.imagine(memory, latent, code.flatten(0, 1), noise[time])
         features.append(torch.cat([memory, latent], 1).view_as(features[0]))
-    path, codes, distributions = torch.stack(features), torch.stack(actions), torch.stack(parameters)
+    path, codes, distributions = torch.stack(features), torch.stack(actions), torch.stack(dist_params)
     with torch.set_grad_enabled(through_dynamics):
         reward, continuation = model.outcome(path)
     is_chosen, log_probability = ~is_holding[..., 0], None

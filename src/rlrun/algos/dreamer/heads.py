@@ -1,6 +1,6 @@
 """Action distributions whose draws a gradient can pass through.
 
-A head turns `width` outputs into a distribution's `parameters`. A `code` is an action as a world model reads it, and
+A head turns `width` outputs into a distribution's `dist_params`. A `code` is an action as a world model reads it, and
 a `sample` is one as a replay buffer stores it.
 """
 
@@ -38,20 +38,20 @@ class SquashedHead(nn.Module):
         std = functional.softplus(spread + self.std_shift) + LEAST_STD
         return torch.cat([LARGEST_MEAN * (mean / LARGEST_MEAN).tanh(), std], -1)
 
-    def draw_code(self, parameters: Tensor) -> Tensor:
-        mean, std = parameters.chunk(2, -1)
+    def draw_code(self, dist_params: Tensor) -> Tensor:
+        mean, std = dist_params.chunk(2, -1)
         return torch.addcmul(mean, std, torch.randn_like(mean)).tanh()
 
-    def entropy(self, parameters: Tensor, code: Tensor) -> Tensor:
+    def entropy(self, dist_params: Tensor, code: Tensor) -> Tensor:
         """Estimated from the one draw, as tanh leaves no closed form."""
-        std = parameters[..., self.code_width :]
+        std = dist_params[..., self.code_width :]
         return (std * (1 + TINY - code.square()) * math.sqrt(2 * math.pi * math.e)).log().sum(-1)
 
-    def mode(self, parameters: Tensor) -> Tensor:
-        return parameters[:, : self.code_width].tanh()
+    def mode(self, dist_params: Tensor) -> Tensor:
+        return dist_params[:, : self.code_width].tanh()
 
-    def explore(self, parameters: Tensor, mask: Tensor | None, noise: float, uniformly: Tensor) -> Tensor:
-        code = self.draw_code(parameters)
+    def explore(self, dist_params: Tensor, mask: Tensor | None, noise: float, uniformly: Tensor) -> Tensor:
+        code = self.draw_code(dist_params)
         noisy = code.add_(torch.randn_like(code), alpha=noise).clamp_(-1, 1)
         return torch.where(uniformly, torch.empty_like(code).uniform_(-1, 1), noisy)
 
@@ -69,20 +69,20 @@ class ClippedHead(SquashedHead):
         (mean, spread), (least, most) = outputs.chunk(2, -1), STD_RANGE
         return torch.cat([mean.tanh(), least + (most - least) * (spread + 2).sigmoid()], -1)
 
-    def draw_code(self, parameters: Tensor) -> Tensor:
+    def draw_code(self, dist_params: Tensor) -> Tensor:
         """Not yet clipped."""
-        mean, std = parameters.chunk(2, -1)
+        mean, std = dist_params.chunk(2, -1)
         return torch.addcmul(mean, std, torch.randn_like(mean))
 
-    def log_probability(self, parameters: Tensor, code: Tensor) -> Tensor:
-        mean, std = parameters.chunk(2, -1)
+    def log_probability(self, dist_params: Tensor, code: Tensor) -> Tensor:
+        mean, std = dist_params.chunk(2, -1)
         return gaussian_log_density((code - mean) / std, std.log()).sum(-1)
 
-    def entropy(self, parameters: Tensor, code: Tensor) -> Tensor:
-        return (parameters[..., self.code_width :] * math.sqrt(2 * math.pi * math.e)).log().sum(-1)
+    def entropy(self, dist_params: Tensor, code: Tensor) -> Tensor:
+        return (dist_params[..., self.code_width :] * math.sqrt(2 * math.pi * math.e)).log().sum(-1)
 
-    def mode(self, parameters: Tensor) -> Tensor:
-        return parameters[:, : self.code_width]
+    def mode(self, dist_params: Tensor) -> Tensor:
+        return dist_params[:, : self.code_width]
 
 
 class OneHotHead(nn.Module):
@@ -101,22 +101,22 @@ class OneHotHead(nn.Module):
         logits = logits.masked_fill(self.choices.is_padding.view(self.choices.grid), -math.inf)
         return logits.softmax(-1).view(*outputs.shape[:-1], self.code_width)
 
-    def draw_code(self, parameters: Tensor) -> Tensor:
+    def draw_code(self, dist_params: Tensor) -> Tensor:
         """Straight-through: the value of a draw, with the gradient of its probabilities."""
-        return self.code(self._draw(parameters.detach())) + (parameters - parameters.detach())
+        return self.code(self._draw(dist_params.detach())) + (dist_params - dist_params.detach())
 
-    def log_probability(self, parameters: Tensor, code: Tensor) -> Tensor:
-        return (code * (parameters + TINY).log()).sum(-1)
+    def log_probability(self, dist_params: Tensor, code: Tensor) -> Tensor:
+        return (code * (dist_params + TINY).log()).sum(-1)
 
-    def entropy(self, parameters: Tensor, code: Tensor) -> Tensor:
-        return -(parameters * (parameters + TINY).log()).sum(-1)
+    def entropy(self, dist_params: Tensor, code: Tensor) -> Tensor:
+        return -(dist_params * (dist_params + TINY).log()).sum(-1)
 
-    def mode(self, parameters: Tensor) -> Tensor:
-        return parameters.view(-1, *self.choices.grid).argmax(-1)
+    def mode(self, dist_params: Tensor) -> Tensor:
+        return dist_params.view(-1, *self.choices.grid).argmax(-1)
 
-    def explore(self, parameters: Tensor, mask: Tensor | None, noise: float, uniformly: Tensor) -> Tensor:
-        uniform = self(parameters.new_zeros(len(parameters), self.width), mask)
-        return self._draw(parameters.lerp(uniform, torch.where(uniformly, 1.0, min(noise, 1.0))))
+    def explore(self, dist_params: Tensor, mask: Tensor | None, noise: float, uniformly: Tensor) -> Tensor:
+        uniform = self(dist_params.new_zeros(len(dist_params), self.width), mask)
+        return self._draw(dist_params.lerp(uniform, torch.where(uniformly, 1.0, min(noise, 1.0))))
 
     def code(self, sample: Tensor) -> Tensor:
         return (sample.unsqueeze(-1) == torch.arange(self.choices.grid[1], device=sample.device)).flatten(-2).float()

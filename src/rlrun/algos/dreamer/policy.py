@@ -73,7 +73,7 @@ class DreamerPolicy(Policy):
     def forward(self, observation: Tensors, state: State, episode_start: Tensor, explore: bool) -> Decision:
         (features, code), head, mask = state, self.behaviour.head, observation.get(MASK)
         embedding, _ = self.model.embed(observation)
-        seen, _ = self.model.dynamics.observe(features, code[None], embedding[None], episode_start[None], explore)
-        features, parameters = seen[0], self.behaviour(seen, mask)[0]
-        sample = head.explore(parameters, mask, self.noise, self.is_warming_up) if explore else head.mode(parameters)
+        observed, _ = self.model.dynamics.observe(features, code[None], embedding[None], episode_start[None], explore)
+        features, dist_params = observed[0], self.behaviour(observed, mask)[0]
+        sample = head.explore(dist_params, mask, self.noise, self.is_warming_up) if explore else head.mode(dist_params)
         return Decision(head.action(sample), {"sample": sample, "features": features}, (features, head.code(sample)))

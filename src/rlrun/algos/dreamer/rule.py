@@ -11,7 +11,7 @@ from rlrun.algos.dreamer.diagnostics import imagined_and_real_return, open_loop_
 from rlrun.algos.dreamer.model_loss import model_loss
 from rlrun.algos.dreamer.policy import DreamerPolicy
 from rlrun.algos.dreamer.settings import DreamerSettings, PoolSettings
-from rlrun.algos.off_policy import Feed
+from rlrun.algos.off_policy import ReplayBuffer
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.segment import Segment, select
 from rlrun.experience.sequences import Sequences, SequenceSampler
@@ -29,18 +29,18 @@ class Dreamer:
 
     def __init__(self, settings: DreamerSettings, policy: DreamerPolicy, context: Context) -> None:
         self.settings, self.policy = settings, policy
-        self.feed = Feed(settings, policy.model.inputs, context)
-        self.rows, self.sequences = self.feed.replay.rows, SequenceSampler(self.feed.replay)
+        self.buffer = ReplayBuffer(settings, policy.model.inputs, context)
+        self.rows, self.sequences = self.buffer.rows, SequenceSampler(self.buffer.replay)
         self.optimizer = context.make_optimizer(policy.model.parameters(), settings)
         self.behaviour = BehaviourLearner(settings, policy.model, policy.behaviour, context)
         self.learn_model = context.compiled_step(self.model_step)
 
     def update(self, segment: Segment, progress: float) -> dict[str, Tensor | float]:
-        settings, policy, reward = self.settings, self.policy, self.feed.reward(segment)
+        settings, policy, reward = self.settings, self.policy, self.buffer.reward(segment)
         lr, history = settings.learning_rate(progress), []
-        check = imagined_and_real_return(policy, segment, reward, settings) if self.feed.updates else {}
+        check = imagined_and_real_return(policy, segment, reward, settings) if self.buffer.updates else {}
         policy.model.adapt(reward.flatten(), select(segment.final_observation, segment.endings("terminated")[1]))
-        for _ in self.feed.due_updates(segment):
+        for _ in self.buffer.due_updates(segment):
             batch = self.sequences.sample(settings.batch_size, settings.sequence_length, policy.device)
             features, metrics = self.learn_model(batch, lr)
             chosen = torch.randperm(batch.reward.numel(), device=policy.device)[: settings.imagined_starts]
@@ -60,7 +60,7 @@ class Dreamer:
         return open_loop_pictures(self.policy, self.sequences) if len(self.rows) else {}
 
     def state_dict(self) -> dict[str, Any]:
-        return states(self, "feed", "optimizer", "behaviour")
+        return states(self, "buffer", "optimizer", "behaviour")
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         load_states(self, state)

@@ -7,6 +7,7 @@ from pydantic import Field, field_validator
 
 from rlrun.algos.off_policy import ReplaySettings
 from rlrun.config.schema import (
+    Additions,
     Count,
     NonNegative,
     Positive,
@@ -115,6 +116,26 @@ class DreamerSettings(WorldModelSettings, ReplaySettings):
             yield "where the actor learns by REINFORCE", ["gradient_limit"]
         if not self.bins:
             yield "without algo.bins", ["bin_limit"]
+
+    def additions(self, spaces: Spaces) -> Additions:
+        """A categorical latent marks DreamerV3, whose paper has some of what the first one's lacks."""
+        yield from super().additions(spaces)
+        if self.image_weight and spaces.has_images:
+            yield "a cap on the images' loss", "image_weight=null"
+        if self.gradient_limit and not self.uses_reinforce(spaces):
+            yield "clipping of the actions' gradients", "gradient_limit=null"
+        if self.imagined_share < 1:
+            yield "imagination from only some states", "imagined_share=1"
+        if self.net.classes:
+            if not self.uses_reinforce(spaces):
+                yield "the actor's gradient through the dynamics", "actor_gradient=reinforce"
+            return
+        if self.prior_coef != self.kl_coef:
+            yield "KL balancing", f"kl_coef={self.prior_coef}"
+        if self.tau < 1:
+            yield "a slow target for the value", "tau=1"
+        if self.entropy_coef:
+            yield "an entropy bonus", "entropy_coef=0"
 
     def working_bytes(self, spaces: Spaces) -> dict[str, int]:
         widths = 2 * self.net.gru + self.net.latent * (self.net.classes or 1) + sum(self.net.hidden) + (self.bins or 0)
