@@ -3,32 +3,8 @@ import json
 from html.parser import HTMLParser
 from pathlib import Path
 
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy import stats
 from stored_runs import store
-
-from rlrun.results.statistics import bootstrap_interval, interquartile_mean, probability_of_beating
-
-scores = st.lists(st.integers(-5, 5).map(float) | st.floats(-100, 100), min_size=1, max_size=15)
-
-
-@given(scores, scores)
-def test_the_interquartile_mean_and_the_probability_of_beating_agree_with_scipy(first, second):
-    assert interquartile_mean(first) == pytest.approx(stats.trim_mean(first, 0.25), abs=1e-9)
-    pairs = len(first) * len(second)
-    assert probability_of_beating(first, second) == pytest.approx(stats.mannwhitneyu(first, second).statistic / pairs)
-
-
-@pytest.mark.parametrize("count", [5, 30])
-def test_the_interval_agrees_with_scipy(count):
-    sample = np.random.default_rng(count).exponential(size=count)
-    means = stats.bootstrap((sample,), np.mean, n_resamples=200_000, method="percentile", rng=1).bootstrap_distribution
-    # Few scores give few distinct means, so compare shares of the distribution and not positions in it.
-    for end, share in zip(bootstrap_interval(sample), (0.025, 0.975), strict=True):
-        assert (means < end - 1e-9).mean() - 0.005 < share < (means < end + 1e-9).mean() + 0.005
 
 
 def test_runs_are_grouped_by_what_differs_and_ranked_within_their_env(cli):
@@ -50,7 +26,8 @@ def test_runs_are_grouped_by_what_differs_and_ranked_within_their_env(cli):
     assert (other["env"], other["ci_low"], other["p_beats_runner_up"]) == ("Acrobot-v1", None, None)
     assert [each["status"] for each in report["unscored"]] == ["unreadable", "failed"]
     outcome = cli("compare", "runs")
-    assert "runs/crashed" in outcome.out and "0.66" in outcome.out and "too few seeds" in outcome.err
+    assert "runs/crashed" in outcome.out and report["verdicts"]["CartPole-v1"] in outcome.out
+    assert "can't tell algo.lr=0.2 from algo.lr=0.1: the lead is 1 (" in outcome.out
 
 
 def test_a_name_leaves_out_what_follows_from_the_preset(cli):
@@ -58,6 +35,15 @@ def test_a_name_leaves_out_what_follows_from_the_preset(cli):
     store("b", 1, 0, lr=0.2, preset="published")
     groups = json.loads(cli("compare", "runs", "--json").out)["groups"]
     assert [each["name"] for each in groups] == ["preset=tuned", "preset=published"]
+
+
+def test_a_name_has_only_keys_that_its_algorithm_varies(cli):
+    store("a", 4, 0, clip=0.1, lr=1)
+    store("b", 3, 0, clip=0.2, lr=2)
+    store("c", 2, 0, algo_name="sac", lr=3)
+    store("d", 1, 0, algo_name="random")
+    names = [each["name"] for each in json.loads(cli("compare", "runs", "--json").out)["groups"]]
+    assert names == ["algo=ppo algo.clip=0.1 algo.lr=1", "algo=ppo algo.clip=0.2 algo.lr=2", "algo=sac", "algo=random"]
 
 
 def test_a_different_task_is_shown_even_between_presets(cli):
@@ -86,7 +72,7 @@ def test_names_stay_text_in_every_format(cli):
     parser.handle_starttag, parser.handle_data = lambda *tag: tags.append(tag), texts.append
     parser.feed(Path("report.html").read_text())
     assert f"algo.note={name}" in texts and not {"script", "link"} & {tag for tag, _ in tags}
-    assert [dict(attributes)["src"][:5] for tag, attributes in tags if tag == "img"] == ["data:"]
+    assert {dict(attributes)["src"][:5] for tag, attributes in tags if tag == "img"} == {"data:"}
 
     cli("compare", "runs", "out=table.csv")
     best, worst = csv.DictReader(Path("table.csv").read_text().splitlines())
@@ -107,6 +93,15 @@ def test_the_figure_is_written_in_the_format_that_its_name_asks_for(name, start,
         (["empty"], "no runs in empty"),
         (["runs", "out=x.docx"], "the name should end in"),
         (["runs", "output=x.html"], "Did you mean out?"),
+        (["runs", "algo=sac"], "no run has algo=sac. They have: ppo."),
+        (["runs", "seed=[0"], "can't be read as YAML"),
+        (["runs", "on=stress"], "rlrun eval DIR name=stress"),
+        (["runs", "metric=return,cots"], "metric=cots: no run has it"),
+        (["runs", "labels={algo=pp: PPO}"], "Did you mean algo=ppo?"),
+        (["runs", "labels=PPO"], "should be like"),
+        (["runs", "rows=seeds"], "Add out=seeds.csv"),
+        (["runs", "rows=episodes", "out=a.csv"], "1 run(s) have no stored episodes"),
+        (["runs", "width=wide", "out=a.pdf"], "width"),
     ],
 )
 def test_bad_arguments_are_refused(arguments, message, cli):

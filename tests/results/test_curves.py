@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 from helpers import train
 from matplotlib.figure import Figure
-from stored_runs import store
+from scipy import stats
+from stored_runs import store, store_episodes
 
 from rlrun.results.curves import read_series
 
@@ -24,13 +25,14 @@ def figures(monkeypatch):
 
 @pytest.fixture
 def drawn(cli, figures):
-    """Runs compare, and gives each chart's title and its lines as (style, last value)."""
+    """Runs compare, and gives each chart's quantity and its lines as (style, last value)."""
 
     def run(*arguments):
         assert cli("compare", "runs", *arguments).status == 0
         return [
-            (axes.get_title(), [(line.get_linestyle(), line.get_ydata()[-1]) for line in axes.lines])
-            for axes in figures.pop().axes
+            (axes.get_ylabel(), [(line.get_linestyle(), line.get_ydata()[-1]) for line in axes.lines])
+            for figure in [figures.pop(0) for _ in range(len(figures))]
+            for axes in figure.axes
         ]
 
     return run
@@ -38,24 +40,45 @@ def drawn(cli, figures):
 
 def test_unfinished_runs_are_drawn_dashed_and_left_out_of_the_mean(drawn):
     store("going", 50, 2, status="interrupted")
-    assert drawn("out=a.png")[0] == ("train/return", [("--", 100)])
+    assert drawn("out=a.png")[0] == ("train: return", [("--", 100)])
     store("a", 1, 0)
     store("b", 3, 1)
-    assert drawn("out=a.png")[0] == ("train/return", [("--", 100), ("-", 4)])
+    assert drawn("out=a.png")[0] == ("train: return", [("--", 100), ("-", 4)])
 
 
 def test_an_algorithm_keeps_its_colour_on_every_env(cli, figures):
     for env, ppo, dqn in (("Acrobot-v1", 1, 2), ("CartPole-v1", 4, 3)):
         store(f"ppo-{env}", ppo, 0, env)
         store(f"dqn-{env}", dqn, 0, env, algo_name="dqn")
+    store("tuned", 5, 0, lr=0.1, algo_name="sac")
+    store("retuned", 6, 0, lr=0.2, algo_name="sac")
     assert cli("compare", "runs", "out=a.png").status == 0
     colour = {line.get_ydata()[-1] / 2: line.get_color() for axes in figures.pop().axes for line in axes.lines}
-    assert colour[1] == colour[4] != colour[2] == colour[3]
+    assert colour[1] == colour[4] != colour[2] == colour[3] and len(set(colour.values())) == 4
+
+
+def test_a_baseline_is_a_level_line_in_every_chart_of_its_numbers(drawn):
+    run = store_episodes("a", [{"return": 1, "cost": 2, "sum/cost": 160}], 0)
+    run.metrics_file.write_text(json.dumps({"step": 9, "train/return": 1, "train/cost": 2, "train/sum/cost": 160}))
+    store_episodes("rule", [{"return": 7, "cost": 1, "sum/cost": 80}], 0, algo_name="scripted")
+    assert [(label, dict(lines)) for label, lines in drawn("out=a.png", "metric=return,cost,sum/cost")] == [
+        ("train: return", {"-": 1, ":": 7}),
+        ("train: cost (last step)", {"-": 2, ":": 1}),
+        ("train: cost (episode sum)", {"-": 160, ":": 80}),
+    ]
+
+
+def test_a_band_is_students_interval(cli, figures):
+    for seed, score in enumerate([1, 2, 6]):
+        store(str(seed), score, seed)
+    assert cli("compare", "runs", "out=a.png").status == 0
+    heights = figures[0].axes[0].collections[0].get_paths()[0].vertices[:, 1]
+    assert (heights.min(), heights.max()) == pytest.approx(stats.ttest_1samp([2, 4, 12], 0).confidence_interval())
 
 
 def test_any_logged_key_can_be_drawn(drawn, cli):
     store("a", 1, 0)
-    expected = [("loss/value", [("-", 0.5)]), ("train/return", [("-", 2)])]
+    expected = [("loss/value", [("-", 0.5)]), ("train: return", [("-", 2)])]
     assert drawn("out=a.png", "plot=loss/value,train/return") == expected
     assert drawn("out=a.png", "plot=loss/*") == expected[:1]
     for arguments, words in ((["out=a.png", "plot=loss/valeu"], "mean loss/value?"), (["plot=step"], "Add out=")):
@@ -66,7 +89,7 @@ def test_any_logged_key_can_be_drawn(drawn, cli):
 def test_the_report_has_training_and_evaluation_curves_and_the_losses(drawn):
     train("Tens")
     titles = [title for title, lines in drawn("out=report.html") if lines]
-    assert titles[:2] == ["train/return", "eval/return"] and {"loss/policy", "loss/value"} <= set(titles)
+    assert titles[:2] == ["train: return", "eval: return"] and {"loss/policy", "loss/value"} <= set(titles)
 
 
 def test_a_long_file_is_read_in_little_memory_and_keeps_its_mean():

@@ -5,6 +5,9 @@ from pathlib import Path
 
 import yaml
 
+from rlrun.evaluation.stored import StoredEvaluation, write_evaluations
+from rlrun.runs.folder import RunFolder
+
 
 def store(name, score, seed, env="CartPole-v1", status="finished", preset="tuned", cost=None, algo_name="ppo", **algo):
     folder = Path("runs", name)
@@ -21,4 +24,14 @@ def store(name, score, seed, env="CartPole-v1", status="finished", preset="tuned
         for row in (1, 2)
     ]
     (folder / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows) + '{"step": 3')
+    return folder
+
+
+def store_episodes(name, episodes, seed, episode_seed=0, **settings):
+    """A run that keeps each test episode. An episode is its return, or all its numbers."""
+    episodes = [each if isinstance(each, dict) else {"return": each} for each in episodes]
+    means = {key: sum(each[key] for each in episodes) / len(episodes) for key in episodes[0]}
+    folder = RunFolder(store(name, means["return"], seed, **settings))
+    folder.update_summary(eval_metrics=means)
+    write_evaluations(folder, "final", [StoredEvaluation("final", {}, episode_seed, 200, episodes)])
     return folder

@@ -69,7 +69,7 @@ def read_text(path: Path) -> str:
 def read_yaml(path: Path) -> Tree:
     text = read_text(path)
     try:
-        tree = deepcopy(_loaded(text))
+        tree = deepcopy(parse_yaml(text))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         nearby = "".join(text.split("\n")[max(0, line - 2) : line])
@@ -86,14 +86,14 @@ def read_yaml(path: Path) -> Tree:
 def read_one_of_many(path: Path) -> Tree:
     """`read_yaml` for thousands of similar files. A section that they share is parsed once, so don't change it."""
     with suppress(yaml.YAMLError):
-        sections = [_loaded(each) for each in re.split(r"^(?=[a-z])", read_text(path), flags=re.MULTILINE) if each]
+        sections = [parse_yaml(each) for each in re.split(r"^(?=[a-z])", read_text(path), flags=re.MULTILINE) if each]
         if all(isinstance(each, dict) for each in sections):
             return {key: value for each in sections for key, value in each.items()}
     return read_yaml(path)
 
 
 @lru_cache(maxsize=128)  # Composing one config reads each of its files several times.
-def _loaded(text: str) -> Any:
+def parse_yaml(text: str) -> Any:
     _check_size(text)
     return yaml.load(text, _Loader)
 

@@ -1,77 +1,115 @@
 """Ranking groups of runs within each env, and across envs. Nothing here loads torch."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from rlrun.config import keys
 from rlrun.errors import UsageError, did_you_mean
-from rlrun.evaluation.scores import Criterion
+from rlrun.evaluation.scores import SUCCESS_NAMES, Criterion
+from rlrun.evaluation.stored import FINAL, evaluation_names, read_evaluations
 from rlrun.results import statistics
-from rlrun.results.aggregate import aggregate
-from rlrun.results.groups import SCORING_KEYS, TASK_KEYS, Group, Run, group_runs
+from rlrun.results.groups import TASK_KEYS, Group, Namer, Run, as_json, difference_fields, group_runs, mean_fields
+from rlrun.results.statistics import Contender, Estimate
 from rlrun.results.status import run_status
-from rlrun.results.stored import find, is_run, read_config, read_summary
-from rlrun.runs.folder import RunFolder, last_row
+from rlrun.results.stored import find, is_run
+from rlrun.runs.console import printable
+from rlrun.runs.folder import last_row
 from rlrun.runs.provenance import differing_files
 
-ENOUGH_SEEDS = 5
+SAME_TEST = ("episodes", "device", "threads")  # Evaluations that differ only in these are ranked together.
+ACROSS_ENVS = "across envs"
+
+
+@dataclass
+class Options:
+    """What to compare, and by what. Without a metric or a goal, each env's runs are ranked by their own."""
+
+    metrics: list[str] = field(default_factory=list)  # The first decides the ranking.
+    goal: str | None = None
+    on: str = FINAL
+    labels: dict[str, str] = field(default_factory=dict)  # for the names of groups, envs and metrics
+    only: dict[str, list[Any]] = field(default_factory=dict)  # settings, and the values that a run may have
+
+
+@dataclass
+class Ranking:
+    """The groups that took one test: an env, under the settings that `rlrun eval` gave it."""
+
+    env: str
+    conditions: dict[str, Any]
+    title: str
+    metrics: list[str]  # The first decides.
+    all_groups: list[Group]  # best first, and those without a score last
+
+    @property
+    def groups(self) -> list[Group]:
+        return [group for group in self.all_groups if group.scores]
+
+    def figures(self) -> list[dict[str, Any]]:
+        shared = {"env": self.env, "conditions": as_json(self.conditions)}
+        pairs = zip_longest(self.groups, self.groups[1:])
+        return [shared | group.figures(runner_up, self.metrics[1:]) for group, runner_up in pairs]
 
 
 @dataclass
 class Comparison:
     """Ranked groups, with the runs that were left out and the warnings."""
 
-    by_env: dict[str, list[Group]] = field(default_factory=dict)  # best first, and those without a score last
+    options: Options
+    all_rankings: list[Ranking] = field(default_factory=list)
     aggregate: list[dict[str, Any]] = field(default_factory=list)
+    verdicts: dict[str, str] = field(default_factory=dict)  # by a ranking's title, or ACROSS_ENVS
     unscored: list[dict[str, str]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
-    def ranked(self) -> dict[str, list[Group]]:
-        scored = {env: [group for group in groups if group.scores] for env, groups in self.by_env.items()}
-        return {env: groups for env, groups in scored.items() if groups}
+    @property
+    def rankings(self) -> list[Ranking]:
+        return [each for each in self.all_rankings if each.groups]
 
     def leave_unscored(self, path: Path, status: str, reason: str | None) -> None:
-        self.unscored.append({"run": str(path), "status": status, "reason": reason or ""})
+        if (entry := {"run": str(path), "status": status, "reason": reason or ""}) not in self.unscored[-1:]:
+            self.unscored.append(entry)
+
+    def metric_label(self, metric: str) -> str:
+        """A number in `info` is reported both for an episode's last step and as its sum, so this says which."""
+        name = metric.removeprefix("eval/")
+        if label := self.options.labels.get(name):
+            return label
+        if name.startswith("sum/"):
+            return f"{name.removeprefix('sum/')} (episode sum)"
+        runs = (run for each in self.all_rankings for group in each.all_groups for run in group.members)
+        if name not in ("return", "length", *SUCCESS_NAMES) and any(name in run.means for run in runs):
+            return f"{name} (last step)"
+        return name
 
     def to_dict(self) -> dict[str, Any]:
-        groups = [group.figures() for groups in self.ranked().values() for group in groups]
-        return {"groups": groups, "aggregate": self.aggregate, "unscored": self.unscored, "warnings": self.warnings}
+        groups = [figures for ranking in self.rankings for figures in ranking.figures()]
+        rest = ("aggregate", "verdicts", "unscored", "warnings")
+        return {"groups": groups} | {key: getattr(self, key) for key in rest}
 
 
-def compare(folders: list[Path], metric: str | None = None, goal: str | None = None) -> Comparison:
-    """Without a metric or goal, each env's runs are ranked by their own."""
-    comparison = Comparison()
+def compare(folders: list[Path], options: Options) -> Comparison:
+    comparison = Comparison(options)
+    runs = _selected(list(_read_all(folders, comparison)), options.only)
     by_env: dict[str, list[Run]] = defaultdict(list)
-    for run in _read_all(folders, comparison):
+    for run in runs:
         by_env[run.settings["env.id"]].append(run)
-    for env, runs in sorted(by_env.items()):
-        own = {run.criterion for run in runs if metric in (None, run.criterion.metric)}
-        default = next(iter(own)) if len(own) == 1 else Criterion()
-        if len(own) > 1 and not (metric and goal):
-            comparison.warnings.append(
-                f"{env}: the runs differ in eval.metric or eval.goal. Choose with metric= and goal=."
-            )
-        criterion = Criterion(metric or default.metric, goal or default.goal)
-        for run in runs:
-            _give_score(run, criterion, comparison)
-        comparison.by_env[env] = group_runs(env, runs, criterion)
-        comparison.warnings += _code_warnings(env, runs)
-    ranked = comparison.ranked()
-    if metric and not ranked:
-        _refuse_metric(metric, [run for runs in by_env.values() for run in runs if run.is_finished])
-    for env, groups in ranked.items():
-        comparison.warnings += _ranking_warnings(env, groups)
-    comparison.aggregate, left_out = aggregate(ranked)
-    if left_out and comparison.aggregate:
-        comparison.warnings.append(f"not run on every env, so left out of their joint ranking: {'; '.join(left_out)}.")
-    elif left_out:
-        comparison.warnings.append("there is no ranking across envs, as no two settings have a score on all of them.")
+    for env, own_runs in sorted(by_env.items()):
+        comparison.warnings += _code_warnings(env, own_runs)
+    _rank(runs if options.on == FINAL else _evaluated(runs, comparison), comparison)
+    _check_metrics(comparison)
+    _apply_labels(comparison)
+    for ranking in comparison.rankings:
+        comparison.warnings += _ranking_warnings(ranking)
+        if len(ranking.groups) > 1:
+            comparison.verdicts[ranking.title] = statistics.verdict([group.contender for group in ranking.groups])
+    _rank_across_envs(comparison)
     comparison.unscored.sort(key=lambda each: each["run"])
-    if comparison.unscored and ranked:
+    if comparison.unscored and comparison.rankings:
         comparison.warnings.append(f"{len(comparison.unscored)} run(s) have no score and are not in the ranking.")
     return comparison
 
@@ -89,42 +127,171 @@ def _read_all(folders: list[Path], comparison: Comparison) -> Iterator[Run]:
                 comparison.leave_unscored(sweep.path / job.folder, "failed" if error else "not started", error)
     for folder in sorted(found.runs, key=lambda folder: folder.path):
         try:
-            yield _read(folder)
+            yield Run.read(folder)
         except UsageError as error:
             comparison.leave_unscored(folder.path, "unreadable", str(error))
 
 
-def _read(folder: RunFolder) -> Run:
-    summary, config = read_summary(folder), read_config(folder)
-    scoring = keys.flatten(config.get("eval") or {}, "eval.")
-    settings = keys.learning_settings(config)
-    settings |= {key: value for key, value in scoring.items() if keys.is_under(key, SCORING_KEYS)}
-    return Run(folder, settings.pop("seed"), settings, summary, Criterion.of(config))
+def _selected(runs: list[Run], only: dict[str, list[Any]]) -> list[Run]:
+    """A filter on one algorithm's setting spares the algorithms that lack it."""
+    flats = [run.settings | {"seed": run.seed} for run in runs]
+    kept = set(range(len(runs)))
+    for key, values in only.items():
+        if not (present := [flat[key] for flat in flats if key in flat]):
+            known = {"out", "metric", "goal", "on", "plot", "rows", "labels", "width"}.union(*flats)
+            raise UsageError(
+                f"unknown key '{key}'.{did_you_mean(key, known)} It is neither one of compare's own "
+                "(see rlrun compare --help) nor a setting that these runs can be filtered by."
+            )
+        if absent := [value for value in values if value not in present and value is not None]:
+            choices = ", ".join(dict.fromkeys(map(keys.spell, present)))
+            raise UsageError(f"no run has {keys.describe({key: absent[0]})}. They have: {choices}.")
+        having = {flat.get("algo.name") for flat in flats if key in flat}
+        for index, flat in enumerate(flats):
+            if flat.get(key) not in values and (flat.get("algo.name") in having or not key.startswith("algo.")):
+                kept.discard(index)
+    if only and not kept:
+        raise UsageError(f"no run has all of {keys.describe(only)}.")
+    return [runs[index] for index in sorted(kept)]
 
 
-def _give_score(run: Run, criterion: Criterion, comparison: Comparison) -> None:
-    """A number of the final evaluation, or else of the summary, or else the last that was logged under that name."""
+def _evaluated(runs: list[Run], comparison: Comparison) -> list[Run]:
+    """Each run once for each evaluation that it has under the name in `on`."""
+    name, found = comparison.options.on, []
+    if name not in (names := sorted({each for run in runs for each in evaluation_names(run.folder)})):
+        raise UsageError(
+            f"on={name}: no run has such an evaluation.{did_you_mean(name, names)} "
+            f"They have: {', '.join(names) or FINAL}.\nStore one with: rlrun eval DIR name={name}"
+        )
+    for run in runs:
+        try:
+            evaluations = read_evaluations(run.folder, name)
+        except UsageError as error:
+            comparison.leave_unscored(run.folder.path, "unreadable", str(error))
+            continue
+        if not evaluations:
+            comparison.leave_unscored(run.folder.path, run.summary["status"], f"no evaluation named {name}")
+        for each in evaluations:
+            if each.step < run.summary["step"] and "checkpoint" not in each.settings and name != "best":
+                reason = f"trained on after its evaluation {name}, at step {each.step}"
+                comparison.leave_unscored(run.folder.path, run.summary["status"], reason)
+            else:
+                found.append(replace(run, evaluation=each))
+    return found
+
+
+def _rank(runs: list[Run], comparison: Comparison) -> None:
+    options, tests = comparison.options, defaultdict(list)
+    conditions: dict[str, dict[str, Any]] = {}
+    for run in runs:
+        given = run.evaluation.settings if run.evaluation and options.on != FINAL else {}
+        given = {key: given[key] for key in sorted(given) if key not in SAME_TEST}
+        env = str(given.pop("env", None) or given.pop("env.id", None) or run.settings["env.id"])
+        conditions[text := keys.describe(given)] = given
+        tests[env, text].append(run)
+    criteria = {(env, text): _criterion(env, each, comparison) for (env, text), each in tests.items()}
+    for test, each in tests.items():
+        for run in each:
+            _give_score(run, criteria[test].metric, comparison)
+    namers = Namer([run for run in runs if run.score is not None]), Namer(runs)
+    for env, text in sorted(tests, key=lambda test: test[0]):  # A stress test's values stay in their order.
+        criterion = criteria[env, text]
+        groups = group_runs(tests[env, text], criterion, *namers)
+        metrics = [criterion.metric, *options.metrics[1:]]
+        title = printable(" ".join(options.labels.get(each, each) for each in (env, text) if each))
+        comparison.all_rankings.append(Ranking(env, conditions[text], title, metrics, groups))
+
+
+def _criterion(env: str, runs: list[Run], comparison: Comparison) -> Criterion:
+    metric, goal = next(iter(comparison.options.metrics), None), comparison.options.goal
+    own = {run.criterion for run in runs if metric in (None, run.criterion.metric)}
+    default = next(iter(own)) if len(own) == 1 else Criterion()
+    warning = f"{env}: the runs differ in eval.metric or eval.goal. Choose with metric= and goal=."
+    if len(own) > 1 and not (metric and goal) and warning not in comparison.warnings:
+        comparison.warnings.append(warning)
+    return Criterion(metric or default.metric, goal or default.goal)
+
+
+def _give_score(run: Run, metric: str, comparison: Comparison) -> None:
     if not run.is_finished:
         now = run_status(run.folder)
         comparison.leave_unscored(run.folder.path, now.status, now.error or f"at step {now.step}")
-        return
-    name, file = criterion.metric.removeprefix("eval/"), run.folder.metrics_file
-    score = Criterion(name).score(run.summary)
-    if score is None and name != "return":
-        score = last_row(file).get(f"eval/{name}", run.summary.get(name))
-    if score is None and not criterion.metric.startswith("eval/"):
-        score = last_row(file, name).get(name)
-    if isinstance(score, int | float) and math.isfinite(score):
-        run.score = score
+    elif score := run.scored(metric):
+        run.score = score.value
     else:
-        reason = "no final evaluation" if name == "return" else f"no {criterion.metric}"
+        reason = "no final evaluation" if metric.removeprefix("eval/") == "return" else f"no {metric}"
         comparison.leave_unscored(run.folder.path, "finished", reason)
 
 
-def _refuse_metric(metric: str, finished: list[Run]) -> None:
-    known = dict.fromkeys(key.removeprefix("eval/") for run in finished for key in last_row(run.folder.metrics_file))
-    if finished:
-        raise UsageError(f"metric={metric}: no run has it.{did_you_mean(metric, known)} They have: {', '.join(known)}.")
+def _check_metrics(comparison: Comparison) -> None:
+    groups = (group for each in comparison.all_rankings for group in each.all_groups)
+    finished = [run for group in groups for run in group.members if run.is_finished]
+    for metric in comparison.options.metrics:
+        if finished and not any(run.scored(metric) for run in finished):
+            logged = (key for run in finished for key in (*run.means, *last_row(run.folder.metrics_file)))
+            known = dict.fromkeys(key.removeprefix("eval/") for key in logged)
+            hint = did_you_mean(metric, known)
+            raise UsageError(f"metric={metric}: no run has it.{hint} They have: {', '.join(known)}.")
+
+
+def _apply_labels(comparison: Comparison) -> None:
+    labels, known = comparison.options.labels, []
+    for ranking in comparison.all_rankings:
+        known += [ranking.env, keys.describe(ranking.conditions)]
+        for group in ranking.all_groups:
+            known += [group.name, group.method, *ranking.metrics, *group.members[0].means]
+            if label := labels.get(group.name) or labels.get(group.method):
+                group.name = group.method = printable(label)
+        names = [group.name for group in ranking.groups]
+        if twice := [name for name in names if names.count(name) > 1 and name in labels.values()]:
+            raise UsageError(f"labels: two groups on {ranking.title} would both be called {twice[0]}.")
+    if unused := [name for name in labels if name not in known]:
+        raise UsageError(
+            f"labels: nothing is called '{unused[0]}'.{did_you_mean(unused[0], known)} "
+            f"There are: {'; '.join(filter(None, dict.fromkeys(known)))}."
+        )
+
+
+def _rank_across_envs(comparison: Comparison) -> None:
+    """By the mean over the envs, on each of which the worst run has 0 and the best 1 (Agarwal et al., 2021)."""
+    contested = [each for each in comparison.rankings if len(each.groups) > 1]
+    if len(contested) < 2:
+        return
+    by_method = [{group.method: group for group in ranking.groups} for ranking in contested]
+    methods = dict.fromkeys(method for groups in by_method for method in groups)
+    complete = [method for method in methods if all(method in groups for groups in by_method)]
+    if len(complete) < 2:
+        comparison.warnings.append("there is no ranking across envs, as no two settings have a score on all of them.")
+        return
+    if left_out := [method for method in methods if method not in complete]:
+        comparison.warnings.append(f"not run on every env, so left out of their joint ranking: {'; '.join(left_out)}.")
+    scales = [_scale([groups[method] for method in complete]) for groups in by_method]
+    ranked = []
+    for method in complete:
+        scaled = [(factor, shift, each[method].sample) for (factor, shift), each in zip(scales, by_method, strict=True)]
+        scores = [[factor * each.value + shift for each in sample] for factor, shift, sample in scaled]
+        means = [sum(each) / len(each) for each in scores]
+        contender = Contender(method, [(factor / len(scaled), sample) for factor, _, sample in scaled])
+        figures = {
+            "name": method,
+            "runs": sum(map(len, scores)),
+            **mean_fields(Estimate(sum(means) / len(means), statistics.estimate(contender.terms).margin)),
+            "iqm": statistics.interquartile_mean([score for each in scores for score in each]),
+            "by_env": {ranking.title: mean for ranking, mean in zip(contested, means, strict=True)},
+        }
+        ranked.append((figures, contender))
+    ranked.sort(key=lambda pair: -statistics.estimate(pair[1].terms).value)
+    contenders = [contender for _, contender in ranked]
+    for (figures, contender), following in zip_longest(ranked, contenders[1:]):
+        lead = statistics.estimate(contender.minus(following)) if following else None
+        comparison.aggregate.append(figures | difference_fields(lead))
+    comparison.verdicts[ACROSS_ENVS] = statistics.verdict(contenders)
+
+
+def _scale(groups: list[Group]) -> tuple[float, float]:
+    """The factor and the shift that take the worst run's score to 0, and the best one's to 1."""
+    worst, *_, best = sorted((each for group in groups for each in group.scores), key=groups[0].criterion.rank)[::-1]
+    return (0, 0.5) if best == worst else (1 / (best - worst), -worst / (best - worst))
 
 
 def _code_warnings(env: str, runs: list[Run]) -> Iterator[str]:
@@ -140,18 +307,17 @@ def _code_warnings(env: str, runs: list[Run]) -> Iterator[str]:
             yield f"{run.folder.path}: its code changed on a resume, at step {', '.join(map(str, steps))}."
 
 
-def _ranking_warnings(env: str, groups: list[Group]) -> Iterator[str]:
-    if (fewest := min(len(group.runs) for group in groups)) < ENOUGH_SEEDS:
-        yield (
-            f"{env}: too few seeds to tell. With {fewest}, an interval is too narrow and a ranking may be luck; "
-            f"use {ENOUGH_SEEDS} or more."
-        )
-    elif len(groups) > 1:
-        lows, highs = zip(*(statistics.bootstrap_interval(group.scores) for group in groups[:2]), strict=True)
-        if max(lows) <= min(highs):
-            yield f"{env}: the intervals of the best two overlap, so more seeds may be needed to tell them apart."
-    for group in groups:
-        if len({run.seed for run in group.runs}) < len(group.runs):
-            yield f"{env}: {group.name} has a seed more than once, and repeats are not independent evidence."
-    if task := [key for key in groups[0].settings if keys.is_under(key, TASK_KEYS)]:
-        yield f"{env}: the groups differ in {', '.join(task)}, so their scores may not measure the same task."
+def _ranking_warnings(ranking: Ranking) -> Iterator[str]:
+    for group in ranking.groups:
+        if len({run.seed for run in group.runs}) < len(group.runs) and not group.runs[0].is_baseline:
+            yield (
+                f"{ranking.title}: {group.name} has a seed more than once, and repeats are not independent evidence. "
+                "Those with the same score count once."
+            )
+    if any(len(score.episodes) == 1 for group in ranking.groups for score in group.sample):
+        yield f"{ranking.title}: one test episode can't show how episodes vary, so the intervals leave that out."
+    overridden = ["env.id", *(key.removeprefix("eval.") for key in ranking.conditions)]
+    shown = dict.fromkeys(key for group in ranking.groups for key in group.settings if keys.is_under(key, TASK_KEYS))
+    different = keys.differing_keys([group.members[0].settings for group in ranking.groups])
+    if task := [key for key in shown if key in different and not keys.is_under(key.removeprefix("eval."), overridden)]:
+        yield f"{ranking.title}: the groups differ in {', '.join(task)}, so their scores may not measure the same task."

@@ -1,167 +1,224 @@
-"""Learning curves: the mean over finished seeds with its 95% band, and a dashed line for each unfinished run."""
+"""Charts: the mean over finished seeds with its 95% band, baselines, unfinished runs, and the steps of an episode."""
 
+import csv
 import io
 import logging
 import math
+import textwrap
 from array import array
 from collections import defaultdict
-from collections.abc import Sequence
-from fnmatch import fnmatchcase
-from functools import cache
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from itertools import zip_longest
 from pathlib import Path
-from typing import Any, NamedTuple
+from statistics import fmean
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rlrun.config.keys import shorten
 from rlrun.errors import UsageError, did_you_mean, import_extra
+from rlrun.results.compare import Comparison, Ranking
 from rlrun.results.groups import Group
-from rlrun.results.statistics import bootstrap_interval
+from rlrun.results.statistics import band
+from rlrun.results.tables import matches
 from rlrun.runs.console import counted, printable
 from rlrun.runs.folder import last_row, read_rows
 
 log = logging.getLogger(__name__)
 
-POINTS = 120
-COLOURED_GROUPS = 10  # the best; the rest are grey
+POINTS, MOST_POINTS = 120, 240  # of a mean curve, and of one run's
+MOST_COLOURS = 20  # for the best methods; the rest are grey
+SCREEN_WIDTH, LEAST_CHART_WIDTH = 10.0, 2.2  # inches
+EPISODE_GROUPS, EPISODE_CHARTS = 4, 9
 STYLE = {
     "text.parse_math": False,  # A `$` in a name is a dollar sign.
+    "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
     "axes.titlesize": "medium",
-    "figure.constrained_layout.h_pad": 0.1,
     "grid.alpha": 0.25,
 }
 
-MOST_POINTS = 240
+
+class Chart(NamedTuple):
+    """What one pair of axes shows."""
+
+    groups: list[Group]
+    draw_on: Callable[[Any], None]
 
 
-class Panel(NamedTuple):
-    """One chart: a key of the metrics, or a pattern for several, against `step` or `seconds`."""
+class Painter:
+    """Draws a comparison's charts. A method has the same colour in all of them."""
 
-    key: str
-    against: str = "step"
-
-
-class Curves:
-    """The charts of one env's groups. The keys in `plot` replace the usual ones, or in a report precede them."""
-
-    def __init__(self, env: str, by_env: dict[str, list[Group]], plot: list[str], for_report: bool = False) -> None:
-        groups = by_env[env]
-        self.env, self.groups, self.colours = env, groups, _colours(env, by_env)
-        wanted = [Panel(key) for key in plot]
-        if for_report or not plot:
-            wanted += _usual_panels(groups[0].criterion.metric, for_report)
-        patterns = [panel.key for panel in wanted]
-        runs = [run for group in groups for run in group.members]
-        self.series: dict[Path, dict[str, Series]] = {
-            run.folder.path: read_series(run.folder.metrics_file, patterns) for run in runs
+    def __init__(self, comparison: Comparison, plot: list[str], other_keys: Iterable[str]) -> None:
+        self.comparison, rankings = comparison, comparison.all_rankings
+        self.matplotlib = import_extra("matplotlib", "plots", "drawing curves")
+        by_place = (group for place in zip_longest(*(each.all_groups for each in rankings)) for group in place if group)
+        methods = sorted(list(dict.fromkeys(group.method for group in by_place))[:MOST_COLOURS])
+        pairs = self.matplotlib.colormaps["tab20"].colors
+        self.colours = dict(zip(methods, pairs[::2] + pairs[1::2], strict=False))
+        folders = {
+            run.folder.path: run.folder for each in rankings for group in each.all_groups for run in group.members
         }
-        logged = dict.fromkeys(key for each in self.series.values() for key in each)
-        found = (Panel(key, panel.against) for panel in wanted for key in logged if matches(key, panel.key))
-        self.panels = list(dict.fromkeys(found))
-        self.columns = 3 if len(self.panels) == 3 or len(self.panels) > 4 else min(2, len(self.panels) or 1)
-        self.rows = math.ceil(len(self.panels) / self.columns) or 1
+        patterns = [*plot, *other_keys]
+        self.series = {path: read_series(folder.metrics_file, patterns) for path, folder in folders.items()}
+        for pattern in plot:
+            if not any(matches(key, pattern) for each in self.series.values() for key in each):
+                known = dict.fromkeys(key for each in folders.values() for key in last_row(each.metrics_file))
+                hint = did_you_mean(pattern, known)
+                raise UsageError(f"plot={pattern}: no run has logged it.{hint} They have: {', '.join(known)}.")
 
-    @property
-    def height(self) -> float:
-        return 0.6 + self.rows * (2.5 if self.columns == 3 else 3.0) + 0.2 * min(len(self.groups), COLOURED_GROUPS)
+    def curves(self, ranking: Ranking, patterns: Iterable[str], against: str = "step") -> list[Chart]:
+        """A chart for each logged key that matches."""
+        groups = ranking.all_groups
+        logged = dict.fromkeys(key for group in groups for run in group.members for key in self.series[run.folder.path])
+        found = dict.fromkeys(key for pattern in patterns for key in logged if matches(key, pattern))
+        return [Chart(groups, partial(self._draw_curves, groups, key, against)) for key in found]
 
-    def draw_on(self, figure: Any, with_title: bool) -> None:
+    def episode(self, ranking: Ranking) -> list[Chart]:
+        """The first test episode of the leading groups' best runs."""
+        shown = [(group, steps) for group in ranking.groups[:EPISODE_GROUPS] if (steps := _read_steps(group))]
+        names = dict.fromkeys(name for _, steps in shown for name in steps)
+        by_kind = [[name for name in names if name.startswith(kind)] for kind in ("reward", "action", "info", "obs")]
+        in_turn = [name for place in zip_longest(*by_kind) for name in place if name][:EPISODE_CHARTS]
+
+        def draw_on(name: str, axes: Any) -> None:
+            axes.set(xlabel="step", ylabel=printable(name))
+            for group, steps in shown:
+                axes.plot(steps.get(name, []), ".-", markersize=2, linewidth=1, **self._style(group))
+
+        groups = [group for group, _ in shown]
+        return [Chart(groups, partial(draw_on, name)) for kind in by_kind for name in kind if name in in_turn]
+
+    def draw(self, charts: list[Chart], file_format: str, width: float | None = None, columns: int = 3) -> bytes:
+        """With a width, it is for print: the text has 8 points at that size, and the legend holds only names."""
+        from matplotlib.figure import Figure
         from matplotlib.lines import Line2D
 
-        if with_title:
-            figure.suptitle(printable(self.env), fontweight="bold")
-        if not self.panels:
-            figure.text(0.5, 0.5, "Nothing has been logged that could be drawn", ha="center")
-            return
-        for index, panel in enumerate(self.panels, 1):
-            self._draw_panel(figure.add_subplot(self.rows, self.columns, index), panel)
-        legend = [
-            Line2D([], [], color=colour, linestyle="-" if any(run.is_finished for run in group.members) else "--")
-            for colour, group in zip(self.colours, self.groups, strict=False)
-        ]
-        labels = [_label(group) for group in self.groups[:COLOURED_GROUPS]]
-        figure.legend(legend, labels, loc=f"outside {'lower' if with_title else 'upper'} left", frameon=False)
+        inches, points = (width, 8) if width else (SCREEN_WIDTH, 10)
+        columns = max(1, min(columns, len(charts), int(inches / LEAST_CHART_WIDTH)))
+        rows = math.ceil(len(charts) / columns)
+        methods: dict[str, list[Group]] = defaultdict(list)
+        for group in (group for chart in charts for group in chart.groups if group.method in self.colours):
+            methods[group.method].append(group)
+        letters = int(inches * 72 / (0.62 * points))
+        labels = [shorten(name, 100) if width else _with_counts(name, groups) for name, groups in methods.items()]
+        labels = [textwrap.fill(label, letters - 6) for label in labels]
+        across = max(1, letters // (max(map(len, labels), default=0) + 7))
+        legend_lines = math.ceil(sum(label.count("\n") + 1 for label in labels) / across)
+        height = rows * min(3.2, 0.7 * inches / columns + 0.2) + (legend_lines + 1) * 1.5 * points / 72
+        with self.matplotlib.rc_context(STYLE | {"font.size": points}):
+            figure = Figure(figsize=(inches, height), layout="constrained")
+            for index, chart in enumerate(charts, 1):
+                chart.draw_on(figure.add_subplot(rows, columns, index))
+            lines = [Line2D([], [], linestyle=_dashes(each[0]), **self._style(each[0])) for each in methods.values()]
+            figure.legend(lines, labels, loc="outside lower center", ncols=across, frameon=False, columnspacing=1)
+            picture = io.BytesIO()
+            figure.savefig(picture, format=file_format, dpi=300 if width else 110)
+        return picture.getvalue()
 
-    def _draw_panel(self, axes: Any, panel: Panel) -> None:
+    def _style(self, group: Group) -> dict[str, Any]:
+        return {"color": self.colours.get(group.method, "0.8"), "zorder": 3 if group.method in self.colours else 2}
+
+    def _draw_curves(self, groups: list[Group], key: str, against: str, axes: Any) -> None:
         from matplotlib.ticker import EngFormatter, MaxNLocator
 
-        axes.set(title=printable(panel.key), xlabel="steps" if panel.against == "step" else panel.against)
+        labels = self.comparison.options.labels
+        envs = dict.fromkeys(run.settings["env.id"] for group in groups for run in group.members)
+        section, _, name = key.partition("/")
+        is_of_episodes = section in ("train", "eval")
+        axes.set(
+            title=printable(", ".join(labels.get(env, env) for env in envs)),
+            xlabel="steps" if against == "step" else against,
+            ylabel=printable(f"{section}: {self.comparison.metric_label(name)}" if is_of_episodes else key),
+        )
         axes.xaxis.set_major_locator(MaxNLocator(5))
-        if panel.against == "step":
+        if against == "step":
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        for rank, group in enumerate(self.groups):
-            is_coloured = rank < COLOURED_GROUPS
-            style = {"color": self.colours[rank] if is_coloured else "0.8", "zorder": 2 + 1 / (rank + 1)}
-            finished = []
+        end = 0.0
+        for group in groups[::-1]:  # so that the best is on top
+            style, finished = self._style(group), []
+            if group.members[0].is_baseline:
+                levels = [run.final_means.get(name) for run in group.members if is_of_episodes and run.is_finished]
+                if known := [level for level in levels if level is not None]:
+                    axes.axhline(fmean(known), linestyle=":", **style)
+                continue
             for run in group.members:
-                if series := self.series[run.folder.path].get(panel.key):
-                    line = getattr(series, panel.against), series.value
+                if series := self.series[run.folder.path].get(key):
+                    line = getattr(series, against), series.value
+                    end = max(end, line[0][-1])
                     if run.is_finished:
                         finished.append(line)
                     else:
                         axes.plot(*line, "x--", markevery=[-1], linewidth=1, **style)
             if finished:
                 grid, curves = _on_one_grid(finished)
-                axes.plot(grid, curves.mean(0), marker="o" if grid[0] == grid[-1] else "", markevery=[-1], **style)
-                if is_coloured:
-                    band = bootstrap_interval(curves, resamples=1000)
-                    axes.fill_between(grid, *band, alpha=0.18, linewidth=0, **style)
-        axes.set_xlim(0, 1.04 * axes.dataLim.x1 or 1)
+                mean = curves.mean(0)
+                axes.plot(grid, mean, marker="o" if grid[0] == grid[-1] else "", markevery=[-1], **style)
+                if len(curves) > 1 and group.method in self.colours:
+                    axes.fill_between(grid, mean - band(curves), mean + band(curves), alpha=0.18, linewidth=0, **style)
+        axes.set_xlim(0, 1.04 * end or 1)
 
 
-def draw(envs: list[Curves], file_format: str, with_titles: bool = True) -> bytes:
-    matplotlib = import_extra("matplotlib", "plots", "drawing curves")
-    from matplotlib.figure import Figure
-
-    if not envs:
-        raise UsageError("there is nothing to draw: no run that can be read has started.")
-    with matplotlib.rc_context(STYLE):
-        heights = [each.height for each in envs]
-        figure = Figure(figsize=(10, sum(heights)), layout="constrained")
-        rows = figure.subfigures(len(envs), 1, squeeze=False, height_ratios=heights)[:, 0]
-        for row, curves in zip(rows, envs, strict=True):
-            curves.draw_on(row, with_titles)
-        picture = io.BytesIO()
-        figure.savefig(picture, format=file_format, dpi=110)
-    return picture.getvalue()
-
-
-def require_logged(plot: list[str], envs: list[Curves]) -> None:
-    for pattern in plot:
-        if not any(matches(panel.key, pattern) for each in envs for panel in each.panels):
-            runs = (run for each in envs for group in each.groups for run in group.members)
-            known = dict.fromkeys(key for run in runs for key in last_row(run.folder.metrics_file))
-            raise UsageError(
-                f"plot={pattern}: no run has logged it.{did_you_mean(pattern, known)} They have: {', '.join(known)}."
-            )
+def as_picture(comparison: Comparison, plot: list[str], file_format: str, width: float | None) -> bytes:
+    usual = {each.title: [training_key(each, metric) for metric in each.metrics] for each in comparison.all_rankings}
+    painter = Painter(comparison, plot, [] if plot else [key for each in usual.values() for key in each] + ["eval/*"])
+    by_env = []
+    for ranking in with_own_curves(comparison):
+        wanted = plot or usual[ranking.title]
+        charts = painter.curves(ranking, wanted)
+        if not (plot or width or len(wanted) > 1):
+            charts += painter.curves(ranking, wanted, "seconds")
+        by_env.append(charts or painter.curves(ranking, [key.replace("train/", "eval/", 1) for key in wanted]))
+    if not (charts := [chart for each in by_env for chart in each]):
+        raise UsageError("there is nothing to draw: no run that can be read has logged a curve.")
+    are_pairs = len(charts) == 4 or {len(each) for each in by_env} == {2}
+    return painter.draw(charts, file_format, width, columns=2 if are_pairs else 3)
 
 
-def _usual_panels(metric: str, for_report: bool) -> list[Panel]:
+def training_key(ranking: Ranking, metric: str) -> str:
+    """The key of `metrics.jsonl` that follows a metric through training."""
     name = metric.removeprefix("eval/")
-    key = name if "/" in name else f"train/{name}" if name not in ("step", "seconds") else "train/return"
-    if not for_report:
-        return [Panel(key), Panel(key, "seconds")]
-    returns = [Panel("train/return"), Panel("eval/return")]
-    return [Panel(key), Panel(f"eval/{name}"), Panel(key, "seconds"), *returns, Panel("loss/*")]
+    if "/" in name and not any(name in run.means for group in ranking.all_groups for run in group.members):
+        return name
+    return "train/return" if name in ("step", "seconds") else f"train/{name}"
 
 
-def _colours(env: str, by_env: dict[str, list[Group]]) -> list[str]:
-    """Of an env's best groups. The same settings keep their colour on every env, if there are enough colours."""
-    names = list(dict.fromkeys(group.name for groups in by_env.values() for group in groups))
-    own = [group.name for group in by_env[env][:COLOURED_GROUPS]]
-    can_be_shared = len(names) <= COLOURED_GROUPS and len(set(own)) == len(own)
-    return [f"C{names.index(name) if can_be_shared else rank}" for rank, name in enumerate(own)]
+def with_own_curves(comparison: Comparison) -> list[Ranking]:
+    """The rankings of a stress test hold the same runs, whose training is drawn once."""
+    found: dict[frozenset[Path], Ranking] = {}
+    for each in comparison.all_rankings:
+        found.setdefault(frozenset(run.folder.path for group in each.all_groups for run in group.members), each)
+    return list(found.values())
 
 
-def _label(group: Group) -> str:
-    unfinished = sum(not run.is_finished for run in group.members)
-    finished = len(group.members) - unfinished
-    counts = [counted(finished, "seed")] * bool(finished) + [f"{unfinished} unfinished, dashed"] * bool(unfinished)
-    return f"{shorten(group.name, 100)}  ({'; '.join(counts)})"
+def _dashes(group: Group) -> Literal["-", "--", ":"]:
+    return ":" if group.members[0].is_baseline else "-" if any(run.is_finished for run in group.members) else "--"
+
+
+def _with_counts(name: str, groups: list[Group]) -> str:
+    finished = sorted({sum(run.is_finished for run in group.members) for group in groups})
+    notes = []
+    if finished[-1] and not groups[0].members[0].is_baseline:
+        notes.append(counted(finished[0], "seed") if len(finished) == 1 else f"{finished[0]} to {finished[-1]} seeds")
+    if unfinished := {run.folder.path for group in groups for run in group.members if not run.is_finished}:
+        notes.append(f"{len(unfinished)} unfinished, dashed")
+    return f"{shorten(name, 100)} ({'; '.join(notes)})" if notes else shorten(name, 100)
+
+
+def _read_steps(group: Group) -> dict[str, list[float]]:
+    """The columns of numbers in its best run's recorded episode."""
+    evaluation, columns = group.best_run.evaluation, {}
+    if evaluation and evaluation.steps_file:
+        with suppress(OSError, UnicodeError, csv.Error), evaluation.steps_file.open(newline="") as file:
+            for name, *values in zip(*csv.reader(file), strict=False):
+                with suppress(ValueError):
+                    columns[name] = [float({"": "nan", "True": "1", "False": "0"}.get(each, each)) for each in values]
+    return columns
 
 
 def _on_one_grid(lines: list[tuple[Any, Any]]) -> tuple[Any, Any]:
@@ -177,10 +234,6 @@ class Series(NamedTuple):
     step: NDArray[np.float64]
     seconds: NDArray[np.float64]
     value: NDArray[np.float64]
-
-
-def matches(key: str, pattern: str) -> bool:
-    return key == pattern or fnmatchcase(key, pattern)
 
 
 def read_series(path: Path, patterns: Sequence[str]) -> dict[str, Series]:

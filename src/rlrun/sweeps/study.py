@@ -8,6 +8,7 @@ import tempfile
 import warnings
 from contextlib import suppress
 from pathlib import Path
+from statistics import median
 from typing import Any, Literal, TypedDict
 from urllib.parse import quote
 
@@ -55,9 +56,14 @@ def propose(search: Search) -> Trial:
 
 
 def should_prune(search: Search, number: int) -> bool:
-    """Whether it is below the median of the completed trials at the same stage."""
-    study = _study(search)
-    return optuna.pruners.MedianPruner(TRIALS_BEFORE_PRUNING).prune(study, study.trials[number])
+    """Whether its latest score is worse than the median of the completed trials at the same stage.
+
+    Optuna's median pruner takes a trial's best score so far, which spares one that has collapsed.
+    """
+    scores, rank = search["trials"][number]["scores"], Criterion.of(search["config"]).rank
+    completed = [trial["scores"] for trial in search["trials"] if trial["state"] == "COMPLETE"]
+    peers = [each[len(scores) - 1] for each in completed if len(each) > len(scores)]
+    return len(peers) >= TRIALS_BEFORE_PRUNING and rank(scores[-1]) > rank(median(peers))
 
 
 def ranking(search: Search) -> list[int]:

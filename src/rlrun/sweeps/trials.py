@@ -46,14 +46,14 @@ class SearchRunner:
         finally:
             study.write_study_file(self.search, self.sweep.path)
 
-    def jobs_of(self, number: int | None, seeds: list[int], label: str) -> list[Job]:
+    def jobs_of(self, number: int | None, seeds: list[int], label: str, also: keys.Tree | None = None) -> list[Job]:
         """Those of a trial, or of the defaults, added to the sweep. There are none if its values don't go together."""
         values = {} if number is None else study.values_of_trial(self.search, number)
         known, jobs = {job.folder: job for job in self.sweep.jobs}, []
         for seed in seeds:
             name = " ".join(filter(None, [label, keys.describe(values), f"seed={seed}"]))
             try:
-                config = settings_of(self.search, values | {"seed": seed}).to_dict()
+                config = settings_of(self.search, values | {"seed": seed} | (also or {})).to_dict()
             except UsageError as error:
                 log.warning("Trial %d is left out: %s", number, error)
                 return []
