@@ -1,10 +1,13 @@
+import sys
+
 import pytest
 import torch
-from helpers import assert_same_training, checkpoint, train
+from helpers import assert_same_training, checkpoint, full, small, train
 from torch import nn
 
 from rlrun.algos.optimizer import COEFFICIENTS, ITERATIONS, Optimizer, orthogonalised
 from rlrun.config.schema import AdamSettings
+from rlrun.system import kernels
 
 
 @pytest.mark.parametrize("shape", [(16, 200), (200, 16), (32, 32)])
@@ -47,3 +50,14 @@ def test_a_run_with_muon_resumes_exactly_and_is_captured(cli, monkeypatch):
     captured = train("Drift", "algo.muon=true", "steps=128", "compile=true")
     assert len(graphs) == 2
     torch.testing.assert_close(checkpoint(captured)["policy"], checkpoint(whole)["policy"], rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("algo", ["ppo", full("sac")])
+def test_a_torch_whose_private_parts_have_changed_costs_only_speed(algo, monkeypatch, cli, shared_run):
+    usual = checkpoint(shared_run("Drift", f"algo={algo}"))["policy"]
+    for name in ("_fused_adam_", "_foreach_copy_", "_foreach_lerp_"):
+        monkeypatch.delattr(torch, name)
+    monkeypatch.setattr(kernels, "ARE_AVAILABLE", kernels._try_them())
+    monkeypatch.setitem(sys.modules, "rlrun.compile.capture", None)
+    assert cli(*small("Drift", f"algo={algo}", "compile=true", "out=run")).status == 0
+    torch.testing.assert_close(checkpoint("run")["policy"], usual, rtol=1e-3, atol=1e-4)

@@ -35,6 +35,7 @@ from rlrun.experience.segment import Segment, flatten_time
 from rlrun.nets.inputs import VECTOR, Inputs, has_vectors
 from rlrun.nets.policy import CPU
 from rlrun.nets.settings import PolicySettings
+from rlrun.system.kernels import lerp_all
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -250,7 +251,7 @@ class TargetNetwork(Generic[Module]):
 
     def update(self, tau: float) -> None:
         """target <- (1 - tau) target + tau online"""
-        torch._foreach_lerp_(self.weights, self.online_weights, tau)
+        lerp_all(self.weights, self.online_weights, tau)
 
     def state_dict(self) -> dict[str, Any]:
         return self.network.state_dict()

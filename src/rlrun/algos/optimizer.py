@@ -1,13 +1,14 @@
 """Where a gradient goes. Algorithms change weights through this alone."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from rlrun.config.schema import AdamSettings
+from rlrun.system import kernels
 from rlrun.system.compiling import is_capturing
 
 ADAMS_MOMENTS = "mean", "square", "largest_square", "steps"  # in the order that its kernel takes them
@@ -28,8 +29,7 @@ def stable_views(parameters: Iterable[Tensor]) -> list[Tensor]:
 class Optimizer:
     """Adam with gradient clipping, by torch's fused kernel. With `muon`, the weight matrices follow Muon instead.
 
-    The kernel is private, which is why pyproject.toml bounds torch's version. On a small network the public
-    `torch.optim.adam.adam(fused=True)` takes twice as long, and `torch.optim.Adam` longer still.
+    On a small network the public `torch.optim.adam.adam(fused=True)` takes twice as long as that private kernel.
     """
 
     def __init__(self, parameters: Iterable[nn.Parameter], settings: AdamSettings) -> None:
@@ -58,14 +58,16 @@ class Optimizer:
 
     def differentiate(self, loss: Tensor) -> None:
         """Fill `gradient`."""
-        torch._foreach_copy_(self.gradient_parts, torch.autograd.grad(loss, self.parameters, materialize_grads=True))
+        kernels.copy_all(self.gradient_parts, torch.autograd.grad(loss, self.parameters, materialize_grads=True))
 
     def step(self, loss: Tensor, lr: float) -> Tensor:
         """Descend on `loss`, which other weights may take part in. Returns the gradient's norm before clipping."""
         if is_capturing():
-            return self._step_in_graph(loss, lr)
+            return self._plain_step(torch.autograd.grad(loss, self.parameters, materialize_grads=True), lr)
         settings, moments, gradient = self.settings, self.moments, self.gradient
         self.differentiate(loss)
+        if not kernels.ARE_AVAILABLE:
+            return self._plain_step(self.gradient_parts, lr)
         norm = gradient.dot(gradient).sqrt_()
         if settings.max_grad_norm:
             gradient *= self.largest_norm / torch.maximum(norm, self.largest_norm)
@@ -77,22 +79,12 @@ class Optimizer:
                     self.weights[index], self.gradient_parts[index], moments["mean"][index], settings.betas[0], lr
                 )
             groups = [[each for index, each in enumerate(group) if index not in self.matrices] for group in groups]
-        torch._fused_adam_(
-            *groups,
-            lr=lr,
-            beta1=settings.betas[0],
-            beta2=settings.betas[1],
-            weight_decay=0.0,
-            eps=settings.eps,
-            amsgrad=settings.amsgrad,
-            maximize=False,
-        )
+        kernels.fused_adam(groups, lr, settings.betas, settings.eps, settings.amsgrad)
         return norm
 
-    def _step_in_graph(self, loss: Tensor, lr: float) -> Tensor:
+    def _plain_step(self, gradients: Sequence[Tensor], lr: float) -> Tensor:
         """The same in plain operations, which a compiler can fuse with those of the gradient."""
         settings, moments, (beta1, beta2) = self.settings, self.moments, self.settings.betas
-        gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
         norm = torch.stack([each.square().sum() for each in gradients]).sum().sqrt()
         scale = self.largest_norm / norm.maximum(self.largest_norm) if settings.max_grad_norm else norm.new_ones(())
         steps = self.steps_taken.add_(1).double()

@@ -16,9 +16,9 @@ import torch
 from torch import Tensor
 
 from rlrun.compile.cache import cached
-from rlrun.compile.capture import Capture
 from rlrun.compile.guards import CaptureError, Guard
 from rlrun.system.compiling import Arguments, Result, compiler
+from rlrun.system.kernels import copy_all
 from rlrun.system.signals import StopRequest, interruptible, shielding_children
 
 log = logging.getLogger(__name__)
@@ -96,6 +96,8 @@ class _Variant:
     """The code for arguments of one layout and one set of shapes."""
 
     def __init__(self, function: Callable[..., Any], layout: Hashable, inputs: list[Tensor], cuda_graphs: bool) -> None:
+        from rlrun.compile.capture import Capture  # A torch that has moved its private modules fails here.
+
         def flat_function(tensors: list[Tensor]) -> list[Tensor]:
             args, kwargs = _unflatten(layout, iter(tensors))
             outputs: list[Tensor] = []
@@ -181,7 +183,7 @@ class CudaGraph:
                     code(*self.inputs, *state)
                 with torch.cuda.graph(self.graph):
                     self.outputs = code(*self.inputs, *state)
-            torch._foreach_copy_(state, before)  # The warm-up took real gradient steps.
+            copy_all(state, before)  # The warm-up took real gradient steps.
 
     def __call__(self, *inputs_and_state: Tensor) -> list[Tensor]:
         for recorded, given in zip(self.inputs, inputs_and_state, strict=False):

@@ -26,6 +26,7 @@ from rlrun.nets.policy import Policy
 from rlrun.parallel import wire
 from rlrun.parallel.own_state import load_own_state, own_state
 from rlrun.runs import randomness
+from rlrun.system.kernels import copy_all
 from rlrun.system.processes import SECONDS_BETWEEN_CHECKS, Child, answers, close_all, shares
 from rlrun.system.timing import Seconds
 
@@ -75,7 +76,7 @@ class SharedOptimizer(Optimizer):
 
     def step(self, loss: Tensor, lr: float) -> Tensor:
         norm = super().step(loss, lr)
-        copy(self.weights, to=self.own_weights)
+        copy_all(self.own_weights, self.weights)
         return norm
 
     def state_dict(self) -> dict[str, Any]:
@@ -93,11 +94,6 @@ def all_weights(policy: Policy, optimizers: Sequence[Optimizer]) -> list[Tensor]
 
 def statistics(policy: Policy) -> list[Tensor]:
     return [buffer for module in policy.modules() if isinstance(module, Normalizer) for buffer in module.buffers()]
-
-
-def copy(sources: list[Tensor], to: list[Tensor]) -> None:
-    if sources:
-        torch._foreach_copy_(to, sources)
 
 
 class Worker:
@@ -125,10 +121,10 @@ class Worker:
         self.learner = learner(settings, spaces, self.policy, algorithm, source, lambda: bool(shared.pause))
 
     def advance(self, step: int) -> list[UpdateReport]:
-        copy(self.shared.parameters + self.shared.statistics, to=self.parameters + self.statistics)
+        copy_all(self.parameters + self.statistics, self.shared.parameters + self.shared.statistics)
         reports = self.learner.advance(step)
         if self.is_first:  # One writer, since a mean and a count from different workers would not fit together.
-            copy(self.statistics, to=self.shared.statistics)
+            copy_all(self.shared.statistics, self.statistics)
         return reports
 
     def state_dict(self) -> dict[str, Any]:
@@ -218,7 +214,7 @@ class WorkerPool:
     def load_state_dict(self, state: dict[str, Any]) -> str | None:
         for optimizer, saved in zip(self.optimizers, state["algorithm"], strict=True):
             optimizer.load_state_dict(saved)
-        copy(state.get("other_weights", []), to=self.other_weights)
+        copy_all(self.other_weights, state.get("other_weights", []))
         return next(filter(None, self._call_all("load_state_dict", state["collector"])), None)
 
     def close(self) -> None:
