@@ -1,19 +1,26 @@
 """A trained policy, loaded from its run."""
 
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
+from rlrun.algos.baselines import Rule, RulePolicy
 from rlrun.algos.contract import make_policy
 from rlrun.compose.stored import load_settings
 from rlrun.config.schema import Settings
 from rlrun.envs import factories
 from rlrun.envs.atari import LIFE_LOST
 from rlrun.envs.make import make_env
+from rlrun.envs.parts import Part
 from rlrun.envs.spaces import Spaces, stack
-from rlrun.nets.policy import Policy, load_weights, to_tensors
+from rlrun.nets.policy import Policy, State, load_weights, to_tensors
 from rlrun.runs import randomness
 from rlrun.runs.checkpoints import Checkpoints
 from rlrun.runs.folder import RunFolder
@@ -42,26 +49,90 @@ class Agent:
         self._settings: Settings = saved.settings
         self._spaces, self._policy = saved.spaces, saved.policy
         self._factory = factories.factory_of(saved.folder.path)
+        self._state: State = ()
+        self._rules: dict[int, Rule] = {}  # of a baseline, for each env
         self.reset()
 
-    def make_env(self, render_mode: str | None = None) -> gym.Env[Any, Any]:
-        """One env as the run had it, with its wrappers and preprocessing."""
+    def make_env(self, render_mode: str | None = None, evaluation: bool = False) -> gym.Env[Any, Any]:
+        """One env as the run had it, with its wrappers and preprocessing: training's, or evaluation's (`eval.env`)."""
         with factories.providing(self._settings.env.id, self._factory):
-            return make_env(self._settings.env, render_mode)
+            return make_env(self._settings.eval_env if evaluation else self._settings.env, render_mode)
 
-    def reset(self) -> None:
-        """Forget the past. Call it at the start of each episode."""
-        self._state = self._policy.initial_state(1)
-        self._episode_start = torch.ones(1, dtype=torch.bool)
+    def reset(self, rows: ArrayLike | None = None) -> None:
+        """Forget the past. Call it at the start of each episode. For a batch, `rows` flags the envs that start one."""
+        if rows is None:
+            self._episode_start = np.ones(0, bool)  # The next call of `act` says how many envs there are.
+        elif len(self._episode_start):
+            self._episode_start[np.asarray(rows)] = True
 
-    def act(self, observation: Any, info: dict[str, Any] | None = None, sample: bool = False) -> Any:
+    def act(self, observation: Any, info: Any = None, sample: bool = False) -> Any:
         """The most likely action; with `sample`, one drawn as in training, from torch's global generator.
 
-        `info` may hold an action mask, or tell of a life lost on Atari.
+        `info` may hold an action mask, or tell of a life lost on Atari. A batch of observations and infos, in lists
+        or as a Gymnasium vector env gives them, gets a batch of actions.
         """
-        if info and info.get(LIFE_LOST):
-            self.reset()
-        batch = to_tensors(stack([self._spaces.encode(observation, info or {})]), self._policy.device)
-        action, _, self._state = self._policy(batch, self._state, self._episode_start, explore=sample)
-        self._episode_start = torch.zeros(1, dtype=torch.bool)
-        return self._spaces.decode(action.numpy()[0])
+        batch = _unbatched(observation, info or {}, self._spaces)
+        rows = batch or [(observation, info or {})]
+        if len(self._episode_start) != len(rows):
+            self._begin(len(rows))
+        starts = self._episode_start
+        self._episode_start = np.zeros(len(rows), bool)
+        if isinstance(self._policy, RulePolicy):
+            self._rules |= {int(index): self._policy.make_rule() for index in np.flatnonzero(starts)}
+            actions = [self._rules[index](*row) for index, row in enumerate(rows)]
+            return _batched(actions) if batch else actions[0]
+        starts |= [bool(row_info.get(LIFE_LOST)) for _, row_info in rows]
+        tensors = to_tensors(stack([self._spaces.encode(*row) for row in rows]), self._policy.device)
+        action, _, self._state = self._policy(tensors, self._state, torch.from_numpy(starts), explore=sample)
+        return self._spaces.decode(action.numpy() if batch else action.numpy()[0])
+
+    def _begin(self, count: int) -> None:
+        if len(self._episode_start) and self._state:
+            raise ValueError(
+                f"this policy remembers the episodes of {len(self._episode_start)} envs, and was now given {count}. "
+                "Call agent.reset() first."
+            )
+        self._state, self._episode_start = self._policy.initial_state(count), np.ones(count, bool)
+
+
+def _unbatched(observation: Any, info: Any, spaces: Spaces) -> list[tuple[Any, dict[str, Any]]]:
+    """Each env's observation and info. There are none if it is a single observation."""
+    if isinstance(observation, list) and observation and isinstance(observation[0], Mapping):
+        observations = observation
+    else:
+        paths = [part.path for part in spaces.parts]
+        observations = [_row(observation, index, paths) for index in range(_batch_size(observation, spaces.parts[0]))]
+    if isinstance(info, Mapping):
+        # A vector env says under `_key` which of its envs gave that key.
+        info = [
+            {key: _row(info[key], index, []) for key in info if f"_{key}" not in info or info[f"_{key}"][index]}
+            for index in range(len(observations))
+        ]
+    return list(zip(observations, info, strict=True))
+
+
+def _batch_size(observation: Any, part: Part) -> int:
+    try:
+        value = reduce(getitem, part.path, observation)
+        if part.kind == "graph":
+            return len(value) if isinstance(value[0], gym.spaces.GraphInstance) else 0
+        return len(value) if np.ndim(value) == len(part.shape) + 1 else 0
+    except (LookupError, TypeError, ValueError):
+        return 0  # Encoding it says what is wrong.
+
+
+def _row(batch: Any, index: int, paths: list[tuple[Any, ...]]) -> Any:
+    """`paths` lead to the leaves, and so tell the parts of a Tuple from a tuple of graphs."""
+    if not (isinstance(batch, Mapping) or any(paths)):
+        return batch[index] if hasattr(batch, "__len__") else batch
+    parts = {
+        key: _row(value, index, [path[1:] for path in paths if path[:1] == (key,)])
+        for key, value in (batch.items() if isinstance(batch, Mapping) else enumerate(batch))
+    }
+    return parts if isinstance(batch, Mapping) else tuple(parts.values())
+
+
+def _batched(actions: Sequence[Any]) -> Any:
+    if isinstance(actions[0], dict):
+        return {key: _batched([each[key] for each in actions]) for key in actions[0]}
+    return tuple(map(_batched, zip(*actions, strict=True))) if isinstance(actions[0], tuple) else np.array(actions)

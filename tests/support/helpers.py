@@ -18,7 +18,7 @@ from adapters import adapted, defaults_of, if_it_has, imagines, is_continuous, i
 import rlrun
 from rlrun.algos.contract import Context, algorithm_class
 from rlrun.checks.env import inspect_env
-from rlrun.compose.library import Library
+from rlrun.compose.library import BUILT_IN, Library
 from rlrun.compose.overrides import assignments
 from rlrun.compose.plan import Sources, compose
 from rlrun.envs.adapters import make_envs
@@ -28,7 +28,8 @@ from rlrun.runs.checkpoints import Checkpoints, read
 ROOT = Path(__file__).parents[2]
 TESTS = ROOT / "tests"
 
-ALGORITHMS = Library().options("algo")
+BASELINES = [path.stem for path in (BUILT_IN / "algo").glob("*.yaml") if "rlrun.algos.baselines." in path.read_text()]
+ALGORITHMS = [name for name in Library().options("algo") if name not in BASELINES]  # those that learn
 UPDATE_RULES = ["ppo", "a2c", "dqn", "td3", "sac", "dreamer"]
 UNSUITED = {
     "dqn": ("Offside", "Pendulum-v1"),

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from rlrun.algos.baselines import BaselineSettings, RulePolicy
 from rlrun.config.schema import Settings
 from rlrun.envs.adapters import make_one_env
 from rlrun.envs.adapters.local import LocalEnvs
@@ -40,6 +41,7 @@ from rlrun.system.signals import StopRequest
 log = logging.getLogger(__name__)
 
 DEFAULT_MAX_STEPS = 10_000
+LONGEST_SEARCH = 20 * DEFAULT_MAX_STEPS  # for an episode's end; what a whole evaluation takes if there is none
 MOST_ENVS = 10
 
 
@@ -127,10 +129,22 @@ class Evaluator:
                     if not self.restarts.take(error):
                         raise
                     self.close()
-        if cut := sum(each.cut for each in finished.values()):
+        cut = sum(each.cut for each in finished.values())
+        if cut and purpose in (PERIODIC_EVALUATION, FINAL_EVALUATION):
             message = "%d of %d evaluation episodes were cut at %d steps (eval.max_steps)."
             log.warning(message, cut, episodes, self.max_steps)
         return Evaluation([finished[key].episodes[0] for key in keys], cut, [finished[key].steps[0] for key in keys])
+
+    def find_episode_length(self, policy: Policy, purpose: int) -> int:
+        """For a baseline, which has no training to show that long episodes do end. 0 if that is of no use."""
+        if self.time_limit or self.settings.eval.max_steps or self.settings.steps <= DEFAULT_MAX_STEPS:
+            return 0
+        self.time_limit = min(self.settings.steps, LONGEST_SEARCH)
+        try:
+            trial = self.run(policy, 1, purpose)
+        finally:
+            self.time_limit = None
+        return 0 if trial.cut else int(trial.episodes[0]["length"])
 
     def obstacle(self, policy: Policy) -> str | None:
         """Why no env can be opened beside the only one that trains, as with a robot."""
@@ -220,7 +234,8 @@ class Evaluator:
         envs, episode = self._open(slot), slot.remaining[0]
         limit = PREVIEW_STEPS if episode[1:] == (FINAL_EVALUATION, 0) else 0
         images = {part.name for part in self.spaces.parts if part.kind == "image"}
-        if self._in_env(slot, prepare, self.max_steps if self.notes_every_step else limit, images, None):
+        make_rule = policy.make_rule if isinstance(policy, RulePolicy) else None
+        if self._in_env(slot, prepare, self.max_steps if self.notes_every_step else limit, images, make_rule):
             self.copies_differ = True
         slot.observation, slot.length = envs.reset([episode]), 0
         check_observation(slot.observation, self.spaces)
@@ -233,7 +248,8 @@ class Evaluator:
             close_env(self.envs.pop(slot.number))
         if slot.number not in self.envs:
             self.copies[slot.number] = wanted
-            if self.render_mode or (self.notes_every_step and uses_vector_env(settings)):
+            needs_plain_env = self.notes_every_step or isinstance(self.settings.algo, BaselineSettings)
+            if self.render_mode or (needs_plain_env and uses_vector_env(settings)):
                 self.envs[slot.number] = LocalEnvs(settings, self.spaces, 1, render_mode=self.render_mode, first=wanted)
             else:
                 self.envs[slot.number] = make_one_env(settings, self.spaces, wanted)

@@ -2,11 +2,13 @@
 
 import csv
 import io
+import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 from numpy.typing import NDArray
 
 from rlrun.envs.adapters.local import RecordedEnv
@@ -30,14 +32,14 @@ class PlayedEnv(gym.Wrapper[Any, Any, Any, Any]):
         self.limit = 0
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        self.rule, self.seen = None, self.env.reset(seed=seed, options=options)
+        self.rule, self.seed, self.seen = None, seed or 0, self.env.reset(seed=seed, options=options)
         return self.seen
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         is_noted = len(self.steps) < self.limit
         step = self._copied(observation=self.seen[0]) if is_noted else {}
         if self.make_rule:
-            self.rule = self.rule or self.make_rule()
+            self.rule = self.rule or SeededRule(self.make_rule, self.seed)
             action = self.rule(*self.seen)
         if is_noted:
             step |= self._copied(action=action)
@@ -50,6 +52,28 @@ class PlayedEnv(gym.Wrapper[Any, Any, Any, Any]):
 
     def _copied(self, **values: Any) -> Step:
         return {name: array for name, array in _leaves(values) if name not in self.left_out}
+
+
+class SeededRule:
+    """A rule with global generators of its own, so that its draws depend on the episode and leave the env's alone."""
+
+    def __init__(self, make_rule: Callable[[], Rule], seed: int) -> None:
+        self.numpy, self.python = np.random.MT19937([seed, 1]), random.Random(f"rule {seed}").getstate()
+        self.rule = self._with_own_generators(make_rule)
+
+    def __call__(self, observation: Any, info: dict[str, Any]) -> Any:
+        return self._with_own_generators(self.rule, observation, info)
+
+    def _with_own_generators(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        numpy, python = get_bit_generator(), random.getstate()
+        set_bit_generator(self.numpy)
+        random.setstate(self.python)
+        try:
+            return function(*arguments)
+        finally:
+            self.python = random.getstate()
+            set_bit_generator(numpy)
+            random.setstate(python)
 
 
 def prepare(env: RecordedEnv, limit: int, left_out: set[str], make_rule: Callable[[], Rule] | None) -> bool:

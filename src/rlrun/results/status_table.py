@@ -62,7 +62,7 @@ def _cells(run: RunStatus) -> list[str]:
     return [
         run.status,
         f"{run.step:,}",
-        f"{min(100, 100 * run.step // run.steps)}%" if run.steps else "-",
+        f"{min(100, 100 * run.step // run.steps)}%" if run.steps and (run.step or run.status != "finished") else "-",
         f"{run.steps_per_second:,.0f}" if run.steps_per_second else "-",
         "-" if run.seconds_left is None else duration(run.seconds_left),
         number(run.train_score),

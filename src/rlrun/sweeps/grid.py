@@ -9,13 +9,15 @@ from hydra.core.override_parser.types import Glob, IntervalSweep, Override, Rang
 
 from rlrun.compose.hydra_block import HydraBlock
 from rlrun.compose.internals import swept_values
-from rlrun.compose.overrides import key_of, parse, value_of
+from rlrun.compose.overrides import Assignments, key_of, parse, value_of
 from rlrun.compose.plan import Composer, Plan
 from rlrun.config import keys
 from rlrun.errors import UsageError
 from rlrun.runs.sweep_folder import Job
 
 MOST_JOBS = 20_000
+BASELINES = "rlrun.algos.baselines."
+TRAINING_KEYS = ("steps", "schedule_steps", "stop_at_return", "init_from", "collector")
 
 
 def sweep_overrides(arguments: list[str], composer: Composer, block: HydraBlock) -> list[Override]:
@@ -32,7 +34,7 @@ def sweep_overrides(arguments: list[str], composer: Composer, block: HydraBlock)
         values[key] = [sweep.start] if isinstance(sweep, IntervalSweep | RangeSweep) else values_of(override, composer)
     first = {key: each[0] for key, each in values.items()}
     for change in [{}, *({key: name} for key in ("algo", "env", "preset") for name in values.get(key, []))]:
-        composer.refuse_misspellings(first | change)
+        composer.refuse_misspellings(_applicable(first | change, values.get("algo", []), composer))
     return list(overrides.values())
 
 
@@ -60,15 +62,36 @@ def grid_plans(overrides: list[Override], composer: Composer) -> list[Plan]:
     _refuse_too_many(math.prod(map(len, choices.values())))
     swept = sorted((key for key, values in choices.items() if len(values) > 1), key=lambda key: key == "seed")
     plans: dict[str, Plan] = {}
+    jobs: dict[object, Assignments] = {}
     for number, combination in enumerate(itertools.product(*choices.values())):
-        given = dict(zip(choices, combination, strict=True))
+        given = _applicable(dict(zip(choices, combination, strict=True)), choices.get("algo", []), composer)
+        jobs.setdefault(number if len(given) == len(choices) else repr(given), given)  # once for keys that it lacks
+    for number, given in enumerate(jobs.values()):
         plan = composer.plan(given, number)
         resolved = keys.flatten(plan.settings.to_dict())  # where steps=1e3 has become 1000
-        name = keys.describe({key: resolved.get(key, given[key]) for key in swept}) or plan.name
+        name = keys.describe({key: resolved.get(key, given[key]) for key in swept if key in given}) or plan.name
         if twin := plans.get(repr(resolved)):
             raise UsageError(f"two jobs have the same settings: '{twin.name}' and '{name}'.")
         plans[repr(resolved)] = replace(plan, name=name)
     return list(plans.values())
+
+
+def _applicable(given: Assignments, algos: list[Any], composer: Composer) -> Assignments:
+    """In a sweep over algorithms, baselines go without what is meant for learners, and a rule is for those with one."""
+    if len(algos) < 2:
+        return given
+    defaults = {name: composer.compose(composer.split({"algo": name})).defaults["algo"] for name in algos}
+    learners = [name for name, algo in defaults.items() if not str(algo.get("_target_")).startswith(BASELINES)]
+    scripted = [name for name, algo in defaults.items() if "policy" in algo]
+
+    def is_for(key: str) -> list[Any]:
+        if key == "algo.policy":
+            return scripted or algos
+        if key.startswith("algo."):
+            return learners or algos
+        return learners if keys.is_under(key, TRAINING_KEYS) else algos
+
+    return {key: value for key, value in given.items() if given["algo"] in is_for(key)}
 
 
 def _refuse_too_many(jobs: float) -> None:

@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from rlrun.algos.baselines import BaselineSettings
 from rlrun.checks.env import EnvFacts, inspect_env
 from rlrun.checks.resources import check_division, check_memory, minibatch_products
 from rlrun.checks.suitability import check_suitable, ignored_settings
@@ -23,6 +24,7 @@ from rlrun.runs.console import quoted
 from rlrun.runs.files import locked, new_folder, require_unused
 from rlrun.runs.folder import RunFolder, last_row
 from rlrun.runs.loggers.wandb import check_wandb
+from rlrun.system import torchrun
 from rlrun.system.imports import import_target, outside_code
 from rlrun.system.machine import JobSlot, check_can_compile, choose_device, choose_threads
 from rlrun.system.signals import StopRequest
@@ -39,6 +41,8 @@ def preflight(settings: Settings, facts: EnvFacts | None = None, runs_here: bool
     """Refuse settings that can't run, on this machine if it is to run them."""
     check_schedule(settings)
     check_division(settings)
+    if isinstance(settings.algo, BaselineSettings) and torchrun.ranks() > 1:
+        raise UsageError(f"algo={settings.algo.name} learns nothing that ranks could share. Run it without torchrun.")
     for callback in settings.callbacks:
         import_target(callback.target, "callbacks")
     facts = facts or inspect_env(settings.env)
@@ -141,6 +145,8 @@ def without_effect(folder: RunFolder, settings: Settings, changed: dict[str, Any
     if summary["status"] != "finished":
         return None
     consequence = f"so {keys.describe(changed)} would have no effect"
+    if isinstance(settings.algo, BaselineSettings):
+        return f"{folder.path} is a baseline, {consequence}.\nTo evaluate it again: rlrun eval {quoted(folder.path)}"
     last = last_row(folder.metrics_file)
     if target is not None and last.get("train/episodes", 0) >= RECENT_EPISODES and last["train/return"] >= target:
         return f"{folder.path} has reached stop_at_return={target:g}, {consequence}.\nAdd stop_at_return=null to go on."

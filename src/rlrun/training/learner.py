@@ -3,16 +3,18 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
+from rlrun.algos.baselines import RulePolicy
 from rlrun.algos.contract import Algorithm, Pictures, make_algorithm
 from rlrun.checks.saved_state import checksums
 from rlrun.config.schema import Settings
+from rlrun.envs.env_calls import Command
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import RunError
 from rlrun.experience.real_steps import make_collector
@@ -146,6 +148,37 @@ class LocalLearner:
         self.source.close()
 
 
+class IdleLearner:
+    """A baseline's `Learner`: it has no envs, and takes no step."""
+
+    rows: Ring | None = None
+    unreported_steps = 0
+
+    def __init__(self, spaces: Spaces, policy: Policy) -> None:
+        self.spaces, self.policy, self.source = spaces, policy, self
+
+    def command(self, commands: Sequence[Command]) -> list[Any]:
+        return []
+
+    def advance(self, step: int) -> list[UpdateReport]:
+        return []
+
+    def wait_for_workers(self) -> list[UpdateReport]:
+        return []
+
+    def pictures(self) -> Pictures:
+        return {}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+    def start(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
 def _finite_numbers(metrics: Mapping[str, Tensor | float]) -> dict[str, float]:
     """Those on a GPU come over in one copy."""
     away = {name: each.reshape(()) for name, each in metrics.items() if isinstance(each, Tensor) and not each.is_cpu}
@@ -158,6 +191,8 @@ def _finite_numbers(metrics: Mapping[str, Tensor | float]) -> dict[str, float]:
 
 
 def make_learner(settings: Settings, spaces: Spaces, policy: Policy, threads: int, stop: StopRequest) -> Learner:
+    if isinstance(policy, RulePolicy):
+        return IdleLearner(spaces, policy)
     if settings.algo.workers:
         from rlrun.parallel.asynchronous import WorkerPool
 

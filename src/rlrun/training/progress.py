@@ -134,7 +134,7 @@ class _Pace:
         now, step, collected = time.monotonic(), self.trainer.step, self.trainer.learner.unreported_steps
         if step != self.step:  # The display follows updates.
             self.step, self.line_due = step, now + SECONDS_BETWEEN_LINES
-        if now < self.line_due or not (collected or step == self.first_step):
+        if now < self.line_due or self.trainer.is_done() or not (collected or step == self.first_step):
             return
         self.line_due = now + SECONDS_BETWEEN_LINES
         rollout, elapsed = self.settings.env.num_envs * self.settings.algo.rollout_steps, now - self.started
@@ -187,7 +187,7 @@ def closing_summary(summary: dict[str, Any], folder: Path, facts: EnvFacts, logg
     if summary["status"] == "finished":
         evaluate = f"rlrun eval {run}" + " env=my_module:MyEnv" * facts.is_in_main
         hints |= {"Watch": f"{evaluate} video=true"} if facts.can_draw else {"Evaluate": evaluate}
-        hints |= {} if facts.spaces.has_graphs else {"Export": f"rlrun export {run}"}
+        hints |= {} if facts.spaces.has_graphs or not summary["step"] else {"Export": f"rlrun export {run}"}
     elif facts.is_in_main:
         hints |= {"Continue": f"call rlrun.train as before, with out={run}"}
     else:

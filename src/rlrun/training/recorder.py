@@ -53,7 +53,7 @@ class Recorder:
         self.display.show(step, self.seconds, self.recent, self.evaluation)
 
     def write_row(self, step: int, evaluation: Row) -> None:
-        if step == self.logged_step:
+        if step == self.logged_step and self.logged_seconds:
             return  # The run was killed after its last row, and has only been finished off.
         seconds = self.seconds
         row = {

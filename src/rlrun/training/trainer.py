@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from rlrun.algos.baselines import RulePolicy
 from rlrun.algos.contract import make_policy
 from rlrun.config.schema import Settings
 from rlrun.envs.batch import FINAL_EVALUATION, PERIODIC_EVALUATION
@@ -49,6 +50,7 @@ class Trainer:
         self.scheduled_to = 0  # the step up to which evaluations and rows have been considered
         self.kept_to = 0  # the same for kept policies
         self.is_stopped = False  # by a callback
+        self.is_baseline = isinstance(self.policy, RulePolicy)
         self.last_metrics: Row = {}
         self.closed_learner: Checkpoint = {}  # its state, if it had to be closed before the last save
         self.view = Run(self)
@@ -67,7 +69,7 @@ class Trainer:
 
     def is_done(self) -> bool:
         has_reached_goal = self.recorder.has_reached(self.settings.stop_at_return)
-        return self.step >= self.settings.steps or has_reached_goal or self.is_stopped
+        return self.step >= self.settings.steps or has_reached_goal or self.is_stopped or self.is_baseline
 
     def _collect_and_update(self) -> bool:
         """False if a stop was requested first."""
@@ -138,6 +140,9 @@ class Trainer:
 
     def _test(self, episodes: int) -> tuple[Tested, Row]:
         """Choose `best.pt`, and play the test episodes with it and with the last policy."""
+        if self.is_baseline:
+            with self.timing("evaluation"):
+                self.recorder.longest_episode = self.evaluator.find_episode_length(self.policy, SELECTION)
         last = self._evaluate(self.policy, episodes, FINAL_EVALUATION)
         self.criterion.check_reported(last.episodes, self.recorder.recent)
         validation = None
