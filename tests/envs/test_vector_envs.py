@@ -6,12 +6,13 @@ import gymnasium as gym
 import pytest
 import torch
 from brought_envs import Clocks
+from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 from helpers import assert_same_training, full, metrics, play, settings_for, small, summary, train
 
 import rlrun
 from rlrun.algos.contract import algorithm_class
 from rlrun.checks.env import inspect_env
-from rlrun.experience.real_steps import MOST_STEPS_AHEAD, make_collector
+from rlrun.experience.collector import MOST_STEPS_AHEAD, make_collector
 
 MODES = ["NextStep", "SameStep", "Disabled"]
 CLOCKS = "env=brought_envs:Clocks"
@@ -82,7 +83,7 @@ def test_a_vector_entry_point_is_used_when_it_is_all_there_is(algo, cli):
 
 
 def test_an_env_with_both_entry_points_is_batched_on_request(monkeypatch):
-    sizes, kind = set(), gym.envs.classic_control.cartpole.CartPoleVectorEnv
+    sizes, kind = set(), CartPoleVectorEnv
     step = kind.step
     monkeypatch.setattr(kind, "step", lambda self, actions: sizes.add(len(actions)) or step(self, actions))
     train("CartPole-v1", "steps=64", "eval.episodes=1")

@@ -8,7 +8,7 @@ from helpers import checkpoint, learner_and_collector, metrics, settings_for, sm
 
 from rlrun.envs.adapters import make_envs
 from rlrun.envs.batch import Restarts
-from rlrun.envs.watchdog import watchdog
+from rlrun.envs.boundary import watchdog
 
 BRITTLE = "steered_envs:Brittle-v0"
 DYING = ["env.workers=1", "env.kwargs.fault=die", "eval.episodes=0"]

@@ -14,14 +14,13 @@ import numpy as np
 from rlrun.config.schema import EnvSettings, Settings
 from rlrun.envs import atari
 from rlrun.envs.actions import LARGEST_RANGE, describe_actions
-from rlrun.envs.adapters.vector_env import check_batching
+from rlrun.envs.adapters.vector_env import SingleEnv, check_batching
 from rlrun.envs.catalog import identify
 from rlrun.envs.interface import layers, trial_reset, trial_step
 from rlrun.envs.make import trial_copy
 from rlrun.envs.masks import MASK, Masks, find_masks
 from rlrun.envs.parts import describe_parts, dotted
 from rlrun.envs.spaces import Arrays, Spaces
-from rlrun.envs.vector import FirstOfBatch
 from rlrun.errors import RunError, UsageError
 
 QUICK_BUILD = 1.0  # seconds; a slower env isn't built again just to compare copies
@@ -55,7 +54,7 @@ def inspect_env(settings: EnvSettings) -> EnvFacts:
         observation, info = trial_reset(env, settings.id)
         spaces = describe(env, observation, info, settings)
         notes = [spaces.masks.describe(observation, info, spaces.actions)] if spaces.masked else []
-        if isinstance(inner := env.unwrapped, FirstOfBatch):
+        if isinstance(inner := env.unwrapped, SingleEnv):
             notes.append(check_batching(inner.batch, settings))
         first = _encoded(spaces, observation, info, settings.id)
         snapshot = Snapshot.of(env, first, is_random)
@@ -93,7 +92,7 @@ def _differing_copies(settings: EnvSettings, spaces: Spaces, first: "Snapshot", 
 
 
 def _own_time_limit(env: gym.Env[Any, Any]) -> int | None:
-    if isinstance(inner := env.unwrapped, FirstOfBatch):
+    if isinstance(inner := env.unwrapped, SingleEnv):
         return getattr(inner.batch.env.unwrapped, "max_episode_steps", None)
     return min(
         (each._max_episode_steps for each in layers(env) if isinstance(each, gym.wrappers.TimeLimit)), default=None
@@ -107,7 +106,7 @@ def _refuse_running_statistics(env: gym.Env[Any, Any]) -> None:
         "NormalizeReward": "algo.normalize_rewards=true (for DQN, TD3 and SAC, algo.scale_rewards=true)",
     }
     inner = env.unwrapped
-    for layer in [*layers(env), *(layers(inner.batch.env) if isinstance(inner, FirstOfBatch) else ())]:
+    for layer in [*layers(env), *(layers(inner.batch.env) if isinstance(inner, SingleEnv) else ())]:
         for wrapper, setting in for_wrapper.items():
             kinds = getattr(gym.wrappers, wrapper), getattr(gym.wrappers.vector, wrapper)
             if isinstance(layer, kinds) and getattr(layer, "update_running_mean", True):
@@ -119,7 +118,7 @@ def _refuse_running_statistics(env: gym.Env[Any, Any]) -> None:
 
 def describe(env: gym.Env[Any, Any], observation: Any, info: dict[str, Any], settings: EnvSettings) -> Spaces:
     parts, actions = describe_parts(env.observation_space, settings.ignore), describe_actions(env.action_space)
-    spaces = Spaces(parts, actions, masked=False, batched=isinstance(env.unwrapped, FirstOfBatch))
+    spaces = Spaces(parts, actions, masked=False, batched=isinstance(env.unwrapped, SingleEnv))
     _check_size(spaces, settings.max_categories)
     if spaces.batched and spaces.has_graphs:
         raise UsageError(f"{settings.id} is a vector env with a Graph observation. Give a plain env instead.")

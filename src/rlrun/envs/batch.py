@@ -1,8 +1,7 @@
-"""Envs stepped side by side. An env whose episode ends is reset within the same step."""
+"""The contract of a batch of envs, which each file in `adapters/` fulfils for one kind."""
 
 import logging
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -17,7 +16,7 @@ log = logging.getLogger(__name__)
 
 # An env's source of episode seeds: the run's seed, the purpose, and whatever tells envs apart.
 SeedKey = tuple[int, ...]
-TRAINING, PERIODIC_EVALUATION, FINAL_EVALUATION = range(3)
+TRAINING, PERIODIC_EVALUATION, FINAL_EVALUATION, SELECTION = range(4)
 
 # Which copy of an env a batch begins with, for what it draws when it is built: a seed, a purpose and a number.
 FIRST_COPY: SeedKey = (0, TRAINING, 0)
@@ -44,11 +43,17 @@ class VecStep:
 
 
 class Envs(Protocol):
-    """A batch of envs, wherever they run."""
+    """A batch of envs, wherever they run. It takes and gives whole arrays, and fails rather than give NaN.
+
+    In training, an env whose episode ends is reset within the same step. Evaluation resets for each episode.
+    """
 
     num_envs: int
+    # The rows that hold no real step next. The policy's action there is ignored, and what comes back, apart from
+    # the observation, means nothing. None in a batch that never has such rows.
+    is_idle: Flags | None = None
 
-    def reset(self, streams: Sequence[SeedKey]) -> Arrays: ...
+    def reset(self, seed_keys: Sequence[SeedKey]) -> Arrays: ...
 
     def send(self, actions: NDArray[Any]) -> None:
         """Start a step, which may go on in other threads or processes until `receive`."""
@@ -58,33 +63,29 @@ class Envs(Protocol):
     def episodes_so_far(self) -> list[Episode]:
         """For each env, the episode under way, as if it ended here."""
 
+    def apply(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """Call a function with each `env_calls.Member`, in the process that holds it. A batch may have none."""
+        return []
+
     def histories(self) -> list[History]:
         """What `restore` needs, for each env."""
+        return ["the state of a vector env can't be saved"] * self.num_envs
 
     def restore(self, histories: Sequence[History]) -> list[Arrays | None]:
         """Replay each env's episode. Gives the observation reached, or None where it went differently."""
+        return [None] * self.num_envs
 
     def close(self) -> None: ...
 
 
-def episode_seed(stream: SeedKey, episode: int) -> int:
+def episode_seed(key: SeedKey, episode: int) -> int:
     """A 31-bit seed: even for training and odd for evaluation, so that the two never share an episode."""
-    bits = int(np.random.SeedSequence(stream[0], spawn_key=(*stream[1:], episode)).generate_state(1)[0])
-    return (bits >> 2) * 2 + (stream[1] != TRAINING)
+    bits = int(np.random.SeedSequence(key[0], spawn_key=(*key[1:], episode)).generate_state(1)[0])
+    return (bits >> 2) * 2 + (key[1] != TRAINING)
 
 
 def later_copy(first: SeedKey, offset: int) -> SeedKey:
     return (*first[:-1], first[-1] + offset)
-
-
-def summarise(total_reward: float, length: int, info: dict[str, Any]) -> Episode:
-    numbers = {
-        str(key): float(value)
-        for key, value in info.items()
-        if isinstance(value, int | float | np.integer | np.floating | np.bool_) and math.isfinite(value)
-        if key not in ("timestep.discount", "timestep.step_type")  # dm_control's way to say that it has ended
-    }
-    return numbers | {"return": total_reward, "length": length}
 
 
 def join(transitions: Sequence[VecStep]) -> VecStep:
@@ -98,25 +99,39 @@ def join(transitions: Sequence[VecStep]) -> VecStep:
     )
 
 
-def check_observation(observation: Arrays, spaces: Spaces) -> None:
+# Names the episode of a row: the one that its step belonged to, or the one that its observation begins or continues.
+Place = Callable[[int, bool], str]
+
+
+def check_observation(observation: Arrays, spaces: Spaces, place: Place = lambda *_: "evaluation") -> None:
     """Refuse a batch that no policy can act on."""
-    _check_finite(observation)
+    for name, array in observation.items():
+        if problem := _not_finite(name, array):
+            raise RunError(f"{problem[1]}, in {place(problem[0], True)}")
     if spaces.masked:
         first_flags = np.cumsum([0, *spaces.actions.sizes[:-1]])
-        if not np.logical_or.reduceat(observation[MASK], first_flags, axis=1).all():
-            raise RunError("the env's action_mask allows no action")
+        if not (allows := np.logical_or.reduceat(observation[MASK], first_flags, axis=1)).all():
+            raise RunError(f"the env's action_mask allows no action, in {place(int(allows.all(1).argmin()), True)}")
 
 
-def check_step(transition: VecStep, spaces: Spaces) -> None:
-    for arrays in ({"reward": transition.reward}, *transition.final_observations):
-        _check_finite(arrays)
-    check_observation(transition.observation, spaces)
+def check_step(step: VecStep, spaces: Spaces, place: Place = lambda *_: "evaluation") -> None:
+    if problem := _not_finite("reward", step.reward):
+        raise RunError(f"{problem[1]}, in {place(problem[0], False)}")
+    for number, final in enumerate(step.final_observations):
+        for name, array in final.items():
+            if problem := _not_finite(name, array[None]):
+                row = int(np.flatnonzero(step.terminated | step.truncated)[number])
+                raise RunError(f"{problem[1]}, in {place(row, False)}")
+    check_observation(step.observation, spaces, place)
 
 
-def _check_finite(arrays: Arrays) -> None:
-    for name, array in arrays.items():
-        if array.dtype == np.float32 and not np.isfinite(array).all():
-            raise RunError(f"the env's {name} is {'NaN' if np.isnan(array).any() else 'infinite'}")
+def _not_finite(name: str, batch: NDArray[Any]) -> tuple[int, str] | None:
+    """The first row with such a value, and what is wrong there."""
+    if batch.dtype.kind != "f" or np.isfinite(batch).all():
+        return None
+    row, *element = np.argwhere(~np.isfinite(batch))[0].tolist()
+    problem = f"the env's {name} is {'NaN' if np.isnan(batch[row, *element]) else 'infinite'}"
+    return row, f"{problem} at element {element}" if element else problem
 
 
 class Restarts:

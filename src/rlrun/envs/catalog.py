@@ -19,6 +19,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
 from rlrun.envs import factories
+from rlrun.envs.boundary import importing
 from rlrun.envs.envpool import EnvPool
 from rlrun.envs.screen import choose_mujoco_backend
 from rlrun.errors import UsageError, import_extra, nearest
@@ -73,6 +74,11 @@ class EnvName:
 
 def identify(env_id: str) -> EnvName:
     """Import what registers an env, and find it. `CartPole` means its latest version, and so does `cartpole`."""
+    with importing(env_id):
+        return _identify(env_id)
+
+
+def _identify(env_id: str) -> EnvName:
     module, colon, local_id = env_id.rpartition(":")
     if factory := factories.lookup(env_id):
         return _unregistered(env_id, factory)

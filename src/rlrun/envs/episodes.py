@@ -98,10 +98,13 @@ class Tallies:
         )
         return tally
 
-    def clear(self, rows: Flags) -> None:
-        self.returns[rows] = self.lengths[rows] = 0
+    def take(self, row: int) -> Tally:
+        """That env then starts from nothing."""
+        tally = self.of(row)
+        self.returns[row] = self.lengths[row] = 0
         for column in self.sums.values():
-            column[rows] = np.nan
+            column[row] = np.nan
+        return tally
 
 
 def _columns(info: Mapping[Any, Any], rows: Flags, prefix: str = "") -> Iterator[tuple[str, NDArray[np.float64]]]:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -16,13 +17,12 @@ from rlrun.config.schema import EnvSettings, Target
 from rlrun.config.secrets import reveal
 from rlrun.envs import atari
 from rlrun.envs.batch import TRAINING
+from rlrun.envs.boundary import Boundary, importing
 from rlrun.envs.catalog import FAMILIES, EnvName, identify
-from rlrun.envs.env_calls import close_env
 from rlrun.envs.interface import require_env_type, require_spaces
 from rlrun.envs.masks import MaskFromMethod
 from rlrun.envs.randomness import EnvRandomness
 from rlrun.envs.screen import prepare_to_draw
-from rlrun.envs.vector import FirstOfBatch
 from rlrun.envs.wrappers import CopyObservation, RepeatAction, ShrinkImage
 from rlrun.errors import UsageError, did_you_mean, missing_extra
 from rlrun.system.imports import call_target, import_target, refusing_unknown
@@ -33,7 +33,23 @@ FOR_GYM = ("max_episode_steps", "disable_env_checker")  # arguments of gym.make,
 _made: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
+def boundary_for(settings: EnvSettings, is_nested: bool = False) -> Boundary:
+    """For a new env. Those of known families don't use the global generators."""
+    name = identify(settings.id)
+    with importing(settings.id) as changed:  # This also brings any torch that the env needs.
+        if name.family is None:
+            load_creator(name.spec.entry_point or name.spec.vector_entry_point)
+    has_own_generators = settings.seed_globals and (name.family is None or settings.wrappers)
+    return Boundary(dict(changed), EnvRandomness() if has_own_generators else None, is_nested)
+
+
+def make_vector_env(settings: EnvSettings, num_envs: int) -> Any:
+    return create(identify(settings.id), reveal(settings.kwargs), vectorized=settings.vectorized, num_envs=num_envs)
+
+
 def make_env(settings: EnvSettings, render_mode: str | None = None) -> gym.Env[Any, Any]:
+    from rlrun.envs.adapters.vector_env import SingleEnv
+
     name = identify(settings.id)
     if settings.pixels and render_mode == "human":
         return gym.wrappers.HumanRendering(make_env(settings, "rgb_array"))
@@ -41,7 +57,7 @@ def make_env(settings: EnvSettings, render_mode: str | None = None) -> gym.Env[A
     arguments = atari.emulator_arguments(settings) if is_atari else reveal(settings.kwargs)
     mode, own_time_limit = "rgb_array" if settings.pixels else render_mode, not (is_atari or settings.time_limit)
     made = create(name, arguments, mode, own_time_limit, settings.vectorized and not is_atari)
-    env = FirstOfBatch(made) if isinstance(made, VectorEnv) else made
+    env = SingleEnv(made) if isinstance(made, VectorEnv) else made
     env = _wrap(atari.Preprocessing(env, settings) if is_atari else env, settings.wrappers)
     if settings.action_masks in ("auto", "method") and _has_mask_method(env):
         env = MaskFromMethod(env, overrules_info=settings.action_masks == "method")
@@ -199,16 +215,15 @@ def _redirect_mujoco_warnings() -> None:
 @contextmanager
 def trial_copy(settings: EnvSettings, number: int = 0) -> Iterator[tuple[gym.Env[Any, Any], bool]]:
     """With whether its constructor drew from a global generator."""
-    randomness, family = EnvRandomness(settings), identify(settings.id).family
+    boundary, family = boundary_for(settings), identify(settings.id).family
     try:
-        with randomness.building((0, TRAINING, number)):
-            env = make_env(settings)
-        randomness.adopt(env)
+        env = boundary.build(partial(make_env, settings), (0, TRAINING, number))
         try:
-            with randomness.episode(0):
-                yield env, randomness.drew_when_built
+            with boundary:
+                boundary.seed(0)
+                yield env, boundary.drew_when_built
         finally:
-            close_env(env)
+            boundary.close(env)
     except gym.error.DependencyNotInstalled as error:
         extra = FAMILIES[family].extra if family else None
         if extra or settings.pixels:

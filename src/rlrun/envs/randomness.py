@@ -3,8 +3,7 @@
 import pickle
 import random
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from copy import deepcopy
 from functools import cache
 from typing import Any, NamedTuple
@@ -13,15 +12,11 @@ import gymnasium as gym
 import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
-from rlrun.config.schema import EnvSettings
-from rlrun.envs.batch import SeedKey, episode_seed
-from rlrun.envs.catalog import identify
 from rlrun.envs.interface import layers
 
 # Swapping NumPy's generator is nearly free. Python's and torch's must be copied, which takes as long as a step of
 # CartPole, so that ends after this many resets and steps unless the env has drawn from them.
 WATCHED_CALLS = 100
-BEFORE_ANY_EPISODE = 2**31
 
 
 class _Generator(NamedTuple):
@@ -45,38 +40,30 @@ def _torch_generator() -> _Generator:
 
 
 class EnvRandomness:
-    """Within `with`, the global generators are one env's own. So its draws don't depend on who shares its process.
+    """One env's own global generators. With them, its draws don't depend on who shares its process."""
 
-    The envs of known families need none of this.
-    """
-
-    def __init__(self, settings: EnvSettings) -> None:
-        family = identify(settings.id).family  # This imports the env's module, and with it any torch that it needs.
-        self.is_on = settings.seed_globals and (family is None or bool(settings.wrappers))
+    def __init__(self) -> None:
         self.calls = 0
         self.numpy: Any = np.random.MT19937(0)
         self.states: dict[_Generator, Any] = {}
         self.drawn_from: set[_Generator] = set()
-        self.drew_when_built = False
         self.env: Any = None
+        self.lent: Any = None
         self.spaces: list[gym.Space[Any]] = []
         self._watch_imported()
 
     def _watch_imported(self) -> None:
-        imported = [_PYTHON, *([_torch_generator()] if "torch" in sys.modules else [])] if self.is_on else []
+        imported = [_PYTHON, _torch_generator()] if "torch" in sys.modules else [_PYTHON]
         self.states = {generator: generator.get() for generator in imported} | self.states
 
-    def __enter__(self) -> None:
-        if self.is_on:
-            self.usual_numpy = get_bit_generator()
-            set_bit_generator(self.numpy)
-            self.usual = {generator: generator.get() for generator in self.states}
-            for generator, state in self.states.items():
-                generator.set(state)
+    def swap_in(self) -> None:
+        self.usual_numpy = get_bit_generator()
+        set_bit_generator(self.numpy)
+        self.usual = {generator: generator.get() for generator in self.states}
+        for generator, state in self.states.items():
+            generator.set(state)
 
-    def __exit__(self, *exception: object) -> None:
-        if not self.is_on:
-            return
+    def swap_out(self) -> None:
         set_bit_generator(self.usual_numpy)
         for generator, usual in self.usual.items():
             state = generator.get()
@@ -88,19 +75,23 @@ class EnvRandomness:
         if self.calls == WATCHED_CALLS:
             self.states = {generator: state for generator, state in self.states.items() if generator in self.drawn_from}
 
-    @contextmanager
-    def building(self, stream: SeedKey) -> Iterator[None]:
-        """For the env's constructor. Each env has a stream of its own, so that copies don't move in step."""
-        with self.episode(episode_seed(stream, BEFORE_ANY_EPISODE)):
-            before = pickle.dumps(self.numpy.state)
-            yield
-        self.drew_when_built = bool(self.drawn_from) or pickle.dumps(self.numpy.state) != before
-        self.drawn_from = set()
+    def seed(self, seed: int) -> None:
+        """While swapped in. Each generator gets another number, as some share an algorithm."""
+        np.random.seed(seed + 1)
+        for offset, generator in enumerate(self.states, 2):
+            generator.seed(seed + offset)
+            self.states[generator] = generator.get()
+        for offset, space in enumerate(self.spaces, 1):
+            space.seed(seed + (offset << 32))
+        if self.env is None:
+            self.before_building = pickle.dumps(self.numpy.state)
+        elif self.env.np_random is self.lent:  # Its `reset` may ignore the seed.
+            self.lent = self.env.np_random = np.random.default_rng(seed)
 
-    def adopt(self, env: Any) -> None:
-        """Find the generators of an env that has just been built."""
-        if not self.is_on:
-            return
+    def adopt(self, env: Any) -> bool:
+        """Find the generators of an env that has just been built. Says whether its constructor drew from any."""
+        drew = bool(self.drawn_from) or pickle.dumps(self.numpy.state) != self.before_building
+        self.drawn_from = set()
         self._watch_imported()  # Its constructor may have imported torch.
         self.env = env.unwrapped
         self.lent = self.env.np_random
@@ -111,21 +102,7 @@ class EnvRandomness:
             self.spaces += [each for each in vars(layer).values() if isinstance(each, gym.Space)]
             if any(_imports_random(kind) for kind in type(layer).__mro__):  # It may draw only now and then.
                 self.drawn_from.add(_PYTHON)
-
-    @contextmanager
-    def episode(self, seed: int) -> Iterator[None]:
-        """As `with self`, seeded. Each generator gets another number, as some share an algorithm."""
-        with self:
-            if self.is_on:
-                np.random.seed(seed + 1)
-                for offset, generator in enumerate(self.states, 2):
-                    generator.seed(seed + offset)
-                    self.states[generator] = generator.get()
-                for offset, space in enumerate(self.spaces, 1):
-                    space.seed(seed + (offset << 32))
-                if self.env is not None and self.env.np_random is self.lent:  # Its `reset` may ignore the seed.
-                    self.lent = self.env.np_random = np.random.default_rng(seed)
-            yield
+        return drew
 
 
 def _imports_random(kind: type) -> bool:

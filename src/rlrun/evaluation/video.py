@@ -3,6 +3,7 @@
 import logging
 import os
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -10,9 +11,8 @@ import numpy as np
 
 from rlrun.config.schema import EnvSettings
 from rlrun.envs.adapters.local import LocalEnvs
-from rlrun.envs.batch import FINAL_EVALUATION
-from rlrun.envs.env_calls import close_env
-from rlrun.envs.make import make_env
+from rlrun.envs.batch import FINAL_EVALUATION, FIRST_COPY
+from rlrun.envs.make import boundary_for, make_env
 from rlrun.envs.screen import has_screen
 from rlrun.errors import UsageError, import_extra
 from rlrun.evaluation.evaluator import Evaluation, Evaluator
@@ -26,7 +26,8 @@ DEFAULT_FRAMES_PER_SECOND = 30
 def check_can_record(settings: EnvSettings) -> None:
     for module in ("imageio_ffmpeg", "pygame"):
         import_extra(module, "video", "recording a video")
-    close_env(make_env(settings, "rgb_array"))
+    boundary = boundary_for(settings)
+    boundary.close(boundary.build(partial(make_env, settings, "rgb_array"), FIRST_COPY))
 
 
 def record(evaluator: Evaluator, policy: Policy, path: Path) -> None:

@@ -1,16 +1,24 @@
 """Playing a policy in a batch of envs to gather segments."""
 
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from rlrun.envs.batch import TRAINING, Envs, Restarts, VecStep, check_observation, check_step
-from rlrun.envs.env_calls import Command, Steerable, close_env
+from rlrun.config.schema import Settings
+from rlrun.envs.adapters import make_envs
+from rlrun.envs.batch import TRAINING, Envs, Flags, Restarts, VecStep
+from rlrun.envs.boundary import close_env
+from rlrun.envs.env_calls import Command, forgotten_calls
 from rlrun.envs.spaces import Arrays, Spaces, stack
 from rlrun.errors import EnvFailure, RunError, UsageError
 from rlrun.experience.segment import Segment
@@ -20,19 +28,28 @@ from rlrun.system.compiling import Compilable
 from rlrun.system.machine import one_thread
 from rlrun.system.timing import Stopwatch
 
+log = logging.getLogger(__name__)
+
+MOST_STEPS_AHEAD = 32
+
 
 @dataclass
 class _Step:
     observation: Arrays
-    episode_start: NDArray[np.bool_]
+    episode_start: Flags
     state: State
     action: NDArray[Any]
     extras: Tensors
     result: VecStep
+    is_pending: Flags | None = None  # the rows that are real and in no segment yet, if the envs can be idle
 
 
 class Collector:
-    """A `Source` that plays in this process."""
+    """A `Source` that plays in this process, until each env has a rollout of real steps.
+
+    An env that was idle less often than others keeps its surplus for the next rollout. One of more than
+    `MOST_STEPS_AHEAD` is dropped, so that no step waits long, and the steps before the gap end as truncated.
+    """
 
     def __init__(
         self,
@@ -54,46 +71,60 @@ class Collector:
 
     @property
     def unfinished_steps(self) -> int:
-        return len(self.unfinished) * self.envs.num_envs
+        return int(self._real_steps().sum())
 
     def start(self, restarts: int = 0, env_states: EnvStates | None = None) -> None:
         count = self.envs.num_envs
         self.load_env_states(env_states or {})
         self.restarts = restarts
         self.observation = self.envs.reset([(self.seed, TRAINING, index, restarts) for index in self.indices])
-        check_observation(self.observation, self.spaces)
-        self.episode_start = np.ones(count, bool)
+        self.episode_start, self.follows_gap = np.ones(count, bool), torch.zeros(count, dtype=torch.bool)
         self.state, self.noise = self.policy.initial_state(count), self.policy.initial_noise(count)
         self.unfinished = []
 
     @one_thread()
     def fill(self, length: int, should_pause: Callable[[], bool]) -> bool:
-        while len(self.unfinished) < length:
-            if should_pause():
-                return False
-            self._step()
+        self.length = length
+        while (missing := length - self._fewest_steps()) > 0:
+            for _ in range(missing):
+                if should_pause():
+                    return False
+                self._step()
         return True
+
+    def _real_steps(self) -> NDArray[Any]:
+        if self.envs.is_idle is None or not self.unfinished:
+            return np.full(self.envs.num_envs, len(self.unfinished))
+        return np.array([step.is_pending for step in self.unfinished]).sum(0)
+
+    def _fewest_steps(self) -> int:
+        """An idle env has yet to show the observation that follows its last real step."""
+        is_idle = self.envs.is_idle
+        return len(self.unfinished) if is_idle is None else int((self._real_steps() - is_idle).min())
 
     def take(self) -> Collected:
         steps, self.unfinished = self.unfinished, []
         episodes = [episode for step in steps for episode in step.result.episodes]
         with self.stopwatch.timing("acting"):
             segment = self._assemble(steps)
+            if self.envs.is_idle is not None:
+                segment = self._without_idle_rows(segment, steps)
         metrics = {"collector/env_restarts": float(self.rebuilds.used)} if self.rebuilds.limit else {}
         return Collected(segment, episodes, metrics, self.stopwatch.take())
 
     def command(self, commands: Sequence[Command]) -> list[Any]:
-        if not isinstance(self.envs, Steerable):
+        if all(each.is_storable for each in commands):
+            commands = deepcopy(commands)  # The envs keep them.
+        if not (answers := self.envs.apply(methodcaller("obey", commands))):
             raise UsageError("run.envs can't reach into this vector env. Use env.workers=1 for Gymnasium's own envs.")
-        results = self.envs.command(commands[self.indices.start : self.indices.stop])
         with suppress(Exception):  # A `state_dict` may need what only a reset sets.
             self._note_env_states()
-        return results
+        return [result for answer in answers for result in answer]
 
     def load_env_states(self, states: EnvStates) -> None:
-        if states and isinstance(self.envs, Steerable):
+        if states:
             self.env_states = {index: states[index] for index in self.indices if index in states}
-            self.envs.load_states([states.get(index) for index in self.indices])
+            self.envs.apply(methodcaller("load_states", self.env_states))
 
     def close(self) -> None:
         close_env(self.envs)
@@ -106,18 +137,31 @@ class Collector:
             action = decision.action.cpu().numpy()
         if action.dtype.kind == "f" and not np.isfinite(action).all():
             raise RunError("the policy's action is not finite")
+        is_idle = self.envs.is_idle
         with self.stopwatch.timing("env"):
             try:
                 self.envs.send(action)
                 result = self.envs.receive()
-                check_step(result, self.spaces)
             except (Exception, SystemExit) as error:
                 return self._recover(error)
-        self.unfinished.append(_Step(self.observation, self.episode_start, self.state, action, decision.extras, result))
+        is_real = None if is_idle is None else ~is_idle
+        step = _Step(self.observation, self.episode_start, self.state, action, decision.extras, result, is_real)
+        self.unfinished.append(step)
         self.observation, self.state = result.observation, decision.state
         if self.noise:
             self.state, self.noise = self.state[: -len(self.noise)], self.state[-len(self.noise) :]
         self.episode_start = result.terminated | result.truncated
+        if is_idle is not None:
+            self._pass_over(is_idle, step)
+
+    def _pass_over(self, is_idle: Flags, step: _Step) -> None:
+        """An idle row keeps its memory, from which the value of its final observation is estimated."""
+        self.episode_start = np.where(is_idle, step.episode_start, self.episode_start)
+        if step.state and is_idle.any():
+            rows = torch.from_numpy(np.flatnonzero(is_idle)).to(self.device)
+            with torch.inference_mode():
+                pairs = zip(step.state, self.state, strict=True)
+                self.state = tuple(new.index_copy(0, rows, old[rows]) for old, new in pairs)
 
     def _recover(self, error: BaseException) -> None:
         self.has_failed = True
@@ -136,8 +180,8 @@ class Collector:
         raise EnvFailure(str(error)) from error
 
     def _start_fresh_episodes(self, env_states: EnvStates) -> None:
-        """The steps that were gathered stay, and their episodes count as truncated."""
-        unfinished = self.unfinished
+        """The steps that were gathered stay, unless some may be idle, and their episodes count as truncated."""
+        unfinished = self.unfinished if self.envs.is_idle is None else []
         if unfinished:
             last = unfinished[-1].result
             ended, finals = last.terminated | last.truncated, iter(last.final_observations)
@@ -147,9 +191,8 @@ class Collector:
         self.unfinished = unfinished
 
     def _note_env_states(self) -> None:
-        if isinstance(self.envs, Steerable):
-            states = zip(self.indices, self.envs.states(), strict=True)
-            self.env_states = {index: state for index, state in states if state is not None}
+        found = self.envs.apply(methodcaller("states"))
+        self.env_states = {index: state for each in found for index, state in each.items()}
 
     def _assemble(self, steps: list[_Step]) -> Segment:
         def over_time(arrays: list[NDArray[Any]]) -> torch.Tensor:
@@ -176,6 +219,25 @@ class Collector:
             last_observation=to_tensors(self.observation, CPU),
         )
 
+    def _without_idle_rows(self, whole: Segment, steps: list[_Step]) -> Segment:
+        """Each env's first `length` real steps. Those after them are `unfinished` again."""
+        is_pending = np.array([step.is_pending for step in steps])
+        # [time, env]: the real steps in order, then the one that comes next, which may be yet to come.
+        order = np.argsort(~np.vstack([is_pending, np.ones_like(is_pending[0])]), 0, stable=True)[: self.length + 1]
+        has_gap = is_pending.sum(0) - self.length > MOST_STEPS_AHEAD
+        states = [step.state for step in steps] + [self.state]
+        segment = _chosen(whole, states, torch.from_numpy(order), torch.from_numpy(has_gap))
+        segment.episode_start[0] |= self.follows_gap
+        self.follows_gap = torch.from_numpy(has_gap)
+
+        is_pending &= (np.arange(len(steps))[:, None] >= order[-1]) & ~has_gap
+        first = int(is_pending.any(1).argmax()) if is_pending.any() else len(steps)
+        self.unfinished = [
+            replace(step, result=replace(step.result, episodes=[]), is_pending=rows)
+            for step, rows in zip(steps[first:], is_pending[first:], strict=True)
+        ]
+        return segment
+
     def state_dict(self) -> dict[str, Any]:
         if not self.has_failed:
             self._note_env_states()
@@ -197,6 +259,12 @@ class Collector:
         self.restarts, self.observation = saved["restarts"], saved["observation"]
         self.episode_start, self.state, self.noise = saved["episode_start"], saved["state"], saved.get("noise", ())
         self.unfinished = [_Step(**step | {"result": VecStep(**step["result"])}) for step in saved["unfinished"]]
+        if names := {name for state in env_states_in(saved).values() for name in forgotten_calls(state)}:
+            log.warning(
+                "This resume is not exact if the calls of the env's %s add up, as they were too many or too large "
+                "to keep. The env gets the last call, and the numbers that they changed. A state_dict would be exact.",
+                " and ".join(sorted(names)),
+            )
         if obstacle := self._replay(saved):
             self._start_fresh_episodes(env_states_in(saved))
         else:
@@ -216,3 +284,40 @@ class Collector:
 
 def _row(observation: Arrays, env: int) -> Arrays:
     return {name: batch[env] for name, batch in observation.items()}
+
+
+def _chosen(whole: Segment, states: list[State], order: Tensor, has_gap: Tensor) -> Segment:
+    """The steps that `order` names. `states` has the state before each step of `whole`, and after the last."""
+    envs, kept, following = torch.arange(order.shape[1]), order[:-1], order[-1]
+    over_time: dict[str, Any] = {
+        name: getattr(whole, name)[kept, envs]
+        for name in ("action", "reward", "terminated", "truncated", "episode_start")
+    }
+    had_ended = whole.ended[kept, envs]
+    over_time["truncated"][-1] |= has_gap & ~had_ended[-1]
+    ended = over_time["terminated"] | over_time["truncated"]
+    final_rows = (whole.ended.flatten().cumsum(0) - 1).view_as(whole.ended)[kept, envs][had_ended]
+
+    next_observation: Tensors = {}
+    final_observation: Tensors = {}
+    for name, each in whole.observation.items():
+        next_observation[name] = torch.cat([each, whole.last_observation[name][None]])[following, envs]
+        finals = final_observation[name] = next_observation[name][ended.nonzero()[:, 1]]  # right for the gaps
+        finals[had_ended[ended]] = whole.final_observation[name][final_rows]
+    stacked = [torch.stack(each).to(CPU) for each in zip(*states, strict=True)]
+    return Segment(
+        observation={name: each[kept, envs] for name, each in whole.observation.items()},
+        extras={name: each[kept, envs] for name, each in whole.extras.items()},
+        first_state=tuple(each[order[0], envs] for each in stacked),
+        last_state=tuple(each[following, envs] for each in stacked),
+        final_observation=final_observation,
+        last_observation=next_observation,
+        **over_time,
+    )
+
+
+def make_collector(settings: Settings, spaces: Spaces, policy: Policy, envs: range, threads: int) -> Collector:
+    """For these of the run's envs."""
+    first = settings.seed, TRAINING, envs.start
+    build = partial(make_envs, settings.env, spaces, len(envs), threads, settings.checkpoint.max_replay_steps, first)
+    return Collector(build(), spaces, policy, settings.seed, envs.start, build, settings.env.max_restarts)

@@ -17,7 +17,7 @@ from rlrun.config.schema import Settings
 from rlrun.envs.env_calls import Command
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import EnvFailure, RunError, UsageError
-from rlrun.experience.real_steps import make_collector
+from rlrun.experience.collector import make_collector
 from rlrun.experience.segment import side_by_side
 from rlrun.experience.source import WORKERS_CHANGED, Collected, EnvStates, env_states_in
 from rlrun.nets.policy import Policy

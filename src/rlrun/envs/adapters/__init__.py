@@ -5,7 +5,7 @@ from dataclasses import replace
 from rlrun.config.schema import EnvSettings
 from rlrun.envs.adapters.atari import AtariEnvs
 from rlrun.envs.adapters.local import LocalEnvs
-from rlrun.envs.adapters.vector_env import NativeEnvs, per_env_options
+from rlrun.envs.adapters.vector_env import VectorEnvs, per_env_options
 from rlrun.envs.adapters.workers import WorkerEnvs
 from rlrun.envs.atari import uses_vector_env
 from rlrun.envs.batch import FIRST_COPY, Envs, SeedKey
@@ -23,7 +23,7 @@ def make_envs(
     if uses_vector_env(settings):
         return AtariEnvs(settings, num_envs, threads, max_replay_steps)
     if spaces.batched and not per_env_options(settings):
-        return NativeEnvs(settings, spaces, num_envs, first)
+        return VectorEnvs(settings, spaces, num_envs, first)
     if settings.workers:
         return WorkerEnvs(settings, spaces, num_envs, min(settings.workers, num_envs), max_replay_steps, first)
     return LocalEnvs(settings, spaces, num_envs, max_replay_steps, first=first)

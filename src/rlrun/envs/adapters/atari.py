@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from rlrun.config.schema import EnvSettings
 from rlrun.envs.atari import emulator_arguments, fire_index, frame_limit
-from rlrun.envs.batch import Episode, History, SeedKey, VecStep, episode_seed
+from rlrun.envs.batch import Envs, Episode, History, SeedKey, VecStep, episode_seed
 from rlrun.envs.spaces import Arrays
 
 log = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 STEPS_BETWEEN_SEEDS = 10_000  # A seed reloads the ROM, which takes as long as some 220 steps.
 
 
-class AtariEnvs:
+class AtariEnvs(Envs):
     """ale-py's vector env. Its state can't be saved, so a resume replays each env from its last seed.
 
     To keep that short, an env gets a new seed with its first new game after `STEPS_BETWEEN_SEEDS` steps.
@@ -48,10 +48,10 @@ class AtariEnvs:
         )
         self.fire = fire_index(self.env.ale.get_action_set())
 
-    def reset(self, streams: Sequence[SeedKey]) -> Arrays:
-        self.streams, self.seeds_used = list(streams), np.zeros(self.num_envs, int)
-        self.actions = [bytearray() for _ in streams]  # since each env's last seed
-        frames, self.info = self.env.reset(seed=np.array([episode_seed(stream, 0) for stream in streams]))
+    def reset(self, seed_keys: Sequence[SeedKey]) -> Arrays:
+        self.seed_keys, self.seeds_used = list(seed_keys), np.zeros(self.num_envs, int)
+        self.actions = [bytearray() for _ in seed_keys]  # since each env's last seed
+        frames, self.info = self.env.reset(seed=np.array([episode_seed(key, 0) for key in seed_keys]))
         self.scores, self.lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, int)
         self.life_lost = np.zeros(self.num_envs, bool)
         return self._observation(frames)
@@ -91,9 +91,9 @@ class AtariEnvs:
         if self.lengths.max() > self.max_replay_steps:
             return [f"a game was longer than checkpoint.max_replay_steps={self.max_replay_steps}"] * self.num_envs
         return [
-            {"stream": stream, "seed": int(seed), "actions": np.array(actions, np.uint8), "return": float(score)}
-            for stream, seed, actions, score in zip(
-                self.streams, self.seeds_used, self.actions, self.scores, strict=True
+            {"stream": key, "seed": int(seed), "actions": np.array(actions, np.uint8), "return": float(score)}
+            for key, seed, actions, score in zip(
+                self.seed_keys, self.seeds_used, self.actions, self.scores, strict=True
             )
         ]
 
@@ -122,9 +122,9 @@ class AtariEnvs:
         self.env.close()
 
     def _seed(self, chosen: NDArray[np.bool_], numbers: NDArray[np.int64]) -> Arrays:
-        """Start a game in the chosen envs, each from that seed of its stream. Gives the observations of all."""
+        """Start a game in the chosen envs, each from that seed of its key. Gives the observations of all."""
         indices = np.flatnonzero(chosen)
-        seeds = np.array([episode_seed(self.streams[index], int(numbers[index])) for index in indices])
+        seeds = np.array([episode_seed(self.seed_keys[index], int(numbers[index])) for index in indices])
         frames, self.info = self.env.reset(seed=seeds, options={"reset_mask": chosen})
         self.seeds_used[chosen] = numbers[chosen]
         self.scores[chosen] = self.lengths[chosen] = self.life_lost[chosen] = 0

@@ -1,10 +1,10 @@
 """Plain Gymnasium envs, stepped one after another in this process, and recorded so that a resume can replay them."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
-from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -12,20 +12,33 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlrun.config.schema import EnvSettings
+from rlrun.envs.adapters.vector_env import all_layers
 from rlrun.envs.atari import LIFE_LOST
-from rlrun.envs.batch import FIRST_COPY, Episode, History, SeedKey, VecStep, episode_seed, later_copy
-from rlrun.envs.env_calls import Command, EnvState, Steering, close_env
+from rlrun.envs.batch import (
+    FIRST_COPY,
+    TRAINING,
+    Envs,
+    Episode,
+    History,
+    SeedKey,
+    VecStep,
+    check_observation,
+    check_step,
+    episode_seed,
+    later_copy,
+)
+from rlrun.envs.boundary import Boundary
+from rlrun.envs.env_calls import MOST_BYTES, Command, EnvState, Member
 from rlrun.envs.episodes import Tally
 from rlrun.envs.interface import as_reward
-from rlrun.envs.make import make_env
-from rlrun.envs.randomness import EnvRandomness
-from rlrun.envs.spaces import Arrays, Spaces, stack
-from rlrun.envs.watchdog import watchdog
+from rlrun.envs.make import boundary_for, make_env
+from rlrun.envs.spaces import MASK, Arrays, Spaces, stack
+from rlrun.errors import RunError
 
 _KEEP_THEIR_WORLD = {"gymnasium.envs.box2d.bipedal_walker", "gymnasium.envs.box2d.car_racing"}
 
 
-class LocalEnvs:
+class LocalEnvs(Envs):
     """A batch of envs that are stepped one after another."""
 
     def __init__(
@@ -37,7 +50,7 @@ class LocalEnvs:
         render_mode: str | None = None,
         first: SeedKey = FIRST_COPY,
     ) -> None:
-        self.num_envs = num_envs
+        self.num_envs, self.spaces, self.boundary = num_envs, spaces, Boundary()
         self.envs: list[RecordedEnv] = []
         try:
             while len(self.envs) < num_envs:
@@ -49,13 +62,22 @@ class LocalEnvs:
             self.close()
             raise
 
-    def reset(self, streams: Sequence[SeedKey]) -> Arrays:
-        return stack([env.start(stream, 0) for env, stream in zip(self.envs, streams, strict=True)])
+    def reset(self, seed_keys: Sequence[SeedKey]) -> Arrays:
+        with self.boundary:
+            observation = stack([env.start(key, 0) for env, key in zip(self.envs, seed_keys, strict=True)])
+        check_observation(observation, self.spaces, self._place)
+        return observation
 
     def send(self, actions: NDArray[Any]) -> None:
         self.actions = actions
 
     def receive(self) -> VecStep:
+        with self.boundary:
+            result = self._step()
+        check_step(result, self.spaces, self._place)
+        return result
+
+    def _step(self) -> VecStep:
         count = self.num_envs
         result = VecStep({}, np.empty(count, np.float32), np.zeros(count, bool), np.zeros(count, bool))
         observations = []
@@ -68,36 +90,42 @@ class LocalEnvs:
                 result.final_observations.append(observation)
             if terminated or truncated:
                 result.episodes.append(env.tally.episode())
-                observation = env.start(env.stream, env.episode + 1)
+                if env.seed_key[1] == TRAINING:
+                    observation = env.start(env.seed_key, env.episode + 1)
+                elif self.spaces.masked:  # Nothing is chosen there, and the env may allow nothing.
+                    observation = observation | {MASK: np.ones_like(observation[MASK])}
             observations.append(observation)
         result.observation = stack(observations)
         return result
 
+    def _place(self, index: int, is_next: bool) -> str:
+        env = self.envs[index]
+        has_begun_another = env.episode > 0 and env.tally.length == 0
+        return env.name_of(env.episode - 1 if has_begun_another and not is_next else env.episode)
+
     def episodes_so_far(self) -> list[Episode]:
         return [env.tally.episode() for env in self.envs]
+
+    def apply(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        with self.boundary:
+            return [function(env, *arguments) for env in self.envs]
 
     def histories(self) -> list[History]:
         return [env.history() for env in self.envs]
 
     def restore(self, histories: Sequence[History]) -> list[Arrays | None]:
-        return [env.replay(each) for env, each in zip(self.envs, histories, strict=True)]
-
-    def command(self, commands: Sequence[Command]) -> list[Any]:
-        return [env.command(each) for env, each in zip(self.envs, commands, strict=True)]
-
-    def states(self) -> list[EnvState]:
-        return [env.steering.state() for env in self.envs]
-
-    def load_states(self, states: Sequence[EnvState]) -> None:
-        for env, state in zip(self.envs, states, strict=True):
-            env.load_state(state)
+        with self.boundary:
+            return [env.replay(each) for env, each in zip(self.envs, histories, strict=True)]
 
     def render(self) -> Any:
-        return self.envs[0].env.render()
+        with self.boundary, self.envs[0].boundary.aside():
+            return self.envs[0].env.render()
 
     def close(self) -> None:
-        while self.envs:
-            close_env(self.envs.pop(0).env)
+        with self.boundary:
+            while self.envs:
+                env = self.envs.pop(0)
+                env.boundary.close(env.env)
 
 
 @dataclass
@@ -109,7 +137,7 @@ class _Record:
     commands: list[tuple[int, int, Command]] = field(default_factory=list)  # steps before each, and its number
 
 
-class RecordedEnv:
+class RecordedEnv(Member):
     """Each episode has its own seed, so it can be replayed.
 
     The episode before the current one is replayed too. That shows whether a new env behaves as a used one does
@@ -119,66 +147,81 @@ class RecordedEnv:
     def __init__(
         self, settings: EnvSettings, spaces: Spaces, max_replay_steps: int, render_mode: str | None, copy: SeedKey
     ):
-        self.randomness = EnvRandomness(settings)
-        with watchdog, self.randomness.building(copy):
-            self.env = make_env(settings, render_mode)
-        self.randomness.adopt(self.env)
+        boundary = boundary_for(settings, is_nested=True)
+        self.env: gym.Env[Any, Any] = boundary.build(partial(make_env, settings, render_mode), copy)
+        super().__init__(list(all_layers(self.env)), range(copy[-1], copy[-1] + 1), boundary)
+        self.randomness = boundary
         self.spaces, self.max_replay_steps = spaces, max_replay_steps
-        self.steering, self.keeps_its_world = Steering(self.env), keeps_its_world(self.env)
-        self.record, self.is_new = _Record(None), True
+        self.keeps_its_world, self.is_new = keeps_its_world(self.env), True
+        self.tally, self.record, self.recorded_bytes = Tally(), _Record(None), 0
         self.previous: tuple[_Record, float, int] | None = None  # with its return and its last observation's checksum
-        self.tally = Tally()
 
-    def start(self, stream: SeedKey, episode: int) -> Arrays:
-        self.stream, self.episode = stream, episode
-        self.tally, self.record = Tally(), _Record(None)
+    def start(self, seed_key: SeedKey, episode: int) -> Arrays:
+        self.seed_key, self.episode = seed_key, episode
+        self.tally, self.record, self.recorded_bytes = Tally(), _Record(None), 0
         if episode == 0:
             self.previous = None
         if self.max_replay_steps:
             # A `state_dict` may need what only a reset sets.
             with suppress(Exception) if self.is_new else nullcontext():
-                self.record.state = self.steering.state()
+                self.record.state = self.state(with_calls=False)
         if self.keeps_its_world:
             renew_world(self.env)
         self.is_new = False
-        seed = episode_seed(stream, episode)
-        with watchdog, self.randomness.episode(seed):
-            return self.spaces.encode(*self.env.reset(seed=seed))
+        seed = episode_seed(seed_key, episode)
+        with self.boundary:
+            self.boundary.seed(seed)
+            observation, info = self.env.reset(seed=seed)
+        try:
+            return self.spaces.encode(observation, info)
+        except RunError as error:
+            raise RunError(f"{error}, in {self.name_of(episode)}") from error.__cause__
 
     def step(self, action: NDArray[Any]) -> tuple[Arrays, float, bool, bool, dict[str, Any]]:
-        with watchdog, self.randomness:
+        with self.boundary:
             observation, reward, terminated, truncated, info = self.env.step(self.spaces.decode(action))
-        reward = as_reward(reward)
-        observation = self.spaces.encode(observation, info)
+        try:
+            reward, observation = as_reward(reward), self.spaces.encode(observation, info)
+        except RunError as error:
+            raise RunError(f"{error}, in {self.name_of(self.episode)}") from error.__cause__
         self.tally.add(reward, info)
-        is_recorded = self.tally.length <= self.max_replay_steps
-        if is_recorded:
+        if is_recorded := self._is_recorded():
             self.record.actions.append(action)
         if terminated or truncated:
             self.previous = (self.record, self.tally.total_reward, _checksum(observation)) if is_recorded else None
         return observation, reward, terminated, truncated, info
 
-    def command(self, command: Command, number: int | None = None) -> Any:
-        count, kept = self.steering.count, command.is_storable and deepcopy(command)
-        with watchdog, self.randomness:
-            result = self.steering.carry_out(command, number)
-        if kept and self.steering.count > count and self.tally.length <= self.max_replay_steps:
-            self.record.commands.append((self.tally.length, self.steering.count, kept))
+    def name_of(self, episode: int) -> str:
+        return f"the episode with seed {episode_seed(self.seed_key, episode)}"
+
+    def carry_out(self, command: Command, number: int | None = None) -> Any:
+        count, result = self.count, super().carry_out(command, number)
+        if command.is_storable and self.count > count and self._is_recorded():
+            if any(earlier.name == command.name for *_, earlier in self.record.commands):
+                self.recorded_bytes += len(command.pickled)
+            self.record.commands.append((self.tally.length, self.count, command))
         return result
 
-    def load_state(self, state: EnvState) -> None:
-        if state is None:
-            return
-        if self.is_new and not all(Command(*command).sets for _, command in state["commands"]):
-            self.env.reset(seed=0)  # The methods may count on it.
-        self.steering.load(state)
+    def load(self, state: EnvState) -> None:
+        record, recorded_bytes, self.record = self.record, self.recorded_bytes, _Record(None)
+        if state and self.is_new and not all(Command(*command).sets for _, command in state["commands"]):
+            with self.boundary:
+                self.env.reset(seed=0)  # The methods may count on it.
+        super().load(state)
+        self.record, self.recorded_bytes = record, recorded_bytes  # What led to a state is no part of an episode.
+
+    def _is_recorded(self) -> bool:
+        return self.tally.length <= self.max_replay_steps and self.recorded_bytes <= MOST_BYTES
 
     def history(self) -> History:
+        if self.recorded_bytes > MOST_BYTES:
+            return f"callbacks gave an env more than {MOST_BYTES / 1e6:g} MB within one episode"
         if self.tally.length > len(self.record.actions):
             return f"an episode was longer than checkpoint.max_replay_steps={self.max_replay_steps}"
-        if names := self.steering.unstorable:
-            return f"a callback gave the env's {min(names)} a value that a checkpoint can't hold"
-        history = _stored(self.record, self.tally.total_reward) | {"stream": self.stream, "episode": self.episode}
+        if self.unstorable:
+            return f"a callback gave the env's {min(self.unstorable)} a value that a checkpoint can't hold"
+        history = _stored(self.record, self.tally.total_reward)
+        history |= {"stream": self.seed_key, "episode": self.episode, "calls": self.all_calls()}
         if self.previous:
             record, total_reward, checksum = self.previous
             history["previous"] = _stored(record, total_reward) | {"checksum": checksum}
@@ -188,21 +231,22 @@ class RecordedEnv:
         """The observation that it reaches, or None if anything goes differently."""
         if isinstance(history, str):
             return None
-        stream, episode = history["stream"], history["episode"]
         if previous := history.get("previous"):
-            observation = self._replay_episode(stream, episode - 1, previous, ends=True)
+            observation = self._replay_episode(history, previous)
             if observation is None or _checksum(observation) != previous["checksum"]:
                 return None
-        return self._replay_episode(stream, episode, history, ends=False)
+        return self._replay_episode(history, history)
 
-    def _replay_episode(self, stream: SeedKey, episode: int, stored: dict[str, Any], ends: bool) -> Arrays | None:
-        self.load_state(stored.get("state"))
-        observation, has_ended = self.start(stream, episode), False
-        commands = list(reversed(stored.get("commands", [])))
+    def _replay_episode(self, history: dict[str, Any], stored: dict[str, Any]) -> Arrays | None:
+        ends = stored is not history
+        if state := stored.get("state"):
+            self.load(state | {"calls": history.get("calls", [])})
+        observation = self.start(history["stream"], history["episode"] - 1 if ends else history["episode"])
+        commands, has_ended = list(reversed(stored.get("commands", []))), False
         for action in [*stored["actions"], None]:
             while commands and commands[-1][0] == self.tally.length:
                 _, number, command = commands.pop()
-                self.command(Command(*command), number)
+                self.carry_out(Command(*command), number)
             if action is None:
                 break
             if has_ended:

@@ -1,7 +1,7 @@
 """Gymnasium envs stepped in subprocesses, for slow simulators."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,14 +9,13 @@ from numpy.typing import NDArray
 
 from rlrun.config.schema import EnvSettings
 from rlrun.envs.adapters.local import LocalEnvs
-from rlrun.envs.batch import FIRST_COPY, Episode, History, SeedKey, VecStep, episode_seed, join, later_copy
-from rlrun.envs.env_calls import Command, EnvState
+from rlrun.envs.batch import FIRST_COPY, Envs, Episode, History, SeedKey, VecStep, episode_seed, join, later_copy
+from rlrun.envs.boundary import watchdog
 from rlrun.envs.spaces import Arrays, Spaces, concatenate
-from rlrun.envs.watchdog import watchdog
 from rlrun.system.processes import Child, answers, close_all, shares
 
 
-class WorkerEnvs:
+class WorkerEnvs(Envs):
     """A batch of envs divided among processes. It gives the same results as `LocalEnvs`."""
 
     def __init__(
@@ -43,10 +42,10 @@ class WorkerEnvs:
             for share in self.shares
         ]
 
-    def reset(self, streams: Sequence[SeedKey]) -> Arrays:
+    def reset(self, seed_keys: Sequence[SeedKey]) -> Arrays:
         if self.timeout:
-            self._for_each_env("states")  # The time that the processes take to start doesn't count.
-        self._scatter("reset", streams)
+            self.episodes_so_far()  # The time that the processes take to start doesn't count.
+        self._scatter("reset", seed_keys)
         return concatenate(answers(self.workers, self.timeout))
 
     def send(self, actions: NDArray[Any]) -> None:
@@ -56,33 +55,31 @@ class WorkerEnvs:
         return join(answers(self.workers, self.timeout))
 
     def episodes_so_far(self) -> list[Episode]:
-        return self._for_each_env("episodes_so_far")
+        return self._ask_all("episodes_so_far")
+
+    def apply(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        return self._ask_all("apply", function, *arguments)
 
     def histories(self) -> list[History]:
-        return self._for_each_env("histories")
+        return self._ask_all("histories")
 
     def restore(self, histories: Sequence[History]) -> list[Arrays | None]:
-        return self._for_each_env("restore", histories)
-
-    def command(self, commands: Sequence[Command]) -> list[Any]:
-        return self._for_each_env("command", commands)
-
-    def states(self) -> list[EnvState]:
-        return self._for_each_env("states")
-
-    def load_states(self, states: Sequence[EnvState]) -> None:
-        self._scatter("load_states", states)
-        answers(self.workers)
+        self._scatter("restore", histories)
+        return self._gather()
 
     def close(self) -> None:
         close_all(self.workers)
 
-    def _scatter(self, method: str, *per_env: Any) -> None:
+    def _scatter(self, method: str, per_env: Any) -> None:
         for worker, share in zip(self.workers, self.shares, strict=True):
-            worker.ask((method, *(each[share.start : share.stop] for each in per_env)))
+            worker.ask((method, per_env[share.start : share.stop]))
 
-    def _for_each_env(self, method: str, *per_env: Any) -> list[Any]:
-        self._scatter(method, *per_env)
+    def _ask_all(self, *message: Any) -> list[Any]:
+        for worker in self.workers:
+            worker.ask(message)
+        return self._gather()
+
+    def _gather(self) -> list[Any]:
         return [result for answer in answers(self.workers) for result in answer]
 
 
@@ -94,11 +91,11 @@ class _ServedEnvs(LocalEnvs):
             watchdog.seconds = min(watchdog.seconds, settings.timeout / 2)
         super().__init__(settings, spaces, num_envs, max_replay_steps, first=first)
 
-    def reset(self, streams: Sequence[SeedKey]) -> Arrays:
-        seed = episode_seed(streams[0], 0)  # for global draws that `EnvRandomness` doesn't cover
+    def reset(self, seed_keys: Sequence[SeedKey]) -> Arrays:
+        seed = episode_seed(seed_keys[0], 0)  # for global draws that `EnvRandomness` doesn't cover
         random.seed(seed)
         np.random.seed(seed)
-        return super().reset(streams)
+        return super().reset(seed_keys)
 
     def step(self, actions: NDArray[Any]) -> VecStep:
         self.send(actions)
