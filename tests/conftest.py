@@ -4,7 +4,6 @@ import hashlib
 import logging
 import os
 import sys
-from logging.handlers import BufferingHandler
 from pathlib import Path
 
 import pytest
@@ -90,13 +89,14 @@ def cli(capfd):
 
     def run(*arguments):
         capfd.readouterr()
-        logged = BufferingHandler(sys.maxsize)
+        logged, records = logging.Handler(), []
+        logged.emit = records.append  # Hydra's launchers would flush a BufferingHandler.
         logging.getLogger("rlrun").addHandler(logged)
         try:
             status = main([str(argument) for argument in arguments])
         finally:
             logging.getLogger("rlrun").removeHandler(logged)
-        return Outcome(status, *capfd.readouterr(), logged.buffer)
+        return Outcome(status, *capfd.readouterr(), records)
 
     return run
 

@@ -2,9 +2,11 @@
 
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import wandb
@@ -124,3 +126,25 @@ def test_the_stop_button_ends_only_its_own_job(server, cli, monkeypatch):
     assert outcome.status == 1 and "steps=20000: it was stopped from W&B" in outcome.err
     assert [summary(f"sweep/steps={steps}")["status"] for steps in (20000, 128)] == ["interrupted", "finished"]
     assert [run.ending for run in server.runs.values()] == [{"exitcode": 130}, {"exitcode": 0}]
+
+
+def test_a_copied_folder_gets_a_run_of_its_own_and_a_moved_one_does_not(server, cli):
+    assert cli(*small("Cue", "steps=64", "out=first")).status == 0
+    shutil.copytree("first", "copy")
+    assert cli("resume", "copy", "steps=128").status == 0
+    shutil.move("first", "moved")
+    assert cli("resume", "moved", "steps=192").status == 0
+    assert [steps(run.rows) for run in server.runs.values()] == [[64, 128, 192], [64, 128]]
+
+
+@pytest.mark.full
+def test_a_requeued_trial_goes_on_from_its_checkpoint(server, cli, monkeypatch):
+    monkeypatch.setenv("WANDB_SWEEP_ID", "sweep")
+    monkeypatch.setenv("WANDB_RUN_ID", "trial")
+    Path("marker").touch()
+    command = small("Drift", "env.kwargs.marker=marker", "env.kwargs.fault_at=20")
+    assert cli(*command).status == 128 + signal.SIGTERM
+    wandb.teardown()
+    assert cli(*command).status == 0
+    (run,), (received,) = Path("runs").iterdir(), server.runs.values()
+    assert steps(received.rows) == steps(metrics(run)) == [64, 128, 192, 256]

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from rlrun.algos.optimizer import Optimizer
 from rlrun.config.schema import AdamSettings, AlgoSettings, Settings
+from rlrun.config.secrets import reveal
 from rlrun.envs.goals import GoalRules
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.segment import Segment
@@ -66,7 +67,7 @@ def algorithm_class(settings: AlgoSettings) -> type[Algorithm]:
 
 
 def make_policy(settings: AlgoSettings, spaces: Spaces) -> Policy:
-    return algorithm_class(settings).make_policy(settings, spaces)
+    return algorithm_class(settings).make_policy(reveal(settings), spaces)
 
 
 def make_algorithm(
@@ -74,7 +75,7 @@ def make_algorithm(
 ) -> Algorithm:
     rules = GoalRules(settings.env) if settings.algo.relabels_goals else None
     context = Context(spaces, num_envs, settings.env.frame_stack, make_optimizer, rules)
-    return algorithm_class(settings.algo)(settings.algo, policy, context)
+    return algorithm_class(settings.algo)(reveal(settings.algo), policy, context)
 
 
 def states(owner: object, *parts: str) -> dict[str, Any]:

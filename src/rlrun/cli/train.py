@@ -12,6 +12,7 @@ from rlrun.compose.library import Sources
 from rlrun.compose.mapping import as_sources
 from rlrun.compose.overrides import Assignments, assignments, key_of, parse, value_of
 from rlrun.compose.plan import Composer
+from rlrun.config.secrets import reveal
 from rlrun.envs import factories
 from rlrun.envs.catalog import id_of
 from rlrun.errors import UsageError
@@ -98,7 +99,7 @@ def _train(request: TrainingRequest, callbacks: Sequence[object]) -> Path:
     composer = request.composer()
     block = composer.hydra_block(request.fixed())
     block.warn_of_ignored()
-    with env_override(block.select("hydra.job.env_set") if block.node.job.env_set else {}):
+    with env_override(reveal(block.select("hydra.job.env_set")) if block.node.job.env_set else {}):
         if "--multirun" in request.flags or (block.is_multirun and "--run" not in request.flags):
             refuse_torchrun()
             if callbacks:

@@ -99,9 +99,12 @@ class HydraBlock:
     def config(self) -> DictConfig:
         """The whole config, with what Hydra fills in when it runs a job."""
         config = OmegaConf.create(secrets.escape(self.tree))
-        config.hydra = deepcopy(self.node)
+        if secrets.has_reference(self.users_values):
+            config.hydra = secrets.escape(OmegaConf.to_container(self.node), "hydra")
+        else:
+            config.hydra = deepcopy(self.node)
         hydra, job = config.hydra, config.hydra.job
-        lines = {key: as_argument(key, value) for key, value in self.given.items() if not key.startswith("hydra")}
+        lines = {key: _as_line(key, value) for key, value in self.given.items() if not key.startswith("hydra")}
         naming = job.config.override_dirname
         named = sorted(line for key, line in lines.items() if key not in naming.exclude_keys)
         job.override_dirname = naming.item_sep.join(named).replace("=", naming.kv_sep)
@@ -113,9 +116,9 @@ class HydraBlock:
 
         folder = hydra.run if self.job is None else hydra.sweep
         if (key := self._folder_key()) in self.given:
-            folder.dir = self.given[key]
+            folder.dir = secrets.escape(self.given[key])
         elif not key and self.tree.get("out"):
-            folder.dir = self.tree["out"]
+            folder.dir = secrets.escape(self.tree["out"])
         with self._as_current(config):
             folder.dir = str(folder.dir).replace("${", "\\${")
             subdir = "" if self.job is None else keys.folder_name(str(hydra.sweep.subdir))
@@ -150,3 +153,8 @@ class HydraBlock:
         finally:
             current.cfg = callers
             setup_globals()  # Hydra's own resolvers
+
+
+def _as_line(key: str, value: Any) -> str:
+    """An argument, for Hydra's node. It may name a folder, so its secrets stay references."""
+    return secrets.escape(as_argument(key, value), everywhere=secrets.escape(value, key) != value)

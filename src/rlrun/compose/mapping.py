@@ -1,21 +1,21 @@
 """A config that a program hands to `rlrun.train`: a mapping, or what its own `@hydra.main` composed."""
 
 import os
-import re
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, read_write
 from omegaconf.errors import OmegaConfBaseException
 
 from rlrun.compose.configs import is_stored
 from rlrun.compose.library import Sources
 from rlrun.compose.plan import Composer
-from rlrun.config import keys
+from rlrun.config import keys, secrets
 from rlrun.config.keys import spell_out
 from rlrun.errors import UsageError
 
@@ -33,21 +33,15 @@ def as_sources(config: Mapping[Any, Any]) -> Sources:
 
 def _resolved(config: DictConfig) -> Any:
     """As the program sees it, except that references to secrets stay references."""
-    unresolved: Any = OmegaConf.to_container(config)
+    config = deepcopy(config)
     try:
+        with read_write(config):
+            config.merge_with(secrets.escape(OmegaConf.to_container(config)))
         tree: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
         raise UsageError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
     tree.pop("hydra", None)  # The program's own Hydra has acted on it.
-    return _keep_references(tree, unresolved)
-
-
-def _keep_references(resolved: Any, unresolved: Any) -> Any:
-    if isinstance(resolved, dict) and isinstance(unresolved, dict):
-        return {key: _keep_references(each, unresolved[key]) for key, each in resolved.items()}
-    if isinstance(resolved, list) and isinstance(unresolved, list):
-        return list(map(_keep_references, resolved, unresolved))
-    return unresolved if re.fullmatch(r"\$\{oc\.env:\w+\}", str(unresolved)) else resolved
+    return tree
 
 
 def _plain(value: Any) -> Any:

@@ -11,7 +11,7 @@ from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 
 from rlrun.compose.library import Layer
-from rlrun.config import keys
+from rlrun.config import keys, secrets
 from rlrun.config.keys import Tree, spell, spell_out
 from rlrun.errors import UsageError, did_you_mean
 
@@ -70,6 +70,7 @@ def assignments(arguments: list[str], way_out: str = "Add -m to sweep them.") ->
             values |= {f"{key}.{name}": each for name, each in value.items()}
         else:
             values[key] = value
+    secrets.refuse_literal(values)
     return values
 
 

@@ -26,7 +26,7 @@ from rlrun.compose.validation import (
     validate,
     validate_without_algorithm,
 )
-from rlrun.config import keys
+from rlrun.config import keys, secrets
 from rlrun.config.origins import COMMAND_LINE, RLRUNS, Origins, asked_for
 from rlrun.config.reading import read_yaml
 from rlrun.config.schema import Settings
@@ -81,6 +81,7 @@ class Composer:
         with block.resolving():
             settings = validate([Layer(tree)], layers)
             actual = keys.flatten(settings.to_dict())
+            secrets.refuse_literal(actual | block.users_values)
             origins = self._origins(composed, overrides, tree, actual)
             if inherited := _older_network(actual, origins):
                 settings = validate([Layer(tree), override_layer(inherited)], layers)
@@ -108,7 +109,10 @@ class Composer:
     def config_for_callbacks(self, given: Assignments, settings: Settings, job: int | None = None) -> DictConfig | None:
         """A run's settings with Hydra's node, if there are `hydra.callbacks`."""
         block = self.hydra_block(given, job, settings)
-        return block.config if block.node.callbacks else None
+        if not block.node.callbacks:
+            return None
+        block.config.hydra.callbacks = block.node.callbacks  # whose references to secrets Hydra is to resolve
+        return block.config
 
     def options(self, group: str) -> list[str]:
         """What `glob()` chooses from."""

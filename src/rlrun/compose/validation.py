@@ -60,7 +60,6 @@ def validate(layers: list[Layer], origins: list[Layer] | None = None) -> Setting
 
 def validate_without_algorithm(tree: keys.Tree, origins: list[Layer]) -> Settings:
     """All but the algorithm's keys, whose types take seconds to import."""
-    secrets.refuse_literal(tree)
     tree, known = tree | {"algo": _ANY_ALGORITHM}, [*_general_keys(), *keys.flatten(tree["algo"], "algo.")]
     if "steps" in tree and tree.get("schedule_steps", 0) is None:
         tree["schedule_steps"] = tree["steps"]
@@ -134,6 +133,8 @@ def _explain(problem: ErrorDetails, key: str, known: Sequence[str]) -> str:
     reason = re.sub(r"^(Input|Value error,) |, unable to .*", "", problem["msg"])
     if problem["type"] == "value_error" and isinstance(value, dict) and key == "algo":
         return f"{reason}."  # about settings that don't go together, which it names
+    if secrets.has_reference(value) and isinstance(value, str):
+        return f"{key}={value}: {reason}. By its name this is a secret, so it is not filled in. Rename the variable."
     choices = re.findall(r"'(\w+)'", reason)
     return f"{key}={keys.spell(value)}: {reason}.{did_you_mean(str(value), choices)}"
 

@@ -12,7 +12,7 @@ from rlrun.compose.overrides import Assignments, as_argument, key_of, override_l
 from rlrun.compose.plan import Composer, Plan
 from rlrun.compose.stored import stored_layers
 from rlrun.compose.validation import check, validate
-from rlrun.config import keys, origins
+from rlrun.config import keys, origins, secrets
 from rlrun.config.reading import read_yaml
 from rlrun.config.schema import Count, Natural, Positive, Section, Settings
 from rlrun.errors import UsageError, import_extra
@@ -53,6 +53,7 @@ def define(
     space = {key_of(each): dimension_of(each, composer) for each in others if each.is_sweep_override()}
     if refused := space.keys() & {"algo", "env", "env.id", "preset"}:
         raise UsageError(f"{refused.pop()} can't be searched. Run one search for each.")
+    secrets.refuse_literal({key: dimension.get("choices") for key, dimension in space.items()})
     if len(set(map(str, seeds))) < len(seeds):
         raise UsageError("seed: each seed may be given only once.")
     plan = composer.plan(fixed, job=0)

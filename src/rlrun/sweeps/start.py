@@ -107,6 +107,7 @@ def _split_hydra(arguments: list[str]) -> tuple[list[str], dict[str, Any], list[
         if section not in groups:
             raise UsageError(f"{argument}: a resume can change only Hydra's launcher and sweeper.")
         groups[section].append(argument)
+    assignments(groups["launcher"])  # which refuses a literal secret
     return groups["launcher"], assignments(groups["sweeper"]), groups[""]
 
 

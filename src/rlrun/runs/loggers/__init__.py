@@ -21,7 +21,8 @@ class Loggers(Logger):
 
     def __init__(self, settings: Settings, folder: RunFolder, stop: StopRequest, in_sweep: bool) -> None:
         self.wanted = [MetricsFile(folder), WandbLogger(settings, folder, stop, in_sweep)]
-        self.wanted += [TensorBoardLogger(folder)] * settings.tensorboard
+        if settings.tensorboard:
+            self.wanted.append(TensorBoardLogger(folder))
         self.opened: list[Logger] = []
         self.failed: list[Logger] = []  # They are still closed, to keep what they have.
 

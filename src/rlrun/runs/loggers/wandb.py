@@ -1,10 +1,12 @@
 """Weights & Biases."""
 
+import hashlib
 import logging
 import os
 import secrets
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,8 +45,14 @@ def check_wandb(settings: WandbSettings) -> None:
             except (wandb.Error, ValueError) as error:
                 reason = error.errors()[0]["msg"] if hasattr(error, "errors") else error
                 team, slash, project = value.partition("/") if field == "project" else ("", "", "")
-                way_out = f"\nFor a team's project: wandb.entity={team} wandb.project={project}" * bool(slash)
+                way_out = f"\nFor a team's project: wandb.entity={team} wandb.project={project}" if slash else ""
                 raise UsageError(f"{key}: W&B refuses it. {reason}{way_out}") from error
+
+
+def requeue_tag(name: str) -> str | None:
+    """A sweep's agent starts a pre-empted trial again under the same id, and this finds the folder of its run."""
+    run_id = os.environ.get("WANDB_RUN_ID")
+    return f"{run_id}-{hashlib.sha256(name.encode()).hexdigest()[:6]}" if run_id else None
 
 
 class WandbLogger(Logger):
@@ -57,8 +65,11 @@ class WandbLogger(Logger):
         self.run: Any = None
 
     def open(self, logged_step: int) -> None:
-        if "wandb_id" not in self.folder.summary():
-            self.folder.update_summary(wandb_id=self._new_id())
+        summary = self.folder.summary()
+        is_copy, run_id = self._is_copy(summary), summary.get("wandb_id")
+        if is_copy or not run_id:
+            run_id = self._new_id(taken=run_id)
+        self.folder.update_summary(wandb_id=run_id, wandb_folder=str(self.folder.path.resolve()))
         mode = _requested_mode(self.settings.wandb)
         if mode == "disabled":
             return
@@ -80,6 +91,8 @@ class WandbLogger(Logger):
         # A sweep agent and the server have the last word on these.
         identity |= {"project": self.run.project, "entity": self.run.entity}
         self.folder.update_summary(wandb=identity | {"settings": self._chosen()})
+        for row in self.folder.metrics() if is_copy else []:
+            self.write_row(row)
 
     def write_row(self, row: Row) -> None:
         if self.run:
@@ -114,11 +127,18 @@ class WandbLogger(Logger):
             self.hint = f"wandb sync --include-online {quoted(files)}"
             log.warning("W&B's upload timed out, so rows may be missing there. To send them:\n%s", self.hint)
 
-    def _new_id(self) -> str:
+    def _is_copy(self, summary: dict[str, Any]) -> bool:
+        """Unlike a folder that was moved, a copy leaves a run with its id where it last trained."""
+        with suppress(KeyError, TypeError, OSError, UsageError):
+            last = RunFolder(Path(summary["wandb_folder"]))
+            return not last.path.samefile(self.folder.path) and last.summary()["wandb_id"] == summary["wandb_id"]
+        return False
+
+    def _new_id(self, taken: str | None) -> str:
         """`WANDB_RUN_ID` names one run: not each job of a sweep, nor a second beside the calling program's."""
         wanted = os.environ.get("WANDB_RUN_ID")
         callers_run = getattr(sys.modules.get("wandb"), "run", None)
-        is_taken = self.in_sweep or (callers_run and callers_run.id == wanted)
+        is_taken = self.in_sweep or wanted == taken or (callers_run and callers_run.id == wanted)
         return wanted if wanted and not is_taken else secrets.token_hex(6)
 
     def _chosen(self) -> dict[str, str | None]:
