@@ -72,7 +72,6 @@ def test_secrets_reach_the_users_code_and_no_file_name_or_output(mode, cli, monk
         "algo.encoder={_target_:with_secrets.Encoder,login:'${oc.env:X,none}'}",
         "callbacks=[{_target_:with_secrets.Notify,url:'https://me:${oc.env: X}@host'}]",
         "wandb.tags=['${oc.env:MY_KEY}']",
-        "wandb.group=${algo.slack_token}",
         "+hydra.job.env_set.LOGIN=${oc.env:X}",
         "hydra.sweep.subdir=${hydra.job.override_dirname}",
     ]

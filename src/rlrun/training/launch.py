@@ -23,7 +23,7 @@ from rlrun.evaluation.video import check_can_record
 from rlrun.runs.console import quoted
 from rlrun.runs.files import locked, new_folder, require_unused
 from rlrun.runs.folder import RunFolder, last_row
-from rlrun.runs.loggers.wandb import check_wandb
+from rlrun.runs.loggers.wandb import check_wandb, requeue_tag
 from rlrun.system import torchrun
 from rlrun.system.imports import import_target, outside_code
 from rlrun.system.machine import JobSlot, check_can_compile, choose_device, choose_threads
@@ -75,7 +75,10 @@ def train(
 ) -> Path:
     """Start a run, or continue it if `out` already holds it. A job of a sweep has a slot and a stop request."""
     settings = plan.settings
+    name = f"{settings.algo.name}-{settings.env.id.rpartition(':')[2]}-seed{settings.seed}"
     out = Path(settings.out).expanduser() if settings.out else None
+    if not out and (tag := requeue_tag(plan.name)):
+        out = RUNS / keys.folder_name(f"{name}-{tag}")
     if out and RunFolder(out).holds_run():
         return _continue(RunFolder.open(out), plan, slot, stop, callbacks)
     if out:
@@ -85,7 +88,6 @@ def train(
     _warn_of_ignored(settings, facts, plan.changed)
     all_callbacks = Callbacks(settings, callbacks)
 
-    name = f"{settings.algo.name}-{settings.env.id.rpartition(':')[2]}-seed{settings.seed}"
     folder = RunFolder(out or new_folder(RUNS / timestamped(name)))
     with locked(folder.path):
         require_unused(folder.path)  # Another process may have filled it during the checks.
