@@ -16,6 +16,7 @@ from rlrun.algos.contract import Pictures, make_algorithm, make_policy
 from rlrun.algos.optimizer import Optimizer, stable_views
 from rlrun.config.schema import AdamSettings, Settings
 from rlrun.envs.env_calls import Command
+from rlrun.envs.factories import Parcel
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import EnvFailure, RunError
 from rlrun.experience.real_steps import make_collector
@@ -160,8 +161,9 @@ class WorkerPool:
         make_algorithm(settings, spaces, policy, 1, self._make)
         self.shared = Shared.of(policy, self.optimizers)
         self.other_weights = self.shared.parameters[len(list(policy.parameters())) :]
+        parcel = Parcel.of(settings.env.id)
         self.rollout_sizes = {
-            Child("a worker", Worker, settings, spaces, self.shared, envs, learner): len(envs)
+            Child("a worker", parcel.open_for, Worker, settings, spaces, self.shared, envs, learner): len(envs)
             * settings.algo.rollout_steps
             for envs in shares(settings.env.num_envs, settings.algo.workers)
         }

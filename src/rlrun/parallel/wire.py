@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 
+from rlrun.config.schema import Settings
+from rlrun.envs.factories import Parcel
 from rlrun.system.imports import search_in
 
 
@@ -34,15 +36,17 @@ loads = pickle.loads
 
 @dataclass(frozen=True)
 class Payload:
-    """Values whose classes may be the user's, with the folders that they are imported from."""
+    """A run's settings and other values, with what it takes to find the user's classes and env."""
 
     folders: list[str]
+    env: Parcel
     content: bytes
 
     @staticmethod
-    def of(*values: Any) -> "Payload":
-        return Payload(list(sys.path), dumps(values))
+    def of(settings: Settings, *values: Any) -> "Payload":
+        return Payload(list(sys.path), Parcel.of(settings.env.id), dumps((settings, *values)))
 
     def open(self) -> Any:
         search_in(self.folders)
+        self.env.open()
         return loads(self.content)

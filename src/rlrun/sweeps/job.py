@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from omegaconf import DictConfig, OmegaConf
 
 from rlrun.config.secrets import redact
-from rlrun.envs import factories
+from rlrun.envs.factories import Parcel
 from rlrun.errors import RunError, Stopped, UsageError
 from rlrun.runs.console import prefixed, show_messages
 from rlrun.runs.folder import SWEEP_FILE, RunFolder
@@ -63,7 +63,7 @@ class Task:
     launcher_pid: int
     working_folder: Path
     hydra_node: DictConfig | None  # if it has callbacks
-    envs: factories.Parcels  # those that only the launching program knows
+    envs: dict[str, Parcel]  # by id
     variables: dict[str, str | None]  # the launching program's, where its launcher overwrites them. None: not set
 
     @property
@@ -90,8 +90,6 @@ class Task:
     def _prepare_process(self) -> None:
         with suppress(OSError):
             os.chdir(self.working_folder)
-        if os.getpid() != self.launcher_pid:
-            factories.receive(self.envs)
         for name, value in self.variables.items():
             os.environ.pop(name, None)
             if value is not None:
@@ -141,6 +139,8 @@ class Task:
         from rlrun.training import launch
 
         search_in(self.code_folders)
+        if os.getpid() != self.launcher_pid:
+            self.envs[job.config["env"]["id"]].open()
         folder = RunFolder(self.sweep / job.folder)
         stop.raise_if_requested()
         with self._slot() as index, notifying_of_job(self._config_for_callbacks(job)) as notifiers:

@@ -19,7 +19,7 @@ from rlrun.compose.internals import Callbacks, outcome_of
 from rlrun.compose.overrides import for_hydra, quote
 from rlrun.compose.session import hydra_session, refusing_hydra_errors
 from rlrun.config import keys
-from rlrun.envs.factories import parcels_for
+from rlrun.envs.factories import Parcel
 from rlrun.errors import Stopped, UsageError
 from rlrun.runs.sweep_folder import Job, Sweep
 from rlrun.sweeps import backends
@@ -80,7 +80,7 @@ def _launch(sweep: Sweep, jobs: list[Job], hydra_node: DictConfig | None) -> Non
     with hydra_session() as loader:
         config = _hydra_config(loader, [*sweep.launcher, f"hydra.sweep.dir={quote(str(path))}", "hydra.sweep.subdir=."])
         side_by_side = backends.side_by_side(name, config.hydra.launcher, len(jobs))
-        envs = parcels_for(job.config["env"]["id"] for job in jobs)
+        envs = {env_id: Parcel.of(env_id) for env_id in {job.config["env"]["id"] for job in jobs}}
         place = os.getpid(), Path.cwd(), hydra_node, envs, backends.overwritten_variables(name, config.hydra)
         task = Task(path, jobs, sweep.code_folders, side_by_side, name, *place)
         launcher = Plugins.instance().instantiate_launcher(HydraContext(loader, Callbacks()), task, config)

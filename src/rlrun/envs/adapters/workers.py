@@ -11,6 +11,7 @@ from rlrun.config.schema import EnvSettings
 from rlrun.envs.adapters.local import LocalEnvs
 from rlrun.envs.batch import FIRST_COPY, Envs, Episode, History, SeedKey, VecStep, episode_seed, join, later_copy
 from rlrun.envs.boundary import watchdog
+from rlrun.envs.factories import Parcel
 from rlrun.envs.spaces import Arrays, Spaces, concatenate
 from rlrun.system.processes import Child, answers, close_all, shares
 
@@ -32,6 +33,7 @@ class WorkerEnvs(Envs):
         self.workers = [
             Child(
                 "an env subprocess",
+                Parcel.of(settings.id).open_for,
                 _ServedEnvs,
                 settings,
                 spaces,
