@@ -1,15 +1,18 @@
 """Telling flags, folders and `key=value` arguments apart. Nothing here loads torch, so a mistake is refused at once."""
 
+import itertools
+import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
-from rlrun.compose.overrides import Assignments
+from rlrun.compose.overrides import Assignments, key_of, parse
 from rlrun.compose.validation import check
 from rlrun.config import keys
 from rlrun.config.schema import MOST_EPISODES, Count, Natural, Section
 from rlrun.errors import UsageError, did_you_mean
+from rlrun.evaluation.stored import BEST, FINAL
 from rlrun.system.imports import search_in
 
 SHORT_FLAGS = {
@@ -74,6 +77,15 @@ class EvalOptions(Section):
     checkpoint: Literal["last", "best"] | Natural = "last"
     video: bool = False
     render: bool = False
+    name: str | None = None
+    record: str | None = None
+
+
+class EvalRequest(NamedTuple):
+    """One evaluation to be made of a run."""
+
+    options: EvalOptions
+    overrides: Assignments  # of the run's settings
 
 
 class ExportOptions(Section):
@@ -83,18 +95,37 @@ class ExportOptions(Section):
     checkpoint: Literal["last", "best"] | Natural = "last"
 
 
-def eval_options(given: Assignments) -> tuple[EvalOptions, Assignments]:
-    """The command's own keys, and the overrides of the run's settings."""
+def combinations(arguments: list[str]) -> list[Assignments]:
+    """For `rlrun eval -m`."""
+    from rlrun.compose.plan import Composer, Sources
+    from rlrun.sweeps.grid import values_of
+
+    composer = Composer(Sources())
+    choices = {key_of(override): values_of(override, composer) for override in map(parse, arguments)}
+    for key, values in choices.items():
+        if len(values) > 1 and not keys.is_under(key, (*RUN_KEYS, "seed", "checkpoint")):
+            raise UsageError(f"{key} takes one value. Lists are for checkpoint, seed, and the keys of env and eval.")
+    return [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
+
+
+def eval_options(given: Assignments) -> EvalRequest:
     synonyms = {"eval.episodes": "episodes", "eval.video": "video", "seed": "eval.seed"}
     given = {synonyms.get(key, key): value for key, value in given.items()}
     own = {key: value for key, value in given.items() if not keys.is_under(key, RUN_KEYS)}
     options = check(EvalOptions, own, [], known=[*EvalOptions.model_fields, *RUN_KEYS])
+    if options.name is not None and not re.fullmatch(r"\w[\w.+-]{0,99}", options.name):
+        raise UsageError(f"name={options.name}: it names a file, so use up to 100 letters, digits, - and _.")
+    if str(options.name).lower() in (FINAL, BEST):
+        raise UsageError(f"name={options.name} is taken by an evaluation that training stores. Choose another name.")
+    if options.record and Path(options.record).suffix != ".csv":
+        raise UsageError(f"record={options.record}: the name should end in .csv.")
     # What the command says of the env holds against the run's own `eval.env`.
-    return options, {
+    overrides = {
         f"eval.{key}" if keys.is_under(key, EVAL_ENV_KEYS) else key: value
         for key, value in given.items()
         if key not in own
     }
+    return EvalRequest(options, overrides)
 
 
 def export_options(given: Assignments) -> ExportOptions:

@@ -51,20 +51,25 @@ def _resume(arguments: list[str]) -> Path:
 
 
 def evaluate(arguments: list[str]) -> None:
-    flags, (run,), rest = split_folders(arguments, "eval RUN", ["--json"])
+    flags, paths, rest = split_folders(arguments, "eval PATH...", ["--json", "--multirun"])
 
-    from rlrun.cli.arguments import eval_options
+    from rlrun.cli.arguments import combinations, eval_options
     from rlrun.compose.stored import refuse_misspelt_overrides
+    from rlrun.results.stored import is_run
 
-    options, overrides = eval_options(assignments(rest))
-    refuse_misspelt_overrides(RunFolder.open(run).config_file, overrides)
+    is_swept = "--multirun" in flags
+    requests = [eval_options(given) for given in (combinations(rest) if is_swept else [assignments(rest)])]
+    is_single = len(paths) == 1 and not is_swept and (is_run(RunFolder(paths[0])) or not paths[0].is_dir())
+    if is_single:
+        refuse_misspelt_overrides(RunFolder.open(paths[0]).config_file, requests[0].overrides)
 
-    from rlrun.cli.evaluate import evaluate_run
+    from rlrun.cli.evaluate import evaluate_many, evaluate_one, raise_failures
 
     with stdout_to_stderr():
-        result = evaluate_run(run, options, overrides)
+        results = [evaluate_one(paths[0], requests[0])] if is_single else evaluate_many(paths, requests)
     if "--json" in flags:
-        print(json.dumps(result))
+        print(json.dumps(results[0] if is_single else results))
+    raise_failures(results)
 
 
 def compare(arguments: list[str]) -> None:

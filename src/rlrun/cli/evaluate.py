@@ -1,28 +1,112 @@
 """`rlrun eval`"""
 
 import logging
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from rlrun.agent import SavedPolicy
 from rlrun.checks.env import inspect_env
-from rlrun.cli.arguments import EvalOptions
+from rlrun.cli.arguments import EvalRequest
+from rlrun.compose.overrides import override_layer
 from rlrun.compose.stored import changes
 from rlrun.config import keys
+from rlrun.config.secrets import redact
+from rlrun.errors import RunError, UsageError
 from rlrun.evaluation import video
 from rlrun.evaluation.evaluator import Evaluator
 from rlrun.evaluation.scores import episode_means
-from rlrun.runs.console import counted, number
+from rlrun.evaluation.steps import as_csv
+from rlrun.evaluation.stored import StoredEvaluation, write_evaluations
+from rlrun.results.stored import find
+from rlrun.runs.console import counted, number, prefixed, quoted
+from rlrun.runs.files import write_output
 from rlrun.runs.folder import RunFolder, last_row
 from rlrun.system.machine import JobSlot, choose_device, choose_threads
 
 log = logging.getLogger(__name__)
 
 
-def evaluate_run(run: Path, options: EvalOptions, overrides: dict[str, Any]) -> dict[str, Any]:
+Result = dict[str, Any]  # what `--json` prints of an evaluation
+
+
+class _Played(NamedTuple):
+    result: Result
+    stored: StoredEvaluation
+    preview: str | None
+
+
+def evaluate_one(run: Path, request: EvalRequest) -> Result:
+    played = _play(run, request)
+    _store(RunFolder.open(run), request.options.name, [played])
+    return played.result
+
+
+def evaluate_many(paths: list[Path], requests: list[EvalRequest]) -> list[Result]:
+    """Each request on each run. One that fails has an `error`, and the others go on."""
+    found, options = find(paths), requests[0].options
+    if found.empty:
+        raise UsageError(f"{found.empty[0]} is not a run, and holds none.")
+    if options.record and len(found.runs) * len(requests) > 1:
+        raise UsageError(f"record={options.record} is for one evaluation. Name one run, and give each key one value.")
+    results: list[Result] = []
+    swept = keys.differing_keys([_settings_of(request) for request in requests])
+    for path, reason in found.unreadable.items():
+        log.error("%s", reason)
+        results.append({"run": str(path), "settings": {}, "error": reason, "is_refusal": True})
+    for folder in found.runs:
+        played: list[_Played] = []
+        for request in requests:
+            with _tolerating(folder.path, _settings_of(request), swept, results):
+                played.append(_play(folder.path, request))
+                results.append({"run": str(folder.path), "settings": played[-1].stored.settings} | played[-1].result)
+        with _tolerating(folder.path, {}, swept, results):
+            _store(folder, options.name, played)
+    if not options.name:
+        log.info("To store these for rlrun compare, add name=NAME.")
+    elif any("error" not in result for result in results):
+        log.info("To rank them: rlrun compare %s on=%s", " ".join(map(quoted, paths)), options.name)
+    return results
+
+
+def raise_failures(results: list[Result]) -> None:
+    if failed := [result for result in results if "error" in result]:
+        kind = UsageError if all(result.get("is_refusal") for result in results) else RunError
+        runs = ", ".join(dict.fromkeys(result["run"] for result in failed))
+        raise kind(f"{len(failed)} of {counted(len(results), 'evaluation')} failed, in {runs}.")
+
+
+@contextmanager
+def _tolerating(run: Path, settings: dict[str, Any], shown: list[str], results: list[Result]) -> Iterator[None]:
+    with prefixed(f"{run} {keys.describe({key: settings[key] for key in shown if key in settings})}".strip()):
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            is_explained = isinstance(error, UsageError | RunError)
+            message = redact(str(error) if is_explained else f"{type(error).__name__}: {error}")
+            log.error("%s", message, exc_info=not is_explained)
+            is_refusal = isinstance(error, UsageError)
+            results.append({"run": str(run), "settings": settings, "error": message, "is_refusal": is_refusal})
+
+
+def _store(folder: RunFolder, name: str | None, played: list[_Played]) -> None:
+    if name and played:
+        write_evaluations(folder, name, [each.stored for each in played], [each.preview for each in played])
+
+
+def _settings_of(request: EvalRequest) -> dict[str, Any]:
+    """What sets an evaluation apart from the run's own."""
+    settings = keys.flatten(override_layer(request.overrides).values)
+    if request.options.checkpoint != "last":
+        settings["checkpoint"] = request.options.checkpoint
+    return {key: value for key, value in settings.items() if key not in ("device", "threads")}
+
+
+def _play(run: Path, request: EvalRequest) -> _Played:
+    options, overrides = request
     # The run may come from another machine, so its own device is no guide.
     saved = SavedPolicy(run, options.checkpoint, {"device": "auto"} | overrides)
     settings = saved.settings
@@ -35,6 +119,7 @@ def evaluate_run(run: Path, options: EvalOptions, overrides: dict[str, Any]) -> 
 
     with closing(Evaluator(settings, facts.spaces, facts.time_limit)) as evaluator:
         evaluator.longest_episode = _longest_episode(saved.folder)
+        evaluator.notes_every_step = bool(options.record)
         if options.render:
             evaluation = video.watch(evaluator, policy, options.episodes)
         else:
@@ -57,7 +142,13 @@ def evaluate_run(run: Path, options: EvalOptions, overrides: dict[str, Any]) -> 
             video.record(evaluator, policy, path)
             log.info("Video: %s", path)
             result["video"] = str(path)
-    return result | {"step": saved.step, "metrics": means}
+    if options.record:
+        write_output(Path(options.record).expanduser(), as_csv(evaluation.steps).encode(), "record")
+        log.info("Steps: %s", options.record)
+    stored = StoredEvaluation(
+        options.name or "", _settings_of(request), settings.eval.seed, saved.step, evaluation.episodes
+    )
+    return _Played(result | {"step": saved.step, "metrics": means}, stored, evaluation.preview())
 
 
 def _longest_episode(folder: RunFolder) -> int:

@@ -2,6 +2,7 @@
 
 import glob
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -55,7 +56,8 @@ def write_evaluations(
     if not evaluations:
         path.unlink(missing_ok=True)
         return
-    path.parent.mkdir(exist_ok=True)
+    with suppress(OSError):  # Writing says what is wrong.
+        path.parent.mkdir(exist_ok=True)
     for number, text in enumerate(steps):
         if text:
             write_text(path.with_suffix(f".steps-{number}.csv"), text)

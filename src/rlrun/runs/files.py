@@ -39,15 +39,15 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode())
 
 
-def write_output(path: Path, content: bytes) -> None:
-    """A file that the user asked for with `out=`."""
+def write_output(path: Path, content: bytes, key: str = "out") -> None:
+    """A file that the user asked for with that key."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.exists():
             path.open("ab").close()  # Replacing a file would ignore that it is read-only.
         TemporaryFile(dir=path.parent).close()
     except OSError as error:
-        raise UsageError(f"can't write {path}: {error.strerror}. Choose another place with out=.") from error
+        raise UsageError(f"can't write {path}: {error.strerror}. Choose another place with {key}=.") from error
     with replacing(path) as file:
         file.write(content)
 
