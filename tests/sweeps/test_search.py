@@ -12,7 +12,10 @@ import optuna
 import pytest
 from helpers import TESTS, assert_same_training, quick_on, small, summary, train
 
+from rlrun.runs.console import number as formatted
+from rlrun.runs.folder import RunFolder
 from rlrun.runs.sweep_folder import Sweep
+from rlrun.sweeps.study import should_prune
 
 OPTUNA = "-m", "hydra/sweeper=optuna"
 
@@ -81,6 +84,17 @@ def test_without_ranges_the_built_in_space_is_searched_from_the_defaults(algo, c
     assert_same_training("search/trial=0,seed=1", train(*arguments, "seed=1"))
 
 
+@pytest.mark.parametrize(("goal", "sign"), [("max", 1), ("min", -1)])
+def test_a_trial_is_pruned_by_its_present_stage(goal, sign):
+    def is_pruned(scores, completed=([1, 4, 9], [2, 5, 9], [3, 6, 9])):
+        trials = [{"state": "COMPLETE", "scores": [sign * score for score in each]} for each in completed]
+        trials.append({"state": "RUNNING", "scores": [sign * score for score in scores]})
+        return should_prune({"config": {"eval": {"goal": goal}}, "trials": trials}, len(completed))
+
+    assert is_pruned([1]) and is_pruned([8, 4])
+    assert not is_pruned([2]) and not is_pruned([2, 5]) and not is_pruned([0], completed=[[3, 6, 9]] * 2)
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("goal", ["max", pytest.param("min", marks=pytest.mark.full)])
 def test_poor_trials_are_pruned_and_the_winner_is_confirmed_and_written_down(goal, cli):
@@ -107,6 +121,13 @@ def test_poor_trials_are_pruned_and_the_winner_is_confirmed_and_written_down(goa
     confirmation = search["confirmation"]
     assert confirmation["defaults"] == [-(1.5**2)] * 2 and not set(confirmation["seeds"]) & {1}
     assert confirmation["winner"] == [sign * max(complete)] * 2
+    lead = formatted(abs(confirmation["winner"][0] - confirmation["defaults"][0]))
+    assert f"the lead is {lead} (95% interval {lead} to {lead}), and it takes at least 3 seeds" in outcome.err
+    episode_seeds = {
+        kind: {RunFolder(run).config()["eval"]["seed"] for run in Path("search").glob(f"{kind}=*")}
+        for kind in ("trial", "confirm")
+    }
+    assert episode_seeds == {"trial": {0}, "confirm": {1001}}
     command = re.search("experiment file: rlrun (.*)", outcome.err)[1]
     assert cli(*shlex.split(command), "seed=1", "out=again").status == 0
     assert_same_training("again", next(Path("search").glob(f"trial={confirmation['trial']},*")))  # stages and all

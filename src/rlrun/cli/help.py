@@ -108,11 +108,17 @@ Usage
 Each DIR is a run, a sweep, or a folder that holds them.
 
 Keys
-  metric=NAME     rank by is_success, length, loss/value or any other metric;
-                  default: the runs' own eval.metric
+  metric=A,B      rank by is_success, sum/cost, loss/value or any other metric,
+                  and show the rest; default: the runs' own eval.metric
   goal=max|min    whether more or less of it is better
-  out=FILE        report.html, table.csv, or curves as .png, .pdf or .svg
+  on=NAME         rank by what rlrun eval stored under that name
+  algo=ppo,sac    keep only such runs; any setting can be a filter
+  out=FILE        report.html; a table as .tex, .md or .csv; or curves as
+                  .png, .pdf or .svg
   plot=KEY,KEY    the keys of metrics.jsonl to draw, such as 'loss/*'
+  rows=KIND       a CSV file's rows: groups, seeds, episodes or curves
+  width=INCHES    a figure's width in print, such as 3.25
+  labels=MAP      your own names, as '{algo=ppo: PPO}' or a YAML file
 
 Flags
   --json          print the comparison to stdout as JSON
