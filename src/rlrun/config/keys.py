@@ -23,6 +23,7 @@ OPERATIONAL = (
     "env.workers",
     "env.timeout",
     "env.max_restarts",
+    "env.probe",
     "eval",
     "checkpoint",
     "wandb",

@@ -151,6 +151,7 @@ class EnvSettings(Section):
     max_categories: Count | None
     vectorized: bool
     seed_globals: bool
+    probe: bool
     time_limit: Count | None
     action_repeat: Count
     frame_stack: Count
