@@ -5,7 +5,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 from adapters import ChildInThisProcess
-from helpers import settings_for
+from helpers import metrics, settings_for, summary, train, untimed
 
 from rlrun.checks.env import inspect_env
 from rlrun.envs.adapters import make_envs
@@ -72,3 +72,15 @@ def test_sums_count_each_step_of_a_repeated_action(kind, batch):
         envs.reset(SEED_KEYS)
         episodes = [episode for step in play(envs, 3) for episode in step.episodes]
     assert episodes == [numbers(3, 6) | {"length": 2}, numbers(5, 5) | {"length": 3}]
+
+
+def test_a_sum_can_be_the_score_is_exact_after_a_resume_and_an_envs_gamma_stays_its_own(cli):
+    arguments = [METER, "env.kwargs.gamma=7", "env.kwargs.episodes=-1", "eval.metric=sum/cost", "schedule_steps=128"]
+    halves, whole = (train("Cue", *arguments, f"steps={steps}") for steps in (64, 128))
+    assert cli("resume", halves, "steps=128").status == 0
+    last = metrics(whole)[-1]
+    assert untimed(metrics(halves))[-1] == untimed([last])[0]
+    assert summary(whole)["eval_score"] == 2 * last["eval/length"]
+    assert last["train/sum/cost"] == pytest.approx(2 * last["train/length"])
+    assert (last["train/gamma"], last["algo/gamma"]) == (7, pytest.approx(0.99, abs=0.02))
+    assert last["train/info/episodes"] == -1 < last["train/episodes"]

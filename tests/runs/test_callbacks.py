@@ -95,6 +95,26 @@ def test_the_state_also_survives_a_resume_that_is_not_exact(env, callbacks, cli)
     assert metrics(run)[-1]["train/level"] > before + 5
 
 
+def busy(arguments):
+    return LEVEL, f"callbacks=[{{_target_:steered_envs.Busy,{arguments}}}]", "env.num_envs=2", "schedule_steps=96"
+
+
+def test_a_resume_is_exact_after_any_number_of_calls_and_with_a_counter_in_a_callback(cli):
+    run = train(*busy("calls:600"), "steps=64")
+    assert cli("resume", run, "steps=96").status == 0
+    assert (metrics(run)[-1]["level"], metrics(run)[-1]["updates"]) == (1800, 3)
+    assert_same_training(run, train(*busy("calls:600"), "steps=96"))
+
+
+def test_large_arguments_do_not_swell_a_checkpoint_and_a_resume_names_what_it_may_lack(cli):
+    run = train(*busy("calls:20,size:10000"), "steps=64")
+    assert max(path.stat().st_size for path in run.glob("checkpoints/*.pt")) < 1_500_000  # of 6,400,000
+    told = cli("resume", run, "steps=96").err
+    assert metrics(run)[-1]["level"] == 3 * sum(range(20))
+    assert "not exact if the calls of the env's load add up" in told
+    assert "not exact: the callback Busy did not get back its updates, tables" in told
+
+
 def test_objects_from_python_get_their_state_back_and_are_missed_by_the_command_line(cli):
     arguments = small(LEVEL, "out=run")
     Path("interrupt").touch()

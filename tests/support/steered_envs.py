@@ -22,6 +22,9 @@ class Level(gym.Env):
         self.level += by
         return self.level
 
+    def load(self, table):
+        self.level += float(table[0])
+
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.time, self.length, self.position = 0, self.np_random.integers(3, 10), self.np_random.normal()
@@ -124,3 +127,20 @@ class Harder:
 
     def load_state_dict(self, state):
         self.updates = state["updates"]
+
+
+class Busy:
+    """Calls the envs often, and counts without a state_dict."""
+
+    def __init__(self, calls, size=None):
+        self.calls, self.size, self.updates, self.tables = calls, size, 0, []
+
+    def on_update(self, run):
+        self.updates += 1
+        for number in range(self.calls):
+            if self.size:
+                self.tables = [np.full(self.size, number)]
+                run.envs.call("load", *self.tables)
+            else:
+                run.envs.call("harder")
+        run.log({"level": run.envs.get_attr("level")[0], "updates": self.updates})

@@ -103,7 +103,7 @@ def join(transitions: Sequence[VecStep]) -> VecStep:
 Place = Callable[[int, bool], str]
 
 
-def check_observation(observation: Arrays, spaces: Spaces, place: Place = lambda *_: "evaluation") -> None:
+def check_observation(observation: Arrays, spaces: Spaces, place: Place) -> None:
     """Refuse a batch that no policy can act on."""
     for name, array in observation.items():
         if problem := _not_finite(name, array):
@@ -114,7 +114,7 @@ def check_observation(observation: Arrays, spaces: Spaces, place: Place = lambda
             raise RunError(f"the env's action_mask allows no action, in {place(int(allows.all(1).argmin()), True)}")
 
 
-def check_step(step: VecStep, spaces: Spaces, place: Place = lambda *_: "evaluation") -> None:
+def check_step(step: VecStep, spaces: Spaces, place: Place) -> None:
     if problem := _not_finite("reward", step.reward):
         raise RunError(f"{problem[1]}, in {place(problem[0], False)}")
     for number, final in enumerate(step.final_observations):

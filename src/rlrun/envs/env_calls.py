@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 from rlrun.envs.boundary import Boundary
-from rlrun.envs.boundary import close_env as close_env
 from rlrun.errors import UsageError, did_you_mean
 
 MOST_BYTES = 1_000_000  # of the calls that are remembered so that a resume can repeat them

@@ -16,6 +16,7 @@ from rlrun.algos.baselines import BaselineSettings, RulePolicy
 from rlrun.config.schema import Settings
 from rlrun.envs.adapters import make_one_env
 from rlrun.envs.adapters.local import LocalEnvs
+from rlrun.envs.adapters.vector_env import has_spare_envs
 from rlrun.envs.atari import uses_vector_env
 from rlrun.envs.batch import (
     FINAL_EVALUATION,
@@ -24,12 +25,10 @@ from rlrun.envs.batch import (
     Episode,
     Restarts,
     SeedKey,
-    check_observation,
-    check_step,
     episode_seed,
     join,
 )
-from rlrun.envs.env_calls import close_env
+from rlrun.envs.boundary import close_env
 from rlrun.envs.spaces import Arrays, Spaces, concatenate
 from rlrun.evaluation.scores import episode_means, success_rate
 from rlrun.evaluation.steps import PREVIEW_STEPS, Step, as_csv, noted_steps, prepare
@@ -169,6 +168,8 @@ class Evaluator:
         """Adds the episodes that `finished` lacks. Each env has a fixed share: the first to end are the shortest."""
         env, wanted = self.settings.eval_env, [key for key in keys if key not in finished]
         count = 1 if self.render_mode else min(len(wanted), env.workers or env.num_envs, MOST_ENVS)
+        if self.spaces.batched and any(self._open(_Slot(0, wanted)).apply(has_spare_envs)):
+            count = 1  # Each copy would be a whole vector env.
         running = [_Slot(number, wanted[number::count]) for number in range(count)]
         for slot in running:  # first, so that subprocesses start side by side
             self._open(slot)
@@ -188,7 +189,6 @@ class Evaluator:
                 self.envs[slot.number].send(actions[index : index + 1])
             results = [self.envs[slot.number].receive() for slot in running]
             joined = join(results)
-            check_step(joined, self.spaces)
 
             episode_start = joined.terminated | joined.truncated
             for index, (slot, result) in enumerate(zip(running, results, strict=True)):
@@ -238,7 +238,6 @@ class Evaluator:
         if self._in_env(slot, prepare, self.max_steps if self.notes_every_step else limit, images, make_rule):
             self.copies_differ = True
         slot.observation, slot.length = envs.reset([episode]), 0
-        check_observation(slot.observation, self.spaces)
 
     def _open(self, slot: _Slot) -> Envs:
         """The env for its next episode. If copies differ by what they draw, each shared episode has its own."""
@@ -257,8 +256,7 @@ class Evaluator:
 
     def _in_env(self, slot: _Slot, function: Callable[..., Any], *arguments: Any) -> Any:
         """None unless the slot has a plain Gymnasium env."""
-        envs = self.envs[slot.number]
-        return function(envs.envs[0], *arguments) if isinstance(envs, LocalEnvs) else None
+        return next(iter(self.envs[slot.number].apply(function, *arguments)), None)
 
     def close(self) -> None:
         while self.envs:

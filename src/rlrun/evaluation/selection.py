@@ -9,13 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rlrun.envs.batch import FINAL_EVALUATION
 from rlrun.evaluation.evaluator import Evaluation
 from rlrun.evaluation.scores import Criterion
 from rlrun.runs.checkpoints import Checkpoint, DamagedCheckpoint, read, write
 
 SHORTLISTED = 3
-SELECTION = FINAL_EVALUATION + 1  # the purpose in the seeds of those fresh episodes
 
 
 class Tested(NamedTuple):

@@ -81,7 +81,7 @@ def prepare(env: RecordedEnv, limit: int, left_out: set[str], make_rule: Callabl
     if not isinstance(env.env, PlayedEnv):
         env.env = PlayedEnv(env.env, left_out, make_rule)
     env.env.steps, env.env.limit = [], limit
-    return env.randomness.drew_when_built
+    return env.boundary.drew_when_built
 
 
 def noted_steps(env: RecordedEnv) -> list[Step]:

@@ -19,7 +19,7 @@ from rlrun.envs.env_calls import Command
 from rlrun.envs.factories import Parcel
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import EnvFailure, RunError
-from rlrun.experience.real_steps import make_collector
+from rlrun.experience.collector import make_collector
 from rlrun.experience.ring import Ring
 from rlrun.experience.source import UpdateReport
 from rlrun.nets.normalizer import Normalizer

@@ -136,7 +136,7 @@ class DamagedCheckpoint(UsageError):
 def write(path: Path, checkpoint: Checkpoint) -> None:
     # Through memory, because torch reports a full disk as an obscure error of its own.
     buffer = io.BytesIO()
-    torch.save(_pack({"format_version": FORMAT_VERSION} | checkpoint, "checkpoint"), buffer)
+    torch.save(_pack({"format_version": FORMAT_VERSION} | checkpoint, "checkpoint", {}), buffer)
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
         file.write(buffer.getbuffer())
@@ -161,24 +161,27 @@ def read(path: Path, device: torch.device | str = "cpu") -> Checkpoint:
 
 def is_storable(value: Any) -> bool:
     try:
-        _pack(value, "")
+        _pack(value, "", {})
     except (RunError, TypeError):  # The latter is for an array of objects or text.
         return False
     return True
 
 
-def _pack(value: Any, where: str) -> Any:
+def _pack(value: Any, where: str, done: dict[int, Any]) -> Any:
+    """An array or a list that appears in many places, such as an argument for all envs, is stored once."""
+    if id(value) in done:
+        return done[id(value)]
     if isinstance(value, np.ndarray):
-        return {_ARRAY: torch.from_numpy(value.copy())}
+        return done.setdefault(id(value), {_ARRAY: torch.from_numpy(value.copy())})
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, torch.Tensor):
         return value.detach().cpu()
     if isinstance(value, dict):
-        return {_pack(key, where): _pack(each, f"{where}.{key}") for key, each in value.items()}
+        return {_pack(key, where, done): _pack(each, f"{where}.{key}", done) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        items = [_pack(each, where) for each in value]
-        return items if isinstance(value, list) else tuple(items)
+        items = [_pack(each, where, done) for each in value]
+        return done.setdefault(id(value), items) if isinstance(value, list) else tuple(items)
     if value is None or type(value) in (bool, int, float, str):
         return value
     raise RunError(f"{where} is a {type(value).__name__}, but a checkpoint holds only tensors, arrays and plain data")

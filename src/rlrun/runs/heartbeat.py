@@ -33,7 +33,7 @@ class Beat(NamedTuple):
 @contextmanager
 def beating(folder: Path, current_step: Callable[[], int | None] = lambda: None) -> Iterator[None]:
     """Keep the folder's heartbeat fresh. A thread does it, so a long update or evaluation doesn't look like death."""
-    started = time.monotonic()
+    started, folder = time.monotonic(), folder.absolute()  # Within an env's calls, the current folder is the env's.
     recent: deque[tuple[float, int]] = deque(maxlen=BEATS_FOR_SPEED)
 
     def beat() -> None:

@@ -1,18 +1,22 @@
 """The user's callbacks: building them, calling them, keeping their state, and what they see of their run."""
 
+import io
 import logging
 import math
+import pickle
+import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, SupportsFloat
+from typing import TYPE_CHECKING, Any, SupportsFloat, TypeGuard
 
+import numpy as np
 import torch
 
 from rlrun.config.schema import Settings
 from rlrun.config.secrets import reveal
 from rlrun.envs.env_calls import Command
 from rlrun.errors import RunError, UsageError, did_you_mean
-from rlrun.evaluation.scores import episode_means
 from rlrun.experience.source import Commandable
 from rlrun.nets.policy import Policy
 from rlrun.runs import randomness
@@ -23,6 +27,7 @@ log = logging.getLogger(__name__)
 
 
 HOOKS = ("on_start", "on_update", "on_evaluation", "on_end")
+CHANGED = "__changed_attributes__"  # in the state of a callback that has no `state_dict`
 if TYPE_CHECKING:
     from rlrun.training.trainer import Trainer
 
@@ -40,26 +45,77 @@ class Callbacks:
             name = type(callback).__name__
             twins = sum(type(each).__name__ == name for each in self.by_name.values())
             self.by_name[f"{name} {twins + 1}" if twins else name] = callback
+        self.first_checksums = {name: _checksums(each) for name, each in self.by_name.items()}
 
     def having(self, hook: str) -> list[Any]:
         return [getattr(callback, hook) for callback in self.by_name.values() if hasattr(callback, hook)]
 
     def state_dict(self) -> dict[str, Any]:
         users = {name: each for name, each in self.by_name.items() if not is_trusted(type(each).__module__)}
-        return {name: each.state_dict() if hasattr(each, "state_dict") else None for name, each in users.items()}
+        return {name: self._state_of(name, each) for name, each in users.items()}
+
+    def _state_of(self, name: str, callback: Any) -> Any:
+        """Without a `state_dict`, the attributes that have changed: their values if all are plain numbers."""
+        if hasattr(callback, "state_dict"):
+            return callback.state_dict()
+        now, first = _checksums(callback), self.first_checksums[name]
+        if not (changed := {key: each for key, each in now.items() if each != first.get(key)}):
+            return None
+        values = {key: getattr(callback, key) for key in changed}
+        is_plain = all(each is None or isinstance(each, int | float | np.number) for each in values.values())
+        return {CHANGED: changed, "values": values if is_plain else {}}
 
     def check_resumable(self, state: dict[str, Any]) -> None:
         """Objects from Python are not in config.yaml, so a resume may come without them."""
         way_out = "call rlrun.train again with the same arguments, out= and callbacks"
         for name in [name for name in state if name not in self.by_name]:
-            if state[name] is not None:
+            if state[name] is not None and not _is_of_attributes(state[name]):
                 raise UsageError(f"this run holds the state of the callback {name}.\nTo continue it, {way_out}.")
             log.warning("Going on without the callback %s, which was given from Python. To keep it, %s.", name, way_out)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, callback in self.by_name.items():
-            if state.get(name) is not None:
-                callback.load_state_dict(state[name])
+            if _is_of_attributes(saved := state.get(name)):
+                self.first_checksums[name] |= dict.fromkeys(saved[CHANGED])
+                for key, value in saved["values"].items():
+                    setattr(callback, key, value)
+            elif saved is not None:
+                callback.load_state_dict(saved)
+
+    def warn_of_lost_state(self, state: dict[str, Any]) -> None:
+        """After a resume's `on_start`, which may rebuild attributes or reset them."""
+        for name, callback in self.by_name.items():
+            if _is_of_attributes(saved := state.get(name)):
+                now = _checksums(callback)
+                if lost := [key for key, each in saved[CHANGED].items() if now.get(key) != each]:
+                    log.warning(
+                        "This resume is not exact: the callback %s did not get back its %s. "
+                        "Give it state_dict and load_state_dict.",
+                        *(name, ", ".join(lost)),
+                    )
+
+
+def _is_of_attributes(state: Any) -> TypeGuard[dict[str, Any]]:
+    return isinstance(state, dict) and CHANGED in state
+
+
+class _ContentPickler(pickle.Pickler):
+    def persistent_id(self, value: Any) -> Any:
+        """Leaves out the run itself, and where a tensor is stored."""
+        if isinstance(value, Run | TrainingEnvs | Policy):
+            return "run"
+        return value.numpy(force=True).tobytes() if isinstance(value, torch.Tensor) else None
+
+
+def _checksums(callback: Any) -> dict[str, int | None]:
+    """Without a `state_dict`, one for each attribute that can be pickled, unlike a file or a connection."""
+    checksums: dict[str, int | None] = {}
+    attributes = {} if hasattr(callback, "state_dict") else getattr(callback, "__dict__", {})
+    for key, value in attributes.items():
+        with suppress(Exception):
+            _ContentPickler(content := io.BytesIO()).dump(value.item() if isinstance(value, np.number) else value)
+            checksums[key] = zlib.crc32(content.getvalue())
+    return checksums
 
 
 def _check(callback: object) -> None:
@@ -122,9 +178,7 @@ class Run:
     @property
     def metrics(self) -> dict[str, float]:
         """Those of the last update, and the means of the latest training episodes."""
-        recorder = self._trainer.recorder
-        episodes = episode_means(recorder.recent, "train/") | {"train/episodes": recorder.episodes}
-        return episodes | self._trainer.last_metrics
+        return self._trainer.recorder.with_episodes(self._trainer.last_metrics)
 
     def log(self, values: Mapping[str, SupportsFloat]) -> None:
         """Put numbers in the next row of metrics. A name's latest value counts."""

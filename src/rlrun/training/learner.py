@@ -17,7 +17,7 @@ from rlrun.config.schema import Settings
 from rlrun.envs.env_calls import Command
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import RunError
-from rlrun.experience.real_steps import make_collector
+from rlrun.experience.collector import make_collector
 from rlrun.experience.ring import Ring
 from rlrun.experience.source import Collected, Commandable, Source, UpdateReport
 from rlrun.nets.policy import Policy

@@ -25,6 +25,7 @@ class Recorder:
         self.folder, self.logger, self.display = folder, logger, display
         self.recent: deque[Episode] = deque(maxlen=RECENT_EPISODES)
         self.episodes, self.longest_episode = 0, 0
+        self.env_names: set[str] = set()  # of the numbers that the env reports
         self.totals: dict[str, tuple[float, int]] = {}  # the sum and count of each metric since the last row
         self.logged_step, self.logged_seconds = 0, 0.0
         self.evaluation: Row = {}  # the latest
@@ -46,11 +47,18 @@ class Recorder:
         self.stopwatch.add(seconds)
         self.recent.extend(episodes)
         self.episodes += len(episodes)
+        self.env_names.update(*episodes)
         self.longest_episode = max([self.longest_episode, *(int(each["length"]) for each in episodes)])
         for name, value in metrics.items():
             total, count = self.totals.get(name, (0.0, 0))
             self.totals[name] = total + value, count + 1
         self.display.show(step, self.seconds, self.recent, self.evaluation)
+
+    def with_episodes(self, metrics: Row) -> Row:
+        """`train/NAME` is the env's if it reports that number, and the algorithm's is then `algo/NAME`."""
+        moved = {f"train/{name}": f"algo/{name}" for name in self.env_names}
+        own = {moved.get(name, name): value for name, value in metrics.items()}
+        return episode_means(self.recent, "train/") | {"train/episodes": self.episodes} | own
 
     def write_row(self, step: int, evaluation: Row) -> None:
         if step == self.logged_step and self.logged_seconds:
@@ -59,9 +67,7 @@ class Recorder:
         row = {
             "step": step,
             "seconds": seconds,
-            **episode_means(self.recent, "train/"),
-            "train/episodes": self.episodes,
-            **{name: total / count for name, (total, count) in self.totals.items()},
+            **self.with_episodes({name: total / count for name, (total, count) in self.totals.items()}),
             **evaluation,
             "speed/steps_per_second": (step - self.logged_step) / (seconds - self.logged_seconds),
             **{f"seconds_in/{activity}": spent for activity, spent in self.stopwatch.seconds.items()},
@@ -80,6 +86,7 @@ class Recorder:
             "recent": list(self.recent),
             "episodes": self.episodes,
             "longest_episode": self.longest_episode,
+            "env_names": sorted(self.env_names),
             "totals": self.totals,
             "logged": (self.logged_step, self.logged_seconds),
             "seconds": self.seconds,
@@ -88,6 +95,7 @@ class Recorder:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.recent.extend(state["recent"])
+        self.env_names.update(state.get("env_names", ()), *self.recent)
         self.episodes, self.totals = state["episodes"], state["totals"]
         self.longest_episode = int(max([state.get("longest_episode", 0), *(each["length"] for each in self.recent)]))
         self.logged_step, self.logged_seconds = state["logged"]

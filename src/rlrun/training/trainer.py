@@ -9,11 +9,11 @@ import torch
 from rlrun.algos.baselines import RulePolicy
 from rlrun.algos.contract import make_policy
 from rlrun.config.schema import Settings
-from rlrun.envs.batch import FINAL_EVALUATION, PERIODIC_EVALUATION
+from rlrun.envs.batch import FINAL_EVALUATION, PERIODIC_EVALUATION, SELECTION
 from rlrun.errors import EnvFailure, RunError, Stopped
 from rlrun.evaluation.evaluator import Evaluation, Evaluator
 from rlrun.evaluation.scores import Criterion, episode_means
-from rlrun.evaluation.selection import SELECTION, Shortlist, Tested
+from rlrun.evaluation.selection import Shortlist, Tested
 from rlrun.experience.source import UpdateReport
 from rlrun.nets.policy import Policy
 from rlrun.runs import randomness
@@ -257,8 +257,9 @@ class Trainer:
         if obstacle := self.learner.load_state_dict(checkpoint):
             log.warning("Starting fresh episodes, so this resume is not exact: %s. All else is restored.", obstacle)
         self.is_stopped = checkpoint.get("stopped_short_of") == self.settings.steps  # Other steps mean: go on.
-        self.callbacks.load_state_dict(checkpoint.get("callbacks", {}))
+        self.callbacks.load_state_dict(callbacks := checkpoint.get("callbacks", {}))
         self._call_back("on_start")
+        self.callbacks.warn_of_lost_state(callbacks)
         randomness.set_state(checkpoint["random"], self.policy.device)  # last: all the above may draw from them
 
 

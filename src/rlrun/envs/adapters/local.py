@@ -150,7 +150,6 @@ class RecordedEnv(Member):
         boundary = boundary_for(settings, is_nested=True)
         self.env: gym.Env[Any, Any] = boundary.build(partial(make_env, settings, render_mode), copy)
         super().__init__(list(all_layers(self.env)), range(copy[-1], copy[-1] + 1), boundary)
-        self.randomness = boundary
         self.spaces, self.max_replay_steps = spaces, max_replay_steps
         self.keeps_its_world, self.is_new = keeps_its_world(self.env), True
         self.tally, self.record, self.recorded_bytes = Tally(), _Record(None), 0

@@ -245,6 +245,11 @@ def check_batching(batch: _InNumpy, settings: EnvSettings) -> str:
     return f"Building the vector env once for each env, which is slower, because of {options}."
 
 
+def has_spare_envs(member: Member) -> bool:
+    """Whether it is the first env of a vector env of a fixed size."""
+    return any(isinstance(layer, SingleEnv) and layer.batch.env.num_envs > 1 for layer in member.layers)
+
+
 def _require_size(env: VectorEnv[Any, Any, Any], num_envs: int, env_id: str) -> None:
     if env.num_envs != num_envs:
         raise UsageError(

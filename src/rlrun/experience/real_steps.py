@@ -1,1 +1,0 @@
-from rlrun.experience.collector import make_collector as make_collector
