@@ -3,11 +3,11 @@
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
-from pydantic import Field, model_validator
+from pydantic import Field
 from torch import Tensor
 
 from rlrun.config.schema import AlgoSettings, Count, Positive, Unused
@@ -56,12 +56,6 @@ class ScriptedSettings(BaselineSettings):
 
     policy: str | None
 
-    @model_validator(mode="after")
-    def _has_policy(self) -> Self:
-        if not self.policy:
-            raise ValueError("algo=scripted needs a rule. Add algo.policy=my_module:rule")
-        return self
-
 
 class Random:
     """Uniform among the allowed values of each choice and within bounds, and normal where there are none."""
@@ -80,8 +74,10 @@ class Scripted:
 
     @staticmethod
     def make_policy(settings: ScriptedSettings, spaces: Spaces) -> Policy:
-        _import_rule(str(settings.policy))
-        return RulePolicy(spaces, partial(ScriptedRule, str(settings.policy), spaces.actions))
+        if not settings.policy:
+            raise UsageError("algo=scripted needs a rule. Add algo.policy=my_module:rule")
+        _import_rule(settings.policy)
+        return RulePolicy(spaces, partial(ScriptedRule, settings.policy, spaces.actions))
 
 
 class RandomRule:

@@ -16,7 +16,16 @@ from rlrun.config.keys import Tree, spell, spell_out
 from rlrun.errors import UsageError, did_you_mean
 
 # Their values are text as typed: `out=1e3` is no number, and `out=[red]` is no list.
-VERBATIM_KEYS = ("out", "init_from", "wandb.project", "wandb.entity", "wandb.group", "hydra.run.dir", "hydra.sweep.dir")
+VERBATIM_KEYS = (
+    "out",
+    "record",
+    "init_from",
+    "wandb.project",
+    "wandb.entity",
+    "wandb.group",
+    "hydra.run.dir",
+    "hydra.sweep.dir",
+)
 DELETE: Any = object()  # the value of `~key`
 
 Assignments = dict[str, Any]  # by dotted key or config group
