@@ -26,6 +26,7 @@ def train(
     import multiprocessing
 
     from rlrun.cli import train as command
+    from rlrun.compose.trust import Consent, consenting, split_trust
     from rlrun.runs.console import show_messages
 
     if isinstance(arguments, str):
@@ -38,15 +39,22 @@ def train(
             'Put that call under `if __name__ == "__main__":`.'
         )
     show_messages()
-    request = command.request_from(arguments)
-    folder = command.train(request, callbacks) if env is None else command.train_on(env, request, callbacks)
+    consent, arguments = (Consent(), arguments) if isinstance(arguments, Mapping) else split_trust(map(str, arguments))
+    with consenting(consent):
+        request = command.request_from(arguments)
+        folder = command.train(request, callbacks) if env is None else command.train_on(env, request, callbacks)
     return folder.absolute()
 
 
-def load(run: str | os.PathLike[str], checkpoint: str | int = "last") -> "Agent":
-    """A run's policy, on the CPU. `checkpoint` is "last", "best", or the step of a kept policy."""
+def load(run: str | os.PathLike[str], checkpoint: str | int = "last", trust: bool = False) -> "Agent":
+    """A run's policy, on the CPU. `checkpoint` is "last", "best", or the step of a kept policy.
+
+    `trust` lets someone else's run import the code that it names, and any run use the code that it stored.
+    """
     from rlrun.agent import Agent, SavedPolicy
+    from rlrun.compose.trust import Consent, consenting
     from rlrun.runs.console import show_messages
 
     show_messages()
-    return Agent(SavedPolicy(Path(run), checkpoint))
+    with consenting(Consent(trust is True)):
+        return Agent(SavedPolicy(Path(run), checkpoint, needs_env=False))

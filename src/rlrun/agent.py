@@ -13,33 +13,49 @@ from numpy.typing import ArrayLike
 
 from rlrun.algos.baselines import Rule, RulePolicy
 from rlrun.algos.contract import make_policy
+from rlrun.compose.named_code import named_code
 from rlrun.compose.stored import load_settings
+from rlrun.compose.trust import Stored, consent, consenting
 from rlrun.config.schema import Settings
 from rlrun.envs import factories
 from rlrun.envs.atari import LIFE_LOST
 from rlrun.envs.make import make_env
 from rlrun.envs.parts import Part
 from rlrun.envs.spaces import Spaces, stack
-from rlrun.nets.policy import Policy, State, load_weights, to_tensors
+from rlrun.nets.policy import Policy, State, to_tensors
 from rlrun.runs import randomness
 from rlrun.runs.checkpoints import Checkpoints
 from rlrun.runs.folder import RunFolder
+from rlrun.runs.policy_probe import load_checked
+
+ENV_SECTIONS = ("env", "eval")
 
 
 class SavedPolicy:
     """A run's policy on the CPU, with the settings and spaces that it was made for."""
 
-    def __init__(self, run: str | Path, which: str | int = "last", assignments: dict[str, Any] | None = None) -> None:
-        self.folder = RunFolder.open(run)
-        code_folders = self.folder.summary().get("code_folders", [])
-        self.stored, self.settings = load_settings(self.folder.config_file, code_folders, assignments)
+    def __init__(
+        self,
+        run: str | Path,
+        which: str | int = "last",
+        assignments: dict[str, Any] | None = None,
+        needs_env: bool = True,
+    ) -> None:
+        self.folder, self._consent = RunFolder.open(run), consent()
+        needed = ["algo", *ENV_SECTIONS] if needs_env else ["algo"]
+        self.stored, self.settings = load_settings(self.folder.config_file, assignments, needed)
         checkpoint = Checkpoints(self.folder.checkpoints).choose(which)
         self.step: int = checkpoint["step"]
         self.spaces = Spaces.from_dict(checkpoint["spaces"])
         with randomness.isolated(0, torch.device("cpu")):  # Loading must not disturb the caller's generators.
             self.policy: Policy = make_policy(self.stored.algo, self.spaces)
-        load_weights(self.policy, checkpoint["policy"], str(run))
+        load_checked(self.policy, checkpoint, self.folder.path)
         self.policy.eval().requires_grad_(False)
+
+    def admit_env(self) -> None:
+        """For a policy that was loaded without its env."""
+        with consenting(self._consent):
+            Stored.at(self.folder.path).admit(named_code(self.settings.to_dict()), ENV_SECTIONS)
 
 
 class Agent:
@@ -49,12 +65,14 @@ class Agent:
         self._settings: Settings = saved.settings
         self._spaces, self._policy = saved.spaces, saved.policy
         self._factory = factories.factory_of(saved.folder.path)
+        self._admit_env = saved.admit_env
         self._state: State = ()
         self._rules: dict[int, Rule] = {}  # of a baseline, for each env
         self.reset()
 
     def make_env(self, render_mode: str | None = None, evaluation: bool = False) -> gym.Env[Any, Any]:
         """One env as the run had it, with its wrappers and preprocessing: training's, or evaluation's (`eval.env`)."""
+        self._admit_env()
         with factories.providing(self._settings.env.id, self._factory):
             return make_env(self._settings.eval_env if evaluation else self._settings.env, render_mode)
 

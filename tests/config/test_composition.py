@@ -263,12 +263,13 @@ def test_a_stored_config_refuses_what_it_would_overrule(cli):
         assert outcome.status == status and (f"{change} can't be applied" in outcome.err) == bool(status)
 
 
-def test_a_config_files_code_is_named_before_it_is_imported(cli):
+def test_a_runs_config_that_came_alone_imports_nothing_until_trusted(cli):
     write("unexpected.py", "print('IMPORTED')")
     config = resolved("env=CartPole").to_dict()
     write("run/config.yaml", to_yaml(config).replace("id: CartPole-v1", "id: unexpected:CartPole-v1"))
-    err = cli("-cp", "run", "--cfg", "job").err
-    assert err.index("not rlrun's: unexpected") < err.index("IMPORTED")
+    outcome = cli("-cp", "run", "--cfg", "job")
+    assert outcome.status == 2 and "trust=true" in outcome.err and "unexpected" not in sys.modules
+    assert "IMPORTED" in cli("-cp", "run", "--cfg", "job", "trust=true").err
 
 
 def test_odd_paths_and_names_are_taken_and_printed_as_typed(cli):

@@ -72,7 +72,7 @@ def test_commands_reach_the_envs_and_a_resume_is_exact(way, place, cli):
     Path("interrupt").touch()
     assert cli(*arguments, "out=run").status == 143
     outcome = cli("resume", "run")
-    assert outcome.is_clean and "steered_envs.Harder" in outcome.err
+    assert outcome.is_clean
     assert cli(*arguments, "out=whole").status == 0
     assert [row["levels"] for row in metrics("run")] == levels
     assert [row["train/return"] for row in metrics("run")] == [row["train/return"] for row in metrics("whole")]

@@ -23,7 +23,6 @@ def test_evaluation_has_its_own_arguments_and_wrappers_and_eval_can_override_the
     for overrides, reward in [([], 10), (["env.kwargs.level=3"], 6), (["eval.env.wrappers=[]"], 5)]:
         outcome = cli("eval", run, "--json", *overrides)
         assert reward_per_step(json.loads(outcome.out)["metrics"], "eval") == reward
-    assert "Importing code that is not rlrun's" in outcome.err and "steered_envs.Doubled" in outcome.err
 
 
 @pytest.mark.parametrize(

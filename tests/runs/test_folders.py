@@ -177,17 +177,6 @@ def test_opening_a_run_unpickles_no_object(dump, cli):
     assert not Path("planted").exists()
 
 
-def test_outside_code_is_named_before_it_is_imported(cli):
-    run = train("CartPole-v1")
-    Path("surprise.py").write_text("import sys\nprint('IMPORTED', file=sys.stderr)\ndef wrap(env): return env\n")
-    config = run / "config.yaml"
-    config.write_text(config.read_text().replace("wrappers: []", "wrappers: [surprise.wrap]"))
-    err = cli("eval", run, "episodes=1").err
-    assert err.index("surprise.wrap") < err.index("IMPORTED")
-    config.write_text(config.read_text().replace("surprise.wrap", "rlrun.training.launch.Path"))
-    assert "not a class of that package" in cli("eval", run).err
-
-
 tensors = arrays(
     st.sampled_from([np.float32, np.int64, np.uint8, bool]),
     st.tuples(st.integers(0, 3)),

@@ -50,16 +50,19 @@ def main(arguments: list[str] | None = None) -> int:
 
 def _dispatch(arguments: list[str]) -> None:
     from rlrun.cli import commands
+    from rlrun.compose.trust import consenting, split_trust
 
-    first, *rest = arguments
-    if first in commands.NAMED:
-        commands.NAMED[first](rest)
-    elif first.isalpha():
+    consent, arguments = split_trust(arguments)
+    first, *rest = arguments or [""]
+    if first.isalpha() and first not in commands.NAMED:
         raise UsageError(
             f"unknown command '{first}'.{did_you_mean(first, commands.NAMED)} To train: rlrun algo=ppo env=ID"
         )
-    else:
-        commands.train_or_show(arguments)
+    with consenting(consent):
+        if first in commands.NAMED:
+            commands.NAMED[first](rest)
+        else:
+            commands.train_or_show(arguments)
 
 
 def _stop_at_once(signal_number: int, frame: FrameType | None) -> None:

@@ -8,6 +8,7 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import Field
 
 from rlrun.compose.overrides import Assignments, key_of, parse
+from rlrun.compose.trust import consent
 from rlrun.compose.validation import check
 from rlrun.config import keys
 from rlrun.config.schema import MOST_EPISODES, Count, Natural, Section
@@ -56,7 +57,8 @@ def split_folders(
     """Flags, folders and assignments. A sweep's folders have `=` in their names, so existence decides."""
     flags, rest = split_flags(arguments, switches or [], ["--config-dir"])
     if "--config-dir" in flags:
-        search_in([str(Path(flags["--config-dir"]).resolve())])
+        consent().folders.append(folder := Path(flags["--config-dir"]).expanduser().resolve())
+        search_in([str(folder)])
     folders = [each for each in rest if Path(each).is_dir() or _looks_like_path(each)]
     if not folders or (len(folders) > 1 and not usage.endswith("...")):
         raise UsageError(f"expected: rlrun {usage} [key=value ...]")

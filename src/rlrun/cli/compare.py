@@ -31,6 +31,7 @@ class CompareKeys(Section):
     metric: str = ""
     goal: Literal["max", "min"] | None = None
     on: str = FINAL
+    pool: str = ""
     labels: str = "{}"
     out: str | None = None
     plot: str = ""
@@ -44,7 +45,9 @@ class CompareKeys(Section):
 
 def compare_runs(folders: list[Path], arguments: list[str], as_json: bool) -> None:
     given, only = _parse(arguments)
-    comparison = compare(folders, Options(_names(given.metric), given.goal, given.on, _labels(given.labels), only))
+    comparison = compare(
+        folders, Options(_names(given.metric), given.goal, given.on, _labels(given.labels), only, _names(given.pool))
+    )
     content = _render(comparison, given) if given.out else b""
     if as_json:
         print(json.dumps(comparison.to_dict()))

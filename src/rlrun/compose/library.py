@@ -6,6 +6,7 @@ from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
+from rlrun.compose.trust import working_folder
 from rlrun.config.keys import Tree
 from rlrun.config.origins import RLRUNS
 from rlrun.config.reading import line_of, read_yaml
@@ -49,7 +50,7 @@ class Sources:
 
     def code_folders(self) -> list[str]:
         """Where the user's Python files may be."""
-        return [str(folder.resolve()) for folder in (self.config_dir, Path.cwd()) if folder]
+        return [str(folder.resolve()) for folder in (self.config_dir, *working_folder()) if folder]
 
 
 class Library:
@@ -66,6 +67,9 @@ class Library:
     def find_all(self, name: str) -> list[Path]:
         """Every file of that name, lowest precedence first."""
         return [path for folder in reversed(self.folders) if (path := folder / f"{name}.yaml").is_file()]
+
+    def holds(self, file: Path) -> bool:
+        return any(file.resolve().is_relative_to(each.resolve()) for each in self.folders)
 
     def _options(self, group: str) -> list[str]:
         return sorted({path.stem for folder in self.folders for path in (folder / group).glob("*.yaml")})

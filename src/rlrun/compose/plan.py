@@ -13,13 +13,15 @@ from typing import Any, NamedTuple
 
 from omegaconf import DictConfig
 
-from rlrun.compose.configs import ROOT, Composed, Configs, is_stored
+from rlrun.compose.configs import ROOT, STORED_SECTIONS, Composed, Configs, is_stored
 from rlrun.compose.hydra_block import HydraBlock
 from rlrun.compose.library import BUILT_IN, Layer, Library, Sources, presets_of, searchpath_folder
 from rlrun.compose.migration import migrate
+from rlrun.compose.named_code import Code, named_code
 from rlrun.compose.overrides import DELETE, Assignments, for_hydra, override_layer, with_values
 from rlrun.compose.session import compose_root, known_ids
-from rlrun.compose.stored import announce_config, check_config_applies
+from rlrun.compose.stored import check_config_applies
+from rlrun.compose.trust import Stored, consent, name_code
 from rlrun.compose.validation import (
     refuse_unknown_algo_keys,
     resolve,
@@ -65,12 +67,17 @@ class Composer:
     def __init__(self, sources: Sources, searchpath: list[str] | None = None, typed: Collection[str] = ()) -> None:
         self.sources, self.code_folders, self.typed = sources, sources.code_folders(), typed
         search_in(self.code_folders)
-        searchpath = searchpath or keys.flatten(sources.primary()).get("hydra.searchpath") or []
-        folders = [sources.config_file and sources.config_file.parent, sources.config_dir]
+        if sources.config_dir:
+            consent().folders.append(sources.config_dir.resolve())
+        self.stored = _run_of(sources)
+        folders = [sources.config_dir]
+        if not self.stored or consent().trust:
+            folders.insert(0, sources.config_file and sources.config_file.parent)
+            searchpath = searchpath or keys.flatten(sources.primary()).get("hydra.searchpath")
+        searchpath = searchpath or []
         self.library = Library(*filter(None, folders), *(searchpath_folder(str(each)) for each in searchpath))
         is_built_in = sources == Sources() and not searchpath
         self.cache = _built_in_cache(max(path.stat().st_mtime for path in BUILT_IN.rglob("*"))) if is_built_in else {}
-        self.is_announced = sources.config_file is None
         self.started = datetime.now()  # so that `${now:...}` is one time for all jobs
 
     def plan(self, given: Assignments, job: int | None = None) -> Plan:
@@ -83,7 +90,12 @@ class Composer:
             actual = keys.flatten(settings.to_dict())
             secrets.refuse_literal(actual | block.users_values)
             origins = self._origins(composed, overrides, tree, actual)
-            if inherited := _older_network(actual, origins):
+            name_code(named_code(settings.to_dict()))
+            inherited = _older_network(actual, origins)
+            if settings.init_from and not consent().stored_code:  # With trust=true, this brings its stored network.
+                network = keys.merge({"algo": settings.algo.to_dict()}, override_layer(inherited).values)
+                Stored.at(Path(settings.init_from)).admit(named_code(network))
+            if inherited or consent().stored_code:
                 settings = validate([Layer(tree), override_layer(inherited)], layers)
                 actual, origins = actual | inherited, origins | dict.fromkeys(inherited, "the run of init_from")
 
@@ -147,14 +159,29 @@ class Composer:
     def compose(self, overrides: Overrides, configs: Configs | None = None) -> Composed:
         configs = configs or self.configs(overrides)
         key = overrides.choices, configs.family, configs.presets
-        return self._cached(key, lambda: compose_root(configs, overrides.for_hydra()))
+        composed = self._cached(key, lambda: compose_root(configs, overrides.for_hydra()))
+        if self.stored:
+            self._admit(self.stored, composed, overrides)
+        return composed
+
+    def _admit(self, stored: Stored, composed: Composed, overrides: Overrides) -> None:
+        """A run's config.yaml may be someone else's, and so may any file that it leads to."""
+        name_code(named_code(override_layer(overrides.given).values))
+        codes = list(named_code(_tree(composed, overrides)))
+        if searchpath := keys.flatten(self.sources.primary()).get("hydra.searchpath"):
+            codes.append(Code("hydra.searchpath", keys.spell(searchpath)))
+        for name, _, layer in composed.parts:
+            if not layer.file:
+                codes += named_code(layer.values) if name.startswith("env/") else []
+            elif not layer.file.resolve().is_relative_to(stored.path.resolve()) and self.library.holds(layer.file):
+                name_code(named_code(layer.values))
+            else:
+                codes += [Code("hydra", keys.spell(layer.values["hydra"]))] if layer.values.get("hydra") else []
+        stored.admit(codes)
 
     def env_and_preset(self, overrides: Overrides) -> tuple[EnvName | None, str]:
         composed = self.compose(overrides)
         tree = _tree(composed, overrides)
-        if not self.is_announced:
-            announce_config(tree, self.code_folders)
-            self.is_announced = True
         if "${" in f"{tree['env'].get('id')}{tree['preset']}":
             with self._block(composed, overrides.given, tree, None).resolving():
                 tree = resolve([Layer(tree)])
@@ -222,6 +249,16 @@ def _tree(composed: Composed, overrides: Overrides) -> keys.Tree:
     chosen = {"algo": {"name": composed.algo}} if composed.algo else {}
     env = {"env": {"id": composed.env_id(is_overridden="env" in overrides.choices)}}
     return keys.merge(with_values(keys.merge(composed.tree, env), overrides.values, composed.defaults), chosen)
+
+
+def _run_of(sources: Sources) -> Stored | None:
+    """The run or sweep that the config file is from. A run's config.yaml may also have been sent alone."""
+    if not (file := sources.config_file):
+        return None
+    is_elsewhere = str(file.absolute().parent.resolve()) not in sources.code_folders()
+    is_whole = is_stored(tree := sources.primary()) and tree.keys() >= STORED_SECTIONS
+    is_alone = file.name == "config.yaml" and is_elsewhere and is_whole
+    return Stored.around(file) or (Stored.at(file.parent) if is_alone else None)
 
 
 def _overlap(key: str, other: str) -> bool:

@@ -1,6 +1,5 @@
 """The settings of an existing run, and the overrides that may be applied to them."""
 
-import logging
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +7,9 @@ from typing import Any
 
 from rlrun.compose.library import Layer, Library
 from rlrun.compose.migration import migrate
+from rlrun.compose.named_code import named_code
 from rlrun.compose.overrides import override_layer
+from rlrun.compose.trust import Stored, name_code
 from rlrun.compose.validation import (
     MissingKey,
     absent_keys,
@@ -17,30 +18,27 @@ from rlrun.compose.validation import (
     validate,
     validate_without_algorithm,
 )
-from rlrun.config import keys
+from rlrun.config import keys, secrets
 from rlrun.config.reading import read_yaml
 from rlrun.config.schema import Settings
 from rlrun.envs.catalog import EnvName, identify
 from rlrun.errors import UsageError
-from rlrun.system.imports import is_trusted, outside_code, search_in
-
-log = logging.getLogger(__name__)
+from rlrun.system.imports import is_trusted
 
 
 def load_settings(
-    file: Path, code_folders: Iterable[str], assignments: dict[str, Any] | None = None
+    file: Path, assignments: dict[str, Any] | None = None, needed: Iterable[str] | None = None
 ) -> tuple[Settings, Settings]:
-    """A run's settings as stored, and with the assignments applied."""
-    layers = stored_layers(read_yaml(file), file)
-    if code := outside_code(resolve(layers)):
-        announce(code, code_folders)
-    stored = _validate_whole(layers, file)
-    if not assignments:
-        return stored, stored
-    layers.append(override_layer(assignments))
-    if outside_code(resolve(layers)) != code:
-        search_in([str(Path.cwd())])
-    return stored, validate(layers)
+    """A run's settings as stored, and with the assignments applied. Code that the user doesn't vouch for is refused.
+
+    `needed` are the sections whose code the caller will import, if not all.
+    """
+    (stored,), overrides = stored_layers(read_yaml(file), file), override_layer(assignments or {})
+    name_code(named_code(overrides.values))
+    codes = [*named_code(resolve([stored, overrides])), *named_code(resolve([stored])["algo"], "algo")]
+    Stored.at(file.parent).admit(codes, needed)
+    settings = _validate_whole([stored], file)
+    return settings, validate([stored, overrides]) if assignments else settings
 
 
 def _validate_whole(layers: list[Layer], file: Path) -> Settings:
@@ -64,22 +62,7 @@ def refuse_misspelt_overrides(file: Path, assignments: dict[str, Any]) -> None:
 
 
 def stored_layers(config: keys.Tree, file: Path | None = None) -> list[Layer]:
-    return [Layer(migrate(config, file or "a stored config"), file)]
-
-
-def announce(code: list[str], code_folders: Iterable[str]) -> None:
-    """Say what code a stored config names, and only then make it importable."""
-    folders = list(dict.fromkeys([str(Path.cwd()), *code_folders]))
-    log.info("Importing code that is not rlrun's: %s (installed, or in %s)", ", ".join(code), " or ".join(folders))
-    search_in(folders)
-
-
-def announce_config(tree: keys.Tree, code_folders: Iterable[str]) -> None:
-    """A config file may be that of someone else's run."""
-    with suppress(UsageError):  # That is reported later, and before any import.
-        tree = resolve([Layer(tree)])
-    if code := outside_code(tree):
-        announce(code, code_folders)
+    return [Layer(secrets.escape(migrate(config, file or "a stored config"), everywhere=True), file)]
 
 
 def check_config_applies(stored: Layer, algo: str, env: EnvName, preset: str, defaults: keys.Tree) -> None:

@@ -13,12 +13,12 @@ from rlrun.evaluation.scores import SUCCESS_NAMES, Criterion
 from rlrun.evaluation.stored import FINAL, evaluation_names, read_evaluations
 from rlrun.results import statistics
 from rlrun.results.groups import TASK_KEYS, Group, Namer, Run, as_json, difference_fields, group_runs, mean_fields
+from rlrun.results.identity import pooled_keys, tell_apart
 from rlrun.results.statistics import Contender, Estimate
 from rlrun.results.status import run_status
 from rlrun.results.stored import find, is_run
 from rlrun.runs.console import printable
 from rlrun.runs.folder import last_row
-from rlrun.runs.provenance import differing_files
 
 SAME_TEST = ("episodes", "device", "threads")  # Evaluations that differ only in these are ranked together.
 ACROSS_ENVS = "across envs"
@@ -33,6 +33,7 @@ class Options:
     on: str = FINAL
     labels: dict[str, str] = field(default_factory=dict)  # for the names of groups, envs and metrics
     only: dict[str, list[Any]] = field(default_factory=dict)  # settings, and the values that a run may have
+    pool: list[str] = field(default_factory=list)  # differences to overlook
 
 
 @dataclass
@@ -98,8 +99,9 @@ def compare(folders: list[Path], options: Options) -> Comparison:
     by_env: dict[str, list[Run]] = defaultdict(list)
     for run in runs:
         by_env[run.settings["env.id"]].append(run)
+    pool = pooled_keys(options.pool, runs)
     for env, own_runs in sorted(by_env.items()):
-        comparison.warnings += _code_warnings(env, own_runs)
+        comparison.warnings += tell_apart(env, own_runs, pool)
     _rank(runs if options.on == FINAL else _evaluated(runs, comparison), comparison)
     _check_metrics(comparison)
     _apply_labels(comparison)
@@ -138,7 +140,7 @@ def _selected(runs: list[Run], only: dict[str, list[Any]]) -> list[Run]:
     kept = set(range(len(runs)))
     for key, values in only.items():
         if not (present := [flat[key] for flat in flats if key in flat]):
-            known = {"out", "metric", "goal", "on", "plot", "rows", "labels", "width"}.union(*flats)
+            known = {"out", "metric", "goal", "on", "plot", "rows", "labels", "width", "pool"}.union(*flats)
             raise UsageError(
                 f"unknown key '{key}'.{did_you_mean(key, known)} It is neither one of compare's own "
                 "(see rlrun compare --help) nor a setting that these runs can be filtered by."
@@ -292,19 +294,6 @@ def _scale(groups: list[Group]) -> tuple[float, float]:
     """The factor and the shift that take the worst run's score to 0, and the best one's to 1."""
     worst, *_, best = sorted((each for group in groups for each in group.scores), key=groups[0].criterion.rank)[::-1]
     return (0, 0.5) if best == worst else (1 / (best - worst), -worst / (best - worst))
-
-
-def _code_warnings(env: str, runs: list[Run]) -> Iterator[str]:
-    for name in differing_files([run.summary.get("code", {}) for run in runs]):
-        versions = defaultdict(list)
-        for run in runs:
-            if digest := run.summary.get("code", {}).get(name):
-                versions[digest].append(str(run.folder.path))
-        sides = (paths[0] + f" and {len(paths) - 1} more" * (len(paths) > 1) for paths in versions.values())
-        yield f"{env}: the runs' code differs, so they may not be comparable: {name} in {', against '.join(sides)}."
-    for run in runs:
-        if steps := run.summary.get("code_changed_at"):
-            yield f"{run.folder.path}: its code changed on a resume, at step {', '.join(map(str, steps))}."
 
 
 def _ranking_warnings(ranking: Ranking) -> Iterator[str]:

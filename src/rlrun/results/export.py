@@ -1,5 +1,6 @@
 """`rlrun export`: a policy as an ONNX graph, checked against the policy itself."""
 
+import json
 import logging
 import math
 import warnings
@@ -13,15 +14,15 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rlrun.agent import SavedPolicy
+from rlrun.algos.baselines import RulePolicy
 from rlrun.envs.actions import LARGEST_RANGE, Actions
 from rlrun.envs.masks import MASK
-from rlrun.envs.parts import Part, dotted
+from rlrun.envs.parts import dotted
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import RunError, UsageError, import_extra
-from rlrun.nets.inputs import Inputs
-from rlrun.nets.normalizer import Normalizer
 from rlrun.nets.policy import Policy, Tensors
 from rlrun.runs.files import write_output
+from rlrun.runs.policy_probe import draw_observations
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,9 @@ class _Graph(nn.Module):
         super().__init__()
         self.policy, self.actions = policy, spaces.actions
         self.mask_part = _mask_part(spaces)
-        self.names = [part.name for part in spaces.parts] + [MASK] * (spaces.masked and not self.mask_part)
+        self.names = [part.name for part in spaces.parts]
+        if spaces.masked and not self.mask_part:
+            self.names.append(MASK)
 
     def forward(self, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         observation, state = dict(zip(self.names, inputs, strict=False)), tuple(inputs[len(self.names) :])
@@ -71,7 +74,9 @@ def _mask_part(spaces: Spaces) -> str | None:
 def export_run(run: Path, out: str | None, checkpoint: str | int) -> None:
     for module in ("onnx", "onnxscript", "onnxruntime"):
         import_extra(module, "onnx", "rlrun export")
-    saved = SavedPolicy(run, checkpoint)
+    saved = SavedPolicy(run, checkpoint, needs_env=False)
+    if isinstance(saved.policy, RulePolicy):
+        raise UsageError("a baseline has no network to export. Use it from Python, with rlrun.load.")
     if saved.spaces.has_graphs:
         raise UsageError(
             "a policy that reads graphs can't be exported: its shapes depend on each graph's size.\n"
@@ -82,7 +87,7 @@ def export_run(run: Path, out: str | None, checkpoint: str | int) -> None:
     if graph.mask_part:
         probes = [each | {graph.mask_part: _as_part(each[MASK], each[graph.mask_part])} for each in probes]
     observations = [{name: each[name] for name in graph.names} for each in probes]
-    model = _convert(graph, observations[0])
+    model = _convert(graph, observations[0], _metadata(saved))
     signature = _verify(model, graph, observations)
     path = Path(out).expanduser() if out else saved.folder.path / "policy.onnx"
     write_output(path, model)
@@ -94,7 +99,7 @@ def _as_part(mask: Tensor, like: Tensor) -> Tensor:
     return mask.repeat(1, like[0].numel() // mask.shape[1]).view_as(like).to(like.dtype)
 
 
-def _convert(graph: _Graph, observation: Tensors) -> bytes:
+def _convert(graph: _Graph, observation: Tensors, metadata: dict[str, str]) -> bytes:
     state = graph.policy.initial_state(CHECKED_BATCH)
     inputs = tuple(each.clone() for each in (*observation.values(), *state))
     batch = torch.export.Dim("batch")
@@ -117,6 +122,7 @@ def _convert(graph: _Graph, observation: Tensors) -> bytes:
         reason = str(error.__cause__ or error).strip().splitlines()[0]
         raise RunError(f"this policy can't be written as ONNX: {reason}") from error
     assert program is not None
+    program.model.metadata_props.update(metadata)
     return program.model_proto.SerializeToString()
 
 
@@ -160,35 +166,21 @@ def _compare(exported: NDArray[Any], action: NDArray[Any], space: Actions) -> No
 def probe_observations(spaces: Spaces, policy: Policy, batch: int) -> list[Tensors]:
     """[batch, ...] at each step: values like those of training, then far out of range, to saturate the actions."""
     generator = np.random.default_rng(0)
-    normalizers = {
-        part.name: getattr(reader, "normalizer", None)
-        for inputs in policy.modules()
-        if isinstance(inputs, Inputs)
-        for part, reader in zip(inputs.parts, inputs.readers, strict=True)
-    }
-    steps = []
-    for _ in range(STEPS):
-        step = {part.name: _draw(part, normalizers.get(part.name), batch, generator) for part in spaces.parts}
-        steps.append(step | ({MASK: _draw_mask(spaces.actions.sizes, batch, generator)} if spaces.masked else {}))
+    steps = [draw_observations(spaces, policy, batch, generator) for _ in range(STEPS)]
     return steps + [
         {name: each * factor if each.is_floating_point() else each for name, each in steps[-1].items()}
         for factor in (FAR, -FAR)
     ]
 
 
-def _draw(part: Part, normalizer: Normalizer | None, batch: int, generator: np.random.Generator) -> Tensor:
-    shape = (batch, *part.shape)
-    if part.kind == "categories":
-        values = np.reshape(part.starts, part.shape) + generator.integers(
-            np.reshape(part.sizes, part.shape), size=shape
-        )
-    elif normalizer:
-        values = generator.normal(normalizer.mean.numpy(), normalizer.deviation.numpy(), shape)
-    else:
-        values = generator.uniform(0, part.span, shape) if part.kind == "image" else generator.normal(size=shape)
-    return torch.from_numpy((values.clip(0, 255) if part.dtype == "uint8" else values).astype(part.dtype))
-
-
-def _draw_mask(sizes: list[int], batch: int, generator: np.random.Generator) -> Tensor:
-    scores = [generator.random((batch, size)) for size in sizes]
-    return torch.from_numpy(np.hstack([each >= each.max(1, keepdims=True) / 2 for each in scores]))  # never empty
+def _metadata(saved: SavedPolicy) -> dict[str, str]:
+    """What a program needs to know of a file that has left its run. Bounds are JSON, flat, and null if infinite."""
+    summary, env = saved.folder.summary(), saved.stored.env
+    about = {"run": saved.folder.path.resolve().name, "name": summary.get("name"), "step": saved.step}
+    about |= {"env": env.id, "algo": saved.stored.algo.name, "git_commit": summary.get("git_commit")}
+    for path, (leaf, _) in saved.spaces.actions.columns.items():
+        for side, bounds in (("low", leaf.low), ("high", leaf.high)):
+            about[f"{dotted('action', path)}_{side}"] = json.dumps(
+                [each if math.isfinite(each) else None for each in bounds]
+            )
+    return {key: str(value) for key, value in about.items() if value is not None}

@@ -8,13 +8,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 from omegaconf import DictConfig, OmegaConf
 
+from rlrun.compose.trust import Consent, consenting
 from rlrun.config.secrets import redact
 from rlrun.envs.factories import Parcel
 from rlrun.errors import RunError, Stopped, UsageError
@@ -58,6 +59,8 @@ class Task:
     sweep: Path
     jobs: list[Job]
     code_folders: list[str]
+    consent: Consent  # which covers all that the launching program has admitted
+    search_path: list[str]  # that program's
     side_by_side: int
     launcher: str
     launcher_pid: int
@@ -82,6 +85,7 @@ class Task:
         run = self._run_under_scheduler if is_submitit(self.launcher) else self._run_and_share_signals
         with (
             prefixed(job.name, messages_file(self.sweep)),
+            consenting(replace(self.consent)),
             handling_signals(stop.handle),
             self._watching(stop, self.is_in_pool),
         ):
@@ -138,7 +142,7 @@ class Task:
         from rlrun.compose.validation import validate
         from rlrun.training import launch
 
-        search_in(self.code_folders)
+        search_in(self.search_path)
         if os.getpid() != self.launcher_pid:
             self.envs[job.config["env"]["id"]].open()
         folder = RunFolder(self.sweep / job.folder)

@@ -10,9 +10,11 @@ from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig
 
 from rlrun.compose.hydra_block import FOLDER_KEYS, HydraBlock
+from rlrun.compose.named_code import launcher_code, named_code
 from rlrun.compose.overrides import assignments, key_of, override_layer, parse
 from rlrun.compose.plan import Composer
-from rlrun.compose.stored import announce, changes, check_resumable, stored_layers
+from rlrun.compose.stored import changes, check_resumable, stored_layers
+from rlrun.compose.trust import Stored, name_code, remember
 from rlrun.compose.validation import resolve, validate
 from rlrun.config import keys, origins
 from rlrun.errors import RunError, UsageError
@@ -25,7 +27,6 @@ from rlrun.sweeps.backends import launcher_name
 from rlrun.sweeps.checks import check_all
 from rlrun.sweeps.grid import as_job, grid_plans, in_own_folders
 from rlrun.sweeps.launcher import check_launcher, launcher_overrides, run_jobs
-from rlrun.system.imports import outside_code
 from rlrun.system.machine import cores
 from rlrun.training.hydra_callbacks import notifying_of_sweep
 from rlrun.training.launch import RUNS, timestamped, without_effect
@@ -56,13 +57,18 @@ def start_sweep(overrides: list[Override], composer: Composer, block: HydraBlock
     else:
         envs = dict.fromkeys(plan.settings.env.id.rpartition(":")[2] for plan in plans)
         path = new_folder(RUNS / timestamped(f"sweep-{settings.algo.name}-{'+'.join(envs)}"))
-    has_code = any(outside_code(plan.settings.to_dict()) for plan in plans)
     arguments = [str(each.input_line) for each in overrides if key_of(each) not in ("seed", "out", *FOLDER_KEYS)]
     command = None if composer.sources.mapping else [*composer.sources.flags(), *arguments]
-    sweep = Sweep(path, jobs, launcher, plans[0].code_folders if has_code else [], definition, command)
+    sweep = Sweep(path, jobs, launcher, plans[0].code_folders, definition, command)
+    codes = [*launcher_code(launcher), *(code for config in _configs(sweep) for code in named_code(config))]
+    if not codes:
+        sweep.code_folders = []
+    name_code(codes)
+    remember(codes)
     with locked(path):
         if (path / SWEEP_FILE).is_file():
             sweep = repeat.continued(Sweep.open(path), sweep)
+            _admit(sweep)
         config = composer.config_for_callbacks(block.given, settings, job=0)
         with notifying_of_sweep(config, path) if config else nullcontext():
             _run(sweep, config.hydra if config else None)
@@ -79,12 +85,10 @@ def resume_sweep(path: Path, arguments: list[str]) -> None:
         sweep.find_damage()
         is_replaced = any(each.startswith("hydra/launcher=") for each in launcher)
         sweep.launcher = launcher if is_replaced else sweep.launcher + launcher
+        name_code([*launcher_code(launcher), *named_code(override_layer(given).values)])
+        _admit(sweep)
         check_launcher(sweep.launcher)
-        configs = [job.config for job in sweep.jobs] + (search.extreme_configs(sweep.search) if sweep.search else [])
-        folders = map(sweep.run_folder, sweep.intact_jobs)
-        configs += [resolve(stored_layers(folder.config())) for folder in folders if folder.holds_run()]
-        if code := list(dict.fromkeys(name for config in configs for name in outside_code(config))):
-            announce(code, sweep.code_folders)
+        remember(launcher_code(launcher))
         if sweep.search:
             search.adjust(sweep.search, sweeper, given)
         elif sweeper:
@@ -96,6 +100,27 @@ def resume_sweep(path: Path, arguments: list[str]) -> None:
         if sweep.command is not None:
             sweep.command += arguments
         _run(sweep)
+
+
+def _configs(sweep: Sweep) -> list[keys.Tree]:
+    """All settings, and parts of settings, that sweep.json may give a job."""
+    configs = [each for job in sweep.jobs for each in (job.config, override_layer(job.pending).values)]
+    if sweep.search:
+        tried = [trial["params"] for trial in sweep.search.get("trials", [])]
+        ranges = [key for key, dimension in sweep.search["space"].items() if "choices" not in dimension]
+        configs += search.extreme_configs(sweep.search)
+        configs += [override_layer({key: params.get(key) for key in ranges}).values for params in tried]
+        configs.append(sweep.search["config"])
+    return configs
+
+
+def _admit(sweep: Sweep) -> None:
+    """The sweep may be someone else's."""
+    folders = map(sweep.run_folder, sweep.intact_jobs)
+    configs = [resolve(stored_layers(folder.config())) for folder in folders if folder.holds_run()] + _configs(sweep)
+    Stored.at(sweep.path).admit(
+        [*launcher_code(sweep.launcher), *(code for each in configs for code in named_code(each))]
+    )
 
 
 def _split_hydra(arguments: list[str]) -> tuple[list[str], dict[str, Any], list[str]]:

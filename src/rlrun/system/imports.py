@@ -4,21 +4,62 @@ import importlib
 import inspect
 import re
 import sys
+import sysconfig
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from rlrun.errors import UsageError, did_you_mean
 
 TRUSTED_PACKAGES = ("rlrun.", "gymnasium.wrappers.")
-TARGET_LISTS = ("env.wrappers", "eval.env.wrappers", "callbacks")
+
+_INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]")
+_LIBRARIES = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1])
+
+
+class _Copies(NamedTuple):
+    folder: Path
+    names: set[str]
+    displaced: dict[str, ModuleType]
+    registry: dict[str, Any]  # as it was before
+
+
+_in_use: _Copies | None = None
 
 
 def search_in(folders: Iterable[str]) -> None:
     # Appended, so that a user's file never shadows an installed package.
     sys.path.extend(folder for folder in dict.fromkeys(folders) if folder not in sys.path)
     importlib.invalidate_caches()
+
+
+def use_stored_code(folder: Path | None, registry: dict[str, Any]) -> None:
+    """Let a run's copies take the place of the modules of their names, until the next call.
+
+    `registry` is Gymnasium's, which those modules write to.
+    """
+    global _in_use
+    if folder == (_in_use and _in_use.folder):
+        return
+    if _in_use:
+        _take_modules(_in_use.names)
+        sys.modules.update(_in_use.displaced)
+        sys.path[:] = [each for each in sys.path if each != str(_in_use.folder)]
+        registry.update(_in_use.registry)
+    _in_use = None
+    if folder:
+        names = {each.stem for each in folder.iterdir()} - {"__main__"}
+        _in_use = _Copies(folder, names, _take_modules(names), dict(registry))
+        sys.path.insert(0, str(folder))
+        warnings.filterwarnings("ignore", ".*Overriding environment")  # The copies register their ids again.
+    importlib.invalidate_caches()
+
+
+def _take_modules(packages: set[str]) -> dict[str, ModuleType]:
+    return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in packages}
 
 
 def import_module(name: str, key: str) -> ModuleType:
@@ -74,20 +115,21 @@ def refusing_unknown(keywords: Iterable[str], target: Any, key: str, name: str) 
         raise UsageError(f"{key}: {name} takes no argument '{found[1]}'.{hint}") from error
 
 
+def file_of(module: str) -> Path | None:
+    """Of a module that is imported. A lazy one is not woken."""
+    try:
+        file = object.__getattribute__(sys.modules.get(module), "__dict__").get("__file__")
+    except AttributeError:
+        return None
+    return Path(file) if isinstance(file, str) else None
+
+
+def is_users(file: Path | None) -> bool:
+    """Whether it is Python source from outside the standard library, rlrun and the installed packages."""
+    if file is None or file.suffix != ".py":
+        return False
+    return not (_INSTALLED.search(str(file)) or any(map(file.is_relative_to, _LIBRARIES)))
+
+
 def is_trusted(path: str) -> bool:
     return path.replace(":", ".").startswith(TRUSTED_PACKAGES)
-
-
-def outside_code(settings: dict[str, Any]) -> list[str]:
-    """The modules and classes outside rlrun and Gymnasium that unvalidated settings would import."""
-    env, algo = (each if isinstance(each := settings.get(key), dict) else {"id": each} for key in ("env", "algo"))
-    named = [algo, algo.get("encoder")]
-    for key in TARGET_LISTS:
-        listed: Any = settings
-        for part in key.split("."):
-            listed = listed.get(part) if isinstance(listed, dict) else None
-        named += listed if isinstance(listed, list) else [listed]
-    targets = [each.get("_target_") if isinstance(each, dict) else each for each in named]
-    if ":" in str(env.get("id")):
-        targets.append(str(env["id"]).rpartition(":")[0])
-    return list(dict.fromkeys(str(target) for target in targets if target and not is_trusted(str(target))))

@@ -19,14 +19,15 @@ from rlrun.evaluation.evaluator import Evaluation, Evaluator
 from rlrun.evaluation.scores import Criterion, evaluation_gap
 from rlrun.evaluation.stored import BEST, FINAL, StoredEvaluation, write_evaluations
 from rlrun.evaluation.video import record
-from rlrun.nets.policy import Policy, load_weights
+from rlrun.nets.policy import CPU, Policy, load_weights
 from rlrun.runs import randomness
 from rlrun.runs.checkpoints import Checkpoint, Checkpoints
 from rlrun.runs.console import FILE_ONLY, counted, logging_to
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.heartbeat import beating
 from rlrun.runs.loggers import Loggers
-from rlrun.runs.provenance import provenance, record_sources
+from rlrun.runs.policy_probe import has_users_layers, load_checked
+from rlrun.runs.provenance import Stretch
 from rlrun.system import torchrun
 from rlrun.system.machine import JobSlot, choose_device
 from rlrun.system.signals import StopRequest, handling_signals
@@ -53,14 +54,18 @@ NOT_EVALUATED: dict[str, Any] = {
 def initial_policy(settings: Settings, spaces: Spaces) -> Policy:
     policy = make_policy(settings.algo, spaces)
     if settings.init_from:
-        checkpoint = Checkpoints(RunFolder.open(settings.init_from).checkpoints).choose("last")
+        source = RunFolder.open(settings.init_from)
+        checkpoint = Checkpoints(source.checkpoints).choose("last")
         theirs, weights = Spaces.from_dict(checkpoint["spaces"]), checkpoint["policy"]
         if policy.portable and theirs != spaces:
             portable = {name: each for name, each in weights.items() if name.startswith(policy.portable)}
             weights = policy.state_dict() | portable
         else:
             replace(theirs, masked=spaces.masked).require_same(spaces, f"init_from={settings.init_from}")
-        load_weights(policy, weights, f"init_from={settings.init_from}")
+        if policy.portable or not has_users_layers(policy):  # Other settings may then be why it answers differently.
+            load_weights(policy, weights, f"init_from={settings.init_from}")
+        else:
+            load_checked(policy, checkpoint, source.path)
     return policy
 
 
@@ -75,6 +80,7 @@ class Execution:
         callbacks: Callbacks,
         slot: JobSlot | None,
         stop: StopRequest | None,
+        earlier: Settings | None = None,  # those of the stretch before
     ) -> None:
         self.folder, self.settings, self.facts, self.callbacks = folder, settings, facts, callbacks
         self.eval_facts = inspect_eval_env(settings, facts)
@@ -82,6 +88,7 @@ class Execution:
         self.device = choose_device(settings.learner_device, slot or JobSlot.of_rank())
         self.threads = settings.threads or folder.summary()["threads"]
         self.loggers = Loggers(settings, folder, self.stop, in_sweep=slot is not None)
+        self.stretch = Stretch(folder, settings, earlier or settings, callbacks.by_name)
         self.trainer: Trainer | None = None
 
     def run(self) -> None:
@@ -111,6 +118,8 @@ class Execution:
         checkpoint = Checkpoints(self.folder.checkpoints).latest(self.device, self.settings.checkpoint.replay_buffer)
         if checkpoint:
             Spaces.from_dict(checkpoint["spaces"]).require_same(self.facts.spaces, "the env has changed")
+            with randomness.isolated(0, CPU):
+                load_checked(make_policy(self.settings.algo, self.facts.spaces), checkpoint, self.folder.path)
             self.callbacks.check_resumable(checkpoint.get("callbacks", {}))
         elif self.folder.summary()["step"]:
             raise UsageError(f"{self.folder.path} can't be resumed: its checkpoints are gone.")
@@ -119,11 +128,12 @@ class Execution:
     def _begin(self, checkpoint: Checkpoint | None) -> None:
         settings, folder = self.settings, self.folder
         machine = {"device": str(self.device), "threads": self.threads, "ranks": torchrun.ranks()}
-        about = machine | {"atari_protocol": atari.protocol(settings.env)} | provenance()
+        about = machine | {"atari_protocol": atari.protocol(settings.env)}
         about |= {"eval_metric": settings.eval.metric, "eval_goal": settings.eval.goal}
         folder.update_summary(status="running", error=None, best=None, **NOT_EVALUATED, **about)
         for name in (FINAL, BEST):
             write_evaluations(folder, name, [])
+        self.stretch.begin(checkpoint["step"] if checkpoint else 0)
         folder.write_config(settings.to_dict())
         verb = f"Resuming at step {checkpoint['step']:,}:" if checkpoint else "Training"
         threads = counted(self.threads, "thread") + (f" in each of {torchrun.ranks()} ranks" * (torchrun.ranks() > 1))
@@ -134,7 +144,6 @@ class Execution:
             log.info("%s", note)
         for warning in self.facts.warnings:
             log.warning("%s", warning)
-        record_sources(folder, checkpoint["step"] if checkpoint else 0)
         self.loggers.open(checkpoint["recorder"]["logged"][0] if checkpoint else 0)
 
     def _train(self, checkpoint: Checkpoint | None, parts: ExitStack) -> dict[str, Any]:
@@ -166,7 +175,7 @@ class Execution:
             if gap := evaluation_gap(recorder.recent, tested.last.episodes):
                 log.warning("%s", gap)
         self._attach_results(trainer)
-        record_sources(self.folder, checkpoint["step"] if checkpoint else 0)  # again, for late imports
+        self.stretch.end()
         return tested.summary(trainer.criterion) if tested else {}
 
     def _store(self, name: str, step: int, evaluation: Evaluation) -> None:

@@ -11,6 +11,7 @@ from rlrun.algos.baselines import BaselineSettings
 from rlrun.checks.env import EnvFacts, inspect_env
 from rlrun.checks.resources import check_division, check_memory, minibatch_products
 from rlrun.checks.suitability import check_suitable, ignored_settings
+from rlrun.compose.named_code import named_code
 from rlrun.compose.overrides import as_argument
 from rlrun.compose.plan import Plan
 from rlrun.compose.stored import changes, check_resumable, check_schedule, load_settings, stored_layers
@@ -20,12 +21,13 @@ from rlrun.config.schema import Settings
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import UsageError, import_extra
 from rlrun.evaluation.video import check_can_record
+from rlrun.results.identity import experiment_of
 from rlrun.runs.console import quoted
 from rlrun.runs.files import locked, new_folder, require_unused
 from rlrun.runs.folder import RunFolder, last_row
 from rlrun.runs.loggers.wandb import check_wandb, requeue_tag
 from rlrun.system import torchrun
-from rlrun.system.imports import import_target, outside_code
+from rlrun.system.imports import import_target
 from rlrun.system.machine import JobSlot, check_can_compile, choose_device, choose_threads
 from rlrun.system.signals import StopRequest
 from rlrun.training.callbacks import Callbacks
@@ -87,6 +89,7 @@ def train(
     check_start(settings, facts)
     _warn_of_ignored(settings, facts, plan.changed)
     all_callbacks = Callbacks(settings, callbacks)
+    source = {"init_from_experiment": experiment_of(RunFolder.open(settings.init_from))} if settings.init_from else {}
 
     folder = RunFolder(out or new_folder(RUNS / timestamped(name)))
     with locked(folder.path):
@@ -101,7 +104,8 @@ def train(
                 "group": plan.group,
                 "origins": plan.origins,
                 "threads": settings.threads or _automatic_threads(settings, facts.spaces, slot or JobSlot.of_rank()),
-                "code_folders": plan.code_folders if outside_code(settings.to_dict()) else [],
+                "code_folders": plan.code_folders if any(named_code(settings.to_dict())) else [],
+                **source,
             },
         )
         Execution(folder, settings, facts, all_callbacks, slot, stop).run()
@@ -119,7 +123,7 @@ def resume(
     """`set_by` has the origins of the assignments, unless `rlrun resume` was given them."""
     with locked(folder.path):
         summary = folder.summary()
-        stored, settings = load_settings(folder.config_file, summary.get("code_folders", []), assignments)
+        stored, settings = load_settings(folder.config_file, assignments)
         check_resumable(stored, settings, summary["step"])
         changed = changes(stored, settings)
         if changed and (reason := without_effect(folder, settings, changed)):
@@ -135,7 +139,7 @@ def resume(
             check_wandb(settings.wandb)
         facts = preflight(settings)
         _warn_of_ignored(settings, facts, changed)
-        execution = Execution(folder, settings, facts, Callbacks(settings, callbacks), slot, stop)
+        execution = Execution(folder, settings, facts, Callbacks(settings, callbacks), slot, stop, stored)
         folder.update_summary(origins=origins.updated(summary.get("origins"), changed, set_by))
         execution.run()
     return folder.path

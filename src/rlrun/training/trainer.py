@@ -19,6 +19,7 @@ from rlrun.nets.policy import Policy
 from rlrun.runs import randomness
 from rlrun.runs.checkpoints import Checkpoint, Checkpoints
 from rlrun.runs.folder import Row
+from rlrun.runs.policy_probe import probe_policy
 from rlrun.system.signals import StopRequest
 from rlrun.training.callbacks import Callbacks, Run
 from rlrun.training.learner import Learner
@@ -214,6 +215,7 @@ class Trainer:
             "step": self.step,
             "spaces": self.learner.spaces.to_dict(),
             "policy": self.policy.state_dict(),
+            "probe": probe_policy(self.policy, self.learner.spaces),
         }
 
     def save(self) -> None:
