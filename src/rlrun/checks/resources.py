@@ -15,11 +15,12 @@ from rlrun.envs.factories import require_portable
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import UsageError, missing_extra
 from rlrun.system import torchrun
-from rlrun.system.machine import memory_limit
+from rlrun.system.machine import gpu_count, memory_limit
 
 PROCESS_BYTES = 400_000_000  # Python with torch imported
 WORKER_BYTES = 60_000_000
 ENV_BYTES, EMULATOR_BYTES = 10_000, 2_000_000
+PRODUCTS_FOR_A_GPU = 20_000_000  # a minibatch's samples times the weights; an estimate, not yet measured
 STEP_BYTES = 100  # of a rollout, besides the observation
 
 
@@ -52,6 +53,22 @@ def check_memory(settings: Settings, spaces: Spaces, device: torch.device) -> No
         )
     else:
         _require(host | learner, memory_limit(), "memory")
+
+
+def automatic_device(settings: Settings, spaces: Spaces, before: str | None = None) -> tuple[str, str | None]:
+    """The learner's device, and the reason if there was a choice. Each step of acting waits for a GPU."""
+    if settings.learner_device != "auto" or not gpu_count():
+        return settings.learner_device, None
+    reasons = {
+        "as before": str(before).startswith("cuda"),
+        "cuda_graphs=true": settings.cuda_graphs,
+        "a GPU for each rank": torchrun.ranks() > 1,
+        "the observations are images": spaces.has_images,
+        "the updates are large": settings.algo.working_bytes(spaces)
+        or minibatch_products(settings, spaces) >= PRODUCTS_FOR_A_GPU,
+    }
+    reason = next(filter(reasons.get, reasons), None)
+    return ("cuda", reason) if reason else ("cpu", "so small a network would only wait for the GPU")
 
 
 def minibatch_products(settings: Settings, spaces: Spaces) -> int:

@@ -10,6 +10,7 @@ import torch
 
 from rlrun.agent import SavedPolicy
 from rlrun.checks.env import inspect_env
+from rlrun.checks.resources import automatic_device
 from rlrun.cli.arguments import EvalRequest
 from rlrun.compose.overrides import override_layer
 from rlrun.compose.stored import changes
@@ -114,7 +115,7 @@ def _play(run: Path, request: EvalRequest) -> _Played:
     saved.spaces.require_same(facts.spaces, "the policy can't act in this env")
     if options.video:
         video.check_can_record(settings.eval_env)
-    policy = saved.policy.to(choose_device(settings.device, JobSlot()))
+    policy = saved.policy.to(choose_device(automatic_device(settings, facts.spaces)[0], JobSlot()))
     torch.set_num_threads(settings.threads or choose_threads(facts.spaces.has_images, 0, JobSlot()))
 
     with closing(Evaluator(settings, facts.spaces, facts.time_limit)) as evaluator:

@@ -257,8 +257,11 @@ class Collector:
             self.start(saved["restarts"] + 1, env_states_in(saved))
             return WORKERS_CHANGED
         self.restarts, self.observation = saved["restarts"], saved["observation"]
-        self.episode_start, self.state, self.noise = saved["episode_start"], saved["state"], saved.get("noise", ())
-        self.unfinished = [_Step(**step | {"result": VecStep(**step["result"])}) for step in saved["unfinished"]]
+        self.episode_start = saved["episode_start"]
+        self.state, self.noise, steps = to_device(
+            (saved["state"], saved.get("noise", ()), saved["unfinished"]), self.device
+        )
+        self.unfinished = [_Step(**step | {"result": VecStep(**step["result"])}) for step in steps]
         if names := {name for state in env_states_in(saved).values() for name in forgotten_calls(state)}:
             log.warning(
                 "This resume is not exact if the calls of the env's %s add up, as they were too many or too large "

@@ -58,7 +58,7 @@ def to_tensors(arrays: Arrays, device: torch.device) -> Tensors:
 def to_device(value: Movable, device: torch.device) -> Movable:
     """Move a tensor, or those within dicts, lists and tuples. A copy to a CUDA GPU doesn't wait for its other work."""
     moved: Any = value
-    if isinstance(value, Tensor):
+    if isinstance(value, Tensor) and not (device.type == "mps" and value.dtype == torch.float64):  # MPS has none.
         source = value.pin_memory() if device.type == "cuda" and value.is_cpu else value
         moved = source.to(device, non_blocking=device.type not in ("cpu", "mps"))
     elif isinstance(value, dict):

@@ -148,7 +148,9 @@ class Rank:
         own = ranks[torchrun.rank()]
         if "horizon" in (first := saved["algorithm"].get("rollouts", {})):  # In older runs, each rank's differed.
             own["algorithm"]["rollouts"] |= {part: first[part] for part in ("horizon", "bonus")}
-        obstacle = load_own_state(self.learner, to_device(own, device), self.has_own_rows)
+        obstacle = load_own_state(
+            self.learner, own | {"algorithm": to_device(own["algorithm"], device)}, self.has_own_rows
+        )
         return next(filter(None, group.gather_values(obstacle)), None)
 
     def _copy_rows(self) -> None:

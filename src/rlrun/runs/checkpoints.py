@@ -19,7 +19,11 @@ log = logging.getLogger(__name__)
 
 Checkpoint = dict[str, Any]
 
-_ARRAY = "__ndarray__"
+_ARRAY, _ON_GPU = "__ndarray__", "__on_gpu__"
+_USERS_STATE = (
+    "checkpoint.collector",
+    "checkpoint.callbacks",
+)  # Only an env or a callback knows where its tensors belong.
 Shard = tuple[int, int]  # the id of its first row, and one past its last
 
 SHARD_BYTES = 16_000_000
@@ -176,7 +180,8 @@ def _pack(value: Any, where: str, done: dict[int, Any]) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, torch.Tensor):
-        return value.detach().cpu()
+        is_marked = not value.is_cpu and where.startswith(_USERS_STATE)
+        return {_ON_GPU: value.detach().cpu()} if is_marked else value.detach().cpu()
     if isinstance(value, dict):
         return {_pack(key, where, done): _pack(each, f"{where}.{key}", done) for key, each in value.items()}
     if isinstance(value, list | tuple):
@@ -191,10 +196,12 @@ def _unpack(value: Any, device: torch.device | str) -> Any:
     if isinstance(value, dict):
         if _ARRAY in value:
             return value[_ARRAY].numpy()
+        if _ON_GPU in value:
+            return value[_ON_GPU].to(device)
         return {key: _unpack(each, device) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return type(value)(_unpack(each, device) for each in value)
-    return value.to(device) if isinstance(value, torch.Tensor) else value
+    return value
 
 
 def shards_of(rows: Ring) -> list[Shard]:

@@ -6,8 +6,9 @@ import platform
 import shutil
 import sys
 import sysconfig
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,8 +38,12 @@ class JobSlot:
         return JobSlot(torchrun.local_rank(), torchrun.local_ranks())
 
 
+def gpu_count() -> int:
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
 def choose_device(name: str, slot: JobSlot) -> torch.device:
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    gpus = gpu_count()
     if name == "cpu" or (name == "auto" and not gpus):
         return torch.device("cpu")
     if name == "mps":
@@ -116,14 +121,43 @@ def keep_freed_memory() -> None:
 
 
 @contextmanager
-def one_thread() -> Iterator[None]:
-    """Torch's idle threads spin after each small call, on the cores that the envs' threads or processes need."""
+def using_threads(count: int) -> Iterator[None]:
     usual = torch.get_num_threads()
-    torch.set_num_threads(1)
+    torch.set_num_threads(count)
+    try:
+        with _without_spinning() if count > 1 else nullcontext():
+            yield
+    finally:
+        torch.set_num_threads(usual)
+
+
+def one_thread() -> AbstractContextManager[None]:
+    """For small calls, between which the envs' threads or processes need the cores."""
+    return using_threads(1)
+
+
+@contextmanager
+def _without_spinning() -> Iterator[None]:
+    """Make OpenMP's threads sleep while they wait for each other. Spinning, they hold the core that the other needs.
+
+    GNU OpenMP reads OMP_WAIT_POLICY only when torch is imported. But it also stops spinning while it has more threads
+    than there are cores, so this keeps a team of that size asleep.
+    """
+    symbols = ctypes.CDLL(None) if sys.platform == "linux" else None
+    if symbols is None or not hasattr(symbols, "GOMP_parallel") or "OMP_WAIT_POLICY" in os.environ:
+        yield
+        return
+    is_over = threading.Event()
+
+    def keep_team() -> None:
+        symbols.GOMP_parallel(symbols.getpid, None, len(os.sched_getaffinity(0)) + 1, 0)
+        is_over.wait()
+
+    threading.Thread(target=keep_team, daemon=True).start()
     try:
         yield
     finally:
-        torch.set_num_threads(usual)
+        is_over.set()
 
 
 @contextmanager

@@ -5,10 +5,9 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any
 
-import torch
-
 from rlrun.algos.contract import make_policy
 from rlrun.checks.env import EnvFacts, inspect_eval_env
+from rlrun.checks.resources import automatic_device
 from rlrun.checks.suitability import additions_note, hindsight_advice
 from rlrun.config.schema import Settings
 from rlrun.config.secrets import redact
@@ -19,7 +18,7 @@ from rlrun.evaluation.evaluator import Evaluation, Evaluator
 from rlrun.evaluation.scores import Criterion, evaluation_gap
 from rlrun.evaluation.stored import BEST, FINAL, StoredEvaluation, write_evaluations
 from rlrun.evaluation.video import record
-from rlrun.nets.policy import CPU, Policy, load_weights
+from rlrun.nets.policy import CPU, Policy, load_weights, to_device
 from rlrun.runs import randomness
 from rlrun.runs.checkpoints import Checkpoint, Checkpoints
 from rlrun.runs.console import FILE_ONLY, counted, logging_to
@@ -29,7 +28,7 @@ from rlrun.runs.loggers import Loggers
 from rlrun.runs.policy_probe import has_users_layers, load_checked
 from rlrun.runs.provenance import Stretch
 from rlrun.system import torchrun
-from rlrun.system.machine import JobSlot, choose_device
+from rlrun.system.machine import JobSlot, choose_device, using_threads
 from rlrun.system.signals import StopRequest, handling_signals
 from rlrun.system.streams import surviving_closed_output
 from rlrun.training.callbacks import Callbacks
@@ -85,7 +84,8 @@ class Execution:
         self.folder, self.settings, self.facts, self.callbacks = folder, settings, facts, callbacks
         self.eval_facts = inspect_eval_env(settings, facts)
         self.slot, self.stop = slot, stop or StopRequest()
-        self.device = choose_device(settings.learner_device, slot or JobSlot.of_rank())
+        device, self.reason_for_device = automatic_device(settings, facts.spaces, folder.summary().get("device"))
+        self.device = choose_device(device, slot or JobSlot.of_rank())
         self.threads = settings.threads or folder.summary()["threads"]
         self.loggers = Loggers(settings, folder, self.stop, in_sweep=slot is not None)
         self.stretch = Stretch(folder, settings, earlier or settings, callbacks.by_name)
@@ -120,6 +120,7 @@ class Execution:
             Spaces.from_dict(checkpoint["spaces"]).require_same(self.facts.spaces, "the env has changed")
             with randomness.isolated(0, CPU):
                 load_checked(make_policy(self.settings.algo, self.facts.spaces), checkpoint, self.folder.path)
+            checkpoint["algorithm"] = to_device(checkpoint["algorithm"], self.device)  # It may come from a CPU.
             self.callbacks.check_resumable(checkpoint.get("callbacks", {}))
         elif self.folder.summary()["step"]:
             raise UsageError(f"{self.folder.path} can't be resumed: its checkpoints are gone.")
@@ -136,9 +137,12 @@ class Execution:
         self.stretch.begin(checkpoint["step"] if checkpoint else 0)
         folder.write_config(settings.to_dict())
         verb = f"Resuming at step {checkpoint['step']:,}:" if checkpoint else "Training"
-        threads = counted(self.threads, "thread") + (f" in each of {torchrun.ranks()} ranks" * (torchrun.ranks() > 1))
+        threads = counted(self.threads, "thread")
+        if torchrun.ranks() > 1:
+            threads += f" in each of {torchrun.ranks()} ranks"
         place = "" if self.slot else f" -> {folder.path}"  # A sweep has named its own folder.
-        log.info("%s %s on %s, %s, %s%s", verb, settings.algo.name, settings.env.id, self.device, threads, place)
+        device = f"{self.device} ({self.reason_for_device})" if self.reason_for_device else self.device
+        log.info("%s %s on %s, %s, %s%s", verb, settings.algo.name, settings.env.id, device, threads, place)
         advice = settings.algo.startup_note(self.facts.spaces, settings.steps), hindsight_advice(settings, self.facts)
         for note in filter(None, [additions_note(settings, self.facts), *self.facts.notes, *advice]):
             log.info("%s", note)
@@ -148,8 +152,7 @@ class Execution:
 
     def _train(self, checkpoint: Checkpoint | None, parts: ExitStack) -> dict[str, Any]:
         settings, spaces = self.settings, self.facts.spaces
-        parts.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(self.threads)
+        parts.enter_context(using_threads(self.threads))
         parts.enter_context(randomness.isolated(settings.seed, self.device))
 
         policy = make_policy(settings.algo, spaces) if checkpoint else initial_policy(settings, spaces)

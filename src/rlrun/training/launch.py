@@ -9,7 +9,7 @@ from typing import Any
 
 from rlrun.algos.baselines import BaselineSettings
 from rlrun.checks.env import EnvFacts, inspect_env
-from rlrun.checks.resources import check_division, check_memory, minibatch_products
+from rlrun.checks.resources import automatic_device, check_division, check_memory, minibatch_products
 from rlrun.checks.suitability import check_suitable, ignored_settings
 from rlrun.compose.named_code import named_code
 from rlrun.compose.overrides import as_argument
@@ -51,7 +51,7 @@ def preflight(settings: Settings, facts: EnvFacts | None = None, runs_here: bool
     check_suitable(settings, facts)
     if not runs_here:
         return facts
-    device = choose_device(settings.learner_device, JobSlot())
+    device = choose_device(automatic_device(settings, facts.spaces)[0], JobSlot())
     check_memory(settings, facts.spaces, device)
     if settings.tensorboard:
         import_extra("tensorboard", "tensorboard", "tensorboard=true")
