@@ -9,7 +9,7 @@ steps: 1_000_000        # agent steps summed over all envs, rounded up to a whol
 schedule_steps: null    # steps that annealing spans; null: `steps` at launch
 stop_at_return: null    # end once the last 20 training episodes average this
 seed: 0                 # decides the first weights, the sampling and every training episode
-device: auto            # auto (CUDA if present, else the CPU), cpu, cuda, cuda:N, mps
+device: auto            # auto (a CUDA GPU for images and large networks, else the CPU), cpu, cuda, cuda:N, mps
 threads: null           # for torch and for Atari's emulator; null: 1, or up to 8 for images and large networks
 compile: auto           # compile gradient steps and acting: true, false, or auto (where a run is long enough to repay it)
 cuda_graphs: false      # with compile=true on a CUDA GPU: replay each compiled step as a CUDA graph. Not yet run on a GPU

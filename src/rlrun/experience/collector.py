@@ -25,7 +25,7 @@ from rlrun.experience.segment import Segment
 from rlrun.experience.source import WORKERS_CHANGED, Collected, EnvStates, env_states_in
 from rlrun.nets.policy import CPU, Policy, State, Tensors, to_device, to_tensors
 from rlrun.system.compiling import Compilable
-from rlrun.system.machine import one_thread
+from rlrun.system.machine import using_threads
 from rlrun.system.timing import Stopwatch
 
 log = logging.getLogger(__name__)
@@ -82,7 +82,7 @@ class Collector:
         self.state, self.noise = self.policy.initial_state(count), self.policy.initial_noise(count)
         self.unfinished = []
 
-    @one_thread()
+    @using_threads(1)  # The envs' threads or processes need the other cores.
     def fill(self, length: int, should_pause: Callable[[], bool]) -> bool:
         self.length = length
         while (missing := length - self._fewest_steps()) > 0:

@@ -8,7 +8,7 @@ import sys
 import sysconfig
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -129,11 +129,6 @@ def using_threads(count: int) -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(usual)
-
-
-def one_thread() -> AbstractContextManager[None]:
-    """For small calls, between which the envs' threads or processes need the cores."""
-    return using_threads(1)
 
 
 @contextmanager
