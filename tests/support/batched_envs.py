@@ -40,3 +40,43 @@ def meters(num_envs, mode="NextStep", **arguments):
 
 def meters_in_processes(num_envs, **arguments):
     return gym.vector.AsyncVectorEnv([lambda: Meter(**arguments)] * num_envs, shared_memory=False)
+
+
+class Weighted(gym.RewardWrapper):
+    """Needs an array, and doesn't say so."""
+
+    def __init__(self, env, weight):
+        super().__init__(env)
+        assert weight.shape == (2,), "one weight for each objective"
+        self.weight = weight
+
+    def reward(self, reward):
+        return self.weight @ [reward, 1]
+
+
+class Scaled(gym.RewardWrapper):
+    def __init__(self, env, weight: np.ndarray):
+        super().__init__(env)
+        self.weight = weight
+
+    def reward(self, reward):
+        return (self.weight * reward).sum()
+
+
+class Unmarked(gym.vector.VectorEnv):
+    """Has only the metadata that it inherits, and a time limit of its own."""
+
+    single_observation_space, single_action_space = Meter.observation_space, Meter.action_space
+
+    def __init__(self, num_envs, writes=False, max_episode_steps=3):
+        self.num_envs, self.max_episode_steps = num_envs, max_episode_steps
+        if writes:
+            self.metadata["autoreset_mode"] = gym.vector.AutoresetMode.SAME_STEP
+
+    def reset(self, *, seed=None, options=None):
+        self.time = np.zeros(self.num_envs)
+        return self.time[:, None], {}
+
+    def step(self, actions):
+        self.time += 1
+        return self.time[:, None], np.ones(self.num_envs), self.time < 0, self.time == self.max_episode_steps, {}

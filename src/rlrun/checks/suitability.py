@@ -1,14 +1,22 @@
 """Whether settings suit their env and each other: algorithms that can't learn there, and keys without effect."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import gymnasium as gym
 
 from rlrun.algos.off_policy import OffPolicySettings
 from rlrun.checks.env import EnvFacts, inspect_eval_env
 from rlrun.compose.plan import Sources, compose
 from rlrun.config import keys
 from rlrun.config.schema import Settings
+from rlrun.envs.actions import describe_actions
+from rlrun.envs.adapters.vector_env import all_layers
 from rlrun.envs.catalog import identify
 from rlrun.envs.goals import GoalRules, has_goals
+from rlrun.envs.make import trial_copy
 from rlrun.errors import UsageError
 
 MAIN_ALGORITHMS = ("ppo", "a2c", "dqn", "td3", "sac", "ppo_gnn")
@@ -20,10 +28,27 @@ def check_suitable(settings: Settings, facts: EnvFacts) -> None:
         if settings.algo.relabels_goals:
             GoalRules(settings.env)
         return
+    if "action" in obstacle and (wrapper := _wrapper_to_blame(settings, facts)):
+        raise UsageError(
+            f"{settings.algo.name} {obstacle}, but the wrapper {type(wrapper).__name__} turns the env's "
+            f"{wrapper.env.action_space} into {facts.action_space}.\nRemove it: rlrun keeps actions within their space."
+        )
     found = facts.action_space if "action" in obstacle else facts.observation_space
     others = [compose({"algo": name, "env": settings.env.id}, Sources()).settings.algo for name in MAIN_ALGORITHMS]
     suited = ", ".join(each.name for each in others if not each.obstacle(facts.spaces))
     raise UsageError(f"{settings.algo.name} {obstacle}, but {settings.env.id} has {found}.\nFor this env: {suited}.")
+
+
+def _wrapper_to_blame(settings: Settings, facts: EnvFacts) -> Any:
+    """The one within which the actions would suit the algorithm."""
+    with trial_copy(settings.env) as (env, _):
+        for layer in all_layers(env):
+            with suppress(UsageError):  # rlrun can't act in that space at all.
+                if isinstance(layer, gym.Wrapper):
+                    actions = describe_actions(layer.env.action_space)
+                    if not settings.algo.obstacle(replace(facts.spaces, actions=actions)):
+                        return layer
+    return None
 
 
 def additions_note(settings: Settings, facts: EnvFacts) -> str | None:

@@ -87,7 +87,14 @@ def migrate(config: keys.Tree, source: object) -> keys.Tree:
         if missing and not is_older:
             raise UsageError(f"{source} is damaged: it lacks {missing[0].key}.")
         additions += [keys.nest(each.key, each.old_value) for each in missing]
-    return keys.merge(config, *additions, {"algo": _as_auto(config["algo"])})
+    return keys.merge(config, *additions, {"algo": _as_auto(config["algo"])}, _free_camera(config))
+
+
+def _free_camera(config: keys.Tree) -> keys.Tree:
+    """Runs that lack `eval.seed` learned from dm_control's pixels through the free camera, unless they named one."""
+    env, key = config["env"], "env.kwargs.render_kwargs.camera_id"
+    is_affected = env.get("pixels") and "dm_control/" in str(env.get("id")) and not _has(config, "eval.seed")
+    return keys.nest(key, -1) if is_affected and not _has(config, key) else {}
 
 
 def _as_auto(algo: keys.Tree) -> keys.Tree:

@@ -70,6 +70,7 @@ class EnvName:
     family: str | None
     spec: EnvSpec
     is_registered: bool = True  # or else a class or function that makes the env
+    twin: "EnvName | None" = None  # the env of another family whose presets it gets
 
 
 def identify(env_id: str) -> EnvName:
@@ -153,7 +154,8 @@ def _in_envpool(task: str) -> EnvName:
     """A task that Gymnasium has too gets the same presets."""
     twin = gym.registry.get(task)
     family = _family(twin) if twin and _source(twin).startswith("gymnasium.") else None
-    return replace(_unregistered(f"envpool:{task}", partial(EnvPool, task)), family=family)
+    game = identify(f"ALE/{task}") if f"ALE/{task}" in gym.registry else None
+    return replace(_unregistered(f"envpool:{task}", partial(EnvPool, task)), family=family, twin=game)
 
 
 def _family(spec: EnvSpec) -> str | None:

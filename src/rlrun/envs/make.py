@@ -4,13 +4,14 @@ import inspect
 import re
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.vector import VectorEnv
 
 from rlrun.config.schema import EnvSettings, Target
@@ -19,6 +20,7 @@ from rlrun.envs import atari
 from rlrun.envs.batch import TRAINING
 from rlrun.envs.boundary import Boundary, importing
 from rlrun.envs.catalog import FAMILIES, EnvName, identify
+from rlrun.envs.envpool import left_to_the_pool
 from rlrun.envs.interface import require_env_type, require_spaces
 from rlrun.envs.masks import MaskFromMethod
 from rlrun.envs.randomness import EnvRandomness
@@ -44,19 +46,24 @@ def boundary_for(settings: EnvSettings, is_nested: bool = False) -> Boundary:
 
 
 def make_vector_env(settings: EnvSettings, num_envs: int) -> Any:
-    return create(identify(settings.id), reveal(settings.kwargs), vectorized=settings.vectorized, num_envs=num_envs)
+    arguments = reveal(left_to_the_pool(settings).kwargs)
+    return create(identify(settings.id), arguments, vectorized=settings.vectorized, num_envs=num_envs)
 
 
 def make_env(settings: EnvSettings, render_mode: str | None = None) -> gym.Env[Any, Any]:
     from rlrun.envs.adapters.vector_env import SingleEnv
 
-    name = identify(settings.id)
+    name, settings = identify(settings.id), left_to_the_pool(settings)
     if settings.pixels and render_mode == "human":
         return gym.wrappers.HumanRendering(make_env(settings, "rgb_array"))
     is_atari = name.family == "atari"
     arguments = atari.emulator_arguments(settings) if is_atari else reveal(settings.kwargs)
-    mode, own_time_limit = "rgb_array" if settings.pixels else render_mode, not (is_atari or settings.time_limit)
-    made = create(name, arguments, mode, own_time_limit, settings.vectorized and not is_atari)
+    if is_atari or settings.time_limit:
+        name = replace(name, spec=replace(name.spec, max_episode_steps=None))
+    mode, steps = "rgb_array" if settings.pixels else render_mode, (settings.time_limit or 0) * settings.action_repeat
+    made = create(name, arguments, mode, steps, settings.vectorized and not is_atari)
+    if mode == "rgb_array" and (name.family == "dm_control" or not settings.pixels):
+        _follow_the_body(made.unwrapped)
     env = SingleEnv(made) if isinstance(made, VectorEnv) else made
     env = _wrap(atari.Preprocessing(env, settings) if is_atari else env, settings.wrappers)
     if settings.action_masks in ("auto", "method") and _has_mask_method(env):
@@ -79,6 +86,12 @@ def make_env(settings: EnvSettings, render_mode: str | None = None) -> gym.Env[A
     return env
 
 
+def _follow_the_body(env: Any) -> None:
+    """Unless it is told another, shimmy draws dm_control from the free camera, which stands still."""
+    if type(env).__name__ == "DmControlCompatibilityV0" and env._env.physics.model.ncam:
+        env.render_kwargs = {"camera_id": 0} | env.render_kwargs
+
+
 def _has_mask_method(env: gym.Env[Any, Any]) -> bool:
     has_method = env.has_wrapper_attr("action_masks") and callable(env.get_wrapper_attr("action_masks"))
     return has_method and not isinstance(env.action_space, gym.spaces.Box)
@@ -92,20 +105,50 @@ def _wrap(env: gym.Env[Any, Any], wrappers: list[Target]) -> gym.Env[Any, Any]:
                 f"env.wrappers: {wrapper.target} is for vector envs, and these wrappers go around single envs.\n"
                 "Apply it in a function that takes num_envs, and use env=my_module:make_envs."
             )
-        env = call_target(wrapper.target, "env.wrappers", (env,), reveal(wrapper.arguments))
+        env = _wrap_once(env, wrapper.target, reveal(wrapper.arguments), inspect.signature(kind))
     return env
+
+
+def _wrap_once(env: gym.Env[Any, Any], target: str, arguments: dict[str, Any], signature: inspect.Signature) -> Any:
+    """Settings hold lists. They become arrays where a parameter's type asks for one, or if the wrapper fails."""
+    lists = [key for key, value in arguments.items() if isinstance(value, list) and _has_only_numbers(value)]
+    types = {key: str(each.annotation) for key, each in signature.parameters.items()}
+    typed = [
+        key for key in lists if re.search("ndarray", types.get(key, ""), re.I) and "list" not in types[key].lower()
+    ]
+
+    def wrapped(as_arrays: list[str]) -> Any:
+        return call_target(
+            target, "env.wrappers", (env,), arguments | {key: np.array(arguments[key]) for key in as_arrays}
+        )
+
+    if len(typed) < len(lists):
+        with suppress(AttributeError, TypeError, AssertionError):
+            return wrapped(typed)
+    try:
+        return wrapped(lists)
+    except (AttributeError, TypeError, AssertionError) as error:
+        if not lists:
+            raise
+        raise UsageError(f"env.wrappers: {target} failed with {error!r}.\nCheck its {' and '.join(lists)}.") from error
+
+
+def _has_only_numbers(values: list[Any]) -> bool:
+    with suppress(ValueError):  # Its rows differ in length.
+        return np.array(values).dtype.kind in "biuf"
+    return False
 
 
 def create(
     name: EnvName,
     arguments: dict[str, Any],
     render_mode: str | None = None,
-    own_time_limit: bool = True,
+    time_limit: int = 0,
     vectorized: bool = False,
     num_envs: int = 1,
 ) -> gym.Env[Any, Any] | VectorEnv[Any, Any, Any]:
-    """`num_envs` matters only if the result is a vector env: by request, or because the creator makes one."""
-    spec = name.spec if own_time_limit else replace(name.spec, max_episode_steps=None)
+    """`time_limit` and `num_envs` matter only for a vector env: by request, or because the creator makes one."""
+    spec = name.spec
     is_batch = spec.vector_entry_point is not None and (vectorized or spec.entry_point is None)
     creator = load_creator(spec.vector_entry_point if is_batch else spec.entry_point)
     if name.family == "mujoco" and name.is_registered:
@@ -122,6 +165,8 @@ def create(
 
     if is_batch:
         limit = {"max_episode_steps": spec.max_episode_steps} if spec.max_episode_steps else {}
+        if time_limit and "max_episode_steps" in {*spec.kwargs, *inspect.signature(creator).parameters}:
+            limit = {"max_episode_steps": time_limit}  # No wrapper can lengthen the episodes that it ends itself.
         count = {"num_envs": num_envs} if takes(creator, "num_envs") else {}
         env = _call(creator, creator, spec.kwargs | limit | arguments | count, name.id)
     elif name.is_registered:
@@ -141,6 +186,18 @@ def create(
     if render_mode and env.render_mode is None and "render_mode" not in arguments:
         raise UsageError(f"{name.id} can't draw itself: it takes no argument render_mode.")
     return env
+
+
+def with_own_metadata(make: Callable[[], Any]) -> Any:
+    """Some vector envs, such as ale-py's, write their autoreset mode into the dict that all others inherit."""
+    shared, VectorEnv.metadata = VectorEnv.metadata, {}
+    try:
+        env = make()
+        if isinstance(env, VectorEnv) and env.unwrapped.metadata is VectorEnv.metadata:
+            env.unwrapped.metadata = VectorEnv.metadata
+        return env
+    finally:
+        VectorEnv.metadata = shared
 
 
 def load_creator(entry_point: Any) -> Any:
@@ -176,7 +233,7 @@ def _call(call: Callable[..., Any], creator: Any, arguments: dict[str, Any], env
             raise UsageError(f"env.kwargs.{key}: {env_id} takes {known}.{did_you_mean(key, parameters)}")
     try:
         with refusing_unknown(arguments, creator, "env.kwargs", env_id):
-            return call(**arguments)
+            return with_own_metadata(partial(call, **arguments))
     except TypeError as error:
         if found := re.search(r"missing \d+ required [\w-]+ arguments?: ((?:'\w+'(?:,? and |, )?)+)", str(error)):
             missing = re.findall(r"'(\w+)'", found[1])

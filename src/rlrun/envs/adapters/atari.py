@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from rlrun.config.schema import EnvSettings
 from rlrun.envs.atari import emulator_arguments, fire_index, frame_limit
 from rlrun.envs.batch import Envs, Episode, History, SeedKey, VecStep, episode_seed
+from rlrun.envs.make import with_own_metadata
 from rlrun.envs.spaces import Arrays
 
 log = logging.getLogger(__name__)
@@ -28,7 +30,8 @@ class AtariEnvs(Envs):
     def __init__(self, settings: EnvSettings, num_envs: int, threads: int, max_replay_steps: int = 0) -> None:
         arguments = emulator_arguments(settings)
         self.num_envs, self.settings, self.max_replay_steps = num_envs, settings, max_replay_steps
-        self.env = AtariVectorEnv(
+        make = partial(
+            AtariVectorEnv,
             arguments["game"],
             num_envs,
             num_threads=min(threads, num_envs),
@@ -46,6 +49,7 @@ class AtariEnvs(Envs):
             life_loss_info=settings.life_loss_is_terminal,
             reward_clipping=False,
         )
+        self.env = with_own_metadata(make)
         self.fire = fire_index(self.env.ale.get_action_set())
 
     def reset(self, seed_keys: Sequence[SeedKey]) -> Arrays:

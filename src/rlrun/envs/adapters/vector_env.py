@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from rlrun.config.schema import EnvSettings
 from rlrun.envs.batch import Envs, Episode, Flags, SeedKey, VecStep, check_observation, check_step, episode_seed
 from rlrun.envs.env_calls import Member
+from rlrun.envs.envpool import left_to_the_pool
 from rlrun.envs.episodes import Tallies, is_presence_flag
 from rlrun.envs.interface import layers
 from rlrun.envs.make import boundary_for, make_vector_env
@@ -221,6 +222,7 @@ class _InNumpy:
 
 def per_env_options(settings: EnvSettings) -> list[str]:
     """The options in use that work on single envs. With any, a vector env is built once for each env."""
+    settings = left_to_the_pool(settings)
     in_use = {
         "workers": settings.workers,
         "wrappers": settings.wrappers,
