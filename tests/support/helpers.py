@@ -92,7 +92,9 @@ def small(env, *overrides):
     """The arguments of a very short run. `env` is an id, or the name of a class in tiny_envs."""
     algo = next((each.removeprefix("algo=") for each in overrides if str(each).startswith("algo=")), "ppo")
     env_id = env if "-v" in env or env in ("Pong", "Breakout") else f"tiny_envs:{env}-v0"
-    return [f"env={env_id}", *SMALL, *adapted(algo, env), *overrides]
+    is_tiny = env_id.startswith("tiny_envs:") and not any(str(each).startswith("env=") for each in overrides)
+    probe = ["env.probe=false"] if is_tiny else []  # It would take as long as the run.
+    return [f"env={env_id}", *probe, *SMALL, *adapted(algo, env), *overrides]
 
 
 def train(env, *overrides):
@@ -134,7 +136,7 @@ def settings_for(env, *overrides):
 
 
 def spaces_for(env, *overrides):
-    return inspect_env(settings_for(env, *overrides).env).spaces
+    return inspect_env(settings_for(env, *overrides, "env.probe=false").env).spaces
 
 
 def learner_and_collector(env, *overrides, envs=1):

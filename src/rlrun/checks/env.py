@@ -1,30 +1,28 @@
-"""Building a trial env before a run: to learn its spaces, and to refuse what can't work."""
+"""Trying an env before a run: to learn its spaces, to refuse what can't work, and to notice that it has changed."""
 
-import numbers
-import pickle
-import time
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
+from rlrun.checks.probing import in_one_line, probe_env
 from rlrun.config.schema import EnvSettings, Settings
 from rlrun.envs import atari
 from rlrun.envs.actions import LARGEST_RANGE, describe_actions
-from rlrun.envs.adapters.vector_env import SingleEnv, check_batching
+from rlrun.envs.adapters.vector_env import SingleEnv, check_batching, per_env_options
 from rlrun.envs.catalog import identify
 from rlrun.envs.interface import layers, trial_reset, trial_step
 from rlrun.envs.make import trial_copy
 from rlrun.envs.masks import MASK, Masks, find_masks
 from rlrun.envs.parts import describe_parts, dotted
+from rlrun.envs.playing import random_action
+from rlrun.envs.probe import Probe, StoredProbe, difference
 from rlrun.envs.spaces import Arrays, Spaces
 from rlrun.errors import RunError, UsageError
 
-QUICK_BUILD = 1.0  # seconds; a slower env isn't built again just to compare copies
-COPIES_OF_A_RANDOM_ENV = 4  # Two may be alike by chance.
 GRAPHS_INSPECTED = 10
 WIDE_AROUND_ZERO, WIDE_RANGE = 100, 1000  # of an action. From 0 to 100 or to 255 is usually meant as it is.
 
@@ -41,38 +39,36 @@ class EnvFacts:
     notes: tuple[str, ...] = ()  # for the start of a run
     warnings: tuple[str, ...] = ()
     is_in_main: bool = False  # so that the rlrun command can't build it
+    probe: Probe = field(default_factory=Probe)
 
 
 def inspect_env(settings: EnvSettings) -> EnvFacts:
-    """Build an env, reset it and take one step. It is closed before another is built."""
-    name, started = identify(settings.id), time.monotonic()
+    """Build an env and reset it, then close it and take the probe."""
     if settings.workers > settings.num_envs:
         raise UsageError(f"env.workers={settings.workers} is more than env.num_envs={settings.num_envs}.")
-    with trial_copy(settings) as (env, is_random):
-        is_quick = time.monotonic() - started < QUICK_BUILD
-        _refuse_running_statistics(env)
+    instances = settings.num_envs
+    with trial_copy(settings) as (env, _):
+        _refuse_running_statistics(env, within_batch=settings.probe)
         observation, info = trial_reset(env, settings.id)
         spaces = describe(env, observation, info, settings)
         notes = [spaces.masks.describe(observation, info, spaces.actions)] if spaces.masked else []
         if isinstance(inner := env.unwrapped, SingleEnv):
             notes.append(check_batching(inner.batch, settings))
-        first = _encoded(spaces, observation, info, settings.id)
-        snapshot = Snapshot.of(env, first, is_random)
-        if name.family is None and (result := trial_step(env, settings.id, mild_action(spaces, first))):
-            _encoded(spaces, result[0], result[4], settings.id)
+            if not (per_env_options(settings) or isinstance(inner.batch.env.unwrapped, SyncVectorEnv | AsyncVectorEnv)):
+                instances = 1
+        _encoded(spaces, observation, info, settings.id)
         if spaces.has_graphs:
             spaces = replace(spaces, node_actions=actions_are_nodes(env, spaces))
-        frames = atari.frame_limit(settings) if name.family == "atari" else _own_time_limit(env)
-    warnings = list(wide_bounds(spaces))
-    if name.family is None and settings.seed_globals and (is_quick or not name.is_registered):
-        warnings += _differing_copies(
-            settings, spaces, snapshot, COPIES_OF_A_RANDOM_ENV if is_random and is_quick else 2
-        )
+        frames = atari.frame_limit(settings) if identify(settings.id).family == "atari" else _own_time_limit(env)
     time_limit = settings.time_limit or (-(-frames // settings.action_repeat) if frames else None)
     can_draw = "rgb_array" in env.metadata.get("render_modes", [])
     is_in_main = settings.id.startswith("__main__:")
     described = brief(env.observation_space), brief(env.action_space)
-    return EnvFacts(spaces, time_limit, *described, can_draw, tuple(notes), tuple(warnings), is_in_main)
+    probe = _probe(settings, spaces, instances) if settings.probe else Probe()
+    if probe.needs_own_process:
+        notes.append("Copies of this env disturb each other within a process, so each gets a process of its own.")
+    warnings = *wide_bounds(spaces), *_findings(probe)
+    return EnvFacts(spaces, time_limit, *described, can_draw, tuple(notes), warnings, is_in_main, probe)
 
 
 def _encoded(spaces: Spaces, observation: Any, info: dict[str, Any], env_id: str) -> Arrays:
@@ -82,13 +78,64 @@ def _encoded(spaces: Spaces, observation: Any, info: dict[str, Any], env_id: str
         raise UsageError(f"{env_id}: {error}.") from error
 
 
-def _differing_copies(settings: EnvSettings, spaces: Spaces, first: "Snapshot", copies: int) -> list[str]:
-    for number in range(1, copies):
-        with trial_copy(settings, number) as (env, is_random):
-            observation = _encoded(spaces, *trial_reset(env, settings.id), settings.id)
-            if warning := first.difference(Snapshot.of(env, observation, is_random)):
-                return [warning]
-    return []
+def _probe(settings: EnvSettings, spaces: Spaces, instances: int) -> Probe:
+    try:
+        return probe_env(settings, spaces, instances)
+    except UsageError:
+        raise
+    except (Exception, SystemExit) as error:
+        failure = in_one_line(error)
+    with trial_copy(settings) as (env, _):  # If the fault is in the interface, one careful step names it.
+        first = spaces.encode(*trial_reset(env, settings.id))
+        action = spaces.decode(random_action(spaces, first, np.random.RandomState(0)))
+        if result := trial_step(env, settings.id, action):
+            _encoded(spaces, result[0], result[4], settings.id)
+    return Probe(failure=failure)
+
+
+def _findings(probe: Probe) -> Iterator[str]:
+    """As warnings."""
+    if probe.failure:
+        yield f"the env failed under random actions, so it could not be probed: {probe.failure}"
+    if probe.carries_state and not probe.saves_state:
+        yield (
+            f"the env carries state between episodes{_in_attributes(probe)}: the same seed and actions gave another "
+            "episode the second time. Each evaluation starts from a new copy, and plays its episodes in order.\n"
+            "If that state is a running normaliser, remove it and use algo.normalize_observations or "
+            "algo.normalize_rewards. Otherwise draw it from self.np_random in reset(), "
+            "or give the env state_dict and load_state_dict."
+        )
+    if probe.copies_differ_in:
+        yield (
+            f"copies of the env differ after the same seed and actions, in {probe.copies_differ_in}. "
+            "If each copy draws its own layout when it is built, evaluation meets layouts that training never saw. "
+            "If it has an unseeded generator, runs won't repeat.\n"
+            "Draw from self.np_random in reset(), after super().reset(seed=seed), "
+            "or draw the layout from a generator with a fixed seed."
+        )
+
+
+def inexact_resume(probe: Probe) -> str | None:
+    """A warning, if the env holds something that no checkpoint does."""
+    if probe.saves_state or not probe.depends_on_order:
+        return None
+    return (
+        f"This resume {'is not' if probe.carries_state else 'may not be'} exact: the env carries state between "
+        f"episodes{_in_attributes(probe)}, which starts anew. To save it, give the env state_dict and load_state_dict."
+    )
+
+
+def _in_attributes(probe: Probe) -> str:
+    return f" (in {', '.join(f'`{name}`' for name in probe.counters[:3])})" if probe.counters else ""
+
+
+def require_same_env(stored: StoredProbe | None, facts: EnvFacts, run: object, way_out: str) -> None:
+    if found := difference(stored, facts.probe.stored):
+        raise UsageError(
+            f"this is not the env that {run} had: {found}.\n"
+            "Its code, its data or a package has changed, or a relative path leads elsewhere from this folder.\n"
+            f"{way_out}"
+        )
 
 
 def _own_time_limit(env: gym.Env[Any, Any]) -> int | None:
@@ -99,21 +146,28 @@ def _own_time_limit(env: gym.Env[Any, Any]) -> int | None:
     )
 
 
-def _refuse_running_statistics(env: gym.Env[Any, Any]) -> None:
+def _refuse_running_statistics(env: gym.Env[Any, Any], within_batch: bool) -> None:
     """No checkpoint holds them, so evaluation, export and a resume would each start from other statistics."""
     for_wrapper = {
-        "NormalizeObservation": "algo.normalize_observations=true",
-        "NormalizeReward": "algo.normalize_rewards=true (for DQN, TD3 and SAC, algo.scale_rewards=true)",
+        "NormalizeObservation": ("obs_rms", "algo.normalize_observations=true"),
+        "NormalizeReward": (
+            "return_rms",
+            "algo.normalize_rewards=true (for DQN, TD3 and SAC, algo.scale_rewards=true)",
+        ),
     }
-    inner = env.unwrapped
-    for layer in [*layers(env), *(layers(inner.batch.env) if isinstance(inner, SingleEnv) else ())]:
-        for wrapper, setting in for_wrapper.items():
-            kinds = getattr(gym.wrappers, wrapper), getattr(gym.wrappers.vector, wrapper)
-            if isinstance(layer, kinds) and getattr(layer, "update_running_mean", True):
-                raise UsageError(
-                    f"the env's {wrapper} wrapper keeps statistics that evaluation and a resume would lose.\n"
-                    f"Remove it and use {setting}, which is saved with the run."
-                )
+    batch = env.unwrapped.batch.env if isinstance(env.unwrapped, SingleEnv) else None
+    for wrapper, (statistics, setting) in for_wrapper.items():
+        kinds = getattr(gym.wrappers, wrapper), getattr(gym.wrappers.vector, wrapper)
+        around = [each for each in (*layers(env), *layers(batch)) if isinstance(each, kinds)]
+        is_running = any(getattr(each, "update_running_mean", True) for each in around)
+        if batch and within_batch and isinstance(inner := batch.unwrapped, SyncVectorEnv | AsyncVectorEnv):
+            has_it = all(all(inner.call("has_wrapper_attr", name)) for name in (statistics, "update_running_mean"))
+            is_running |= has_it and any(inner.call("update_running_mean"))
+        if is_running:
+            raise UsageError(
+                f"the env's {wrapper} wrapper keeps statistics that evaluation and a resume would lose.\n"
+                f"Remove it and use {setting}, which is saved with the run."
+            )
 
 
 def describe(env: gym.Env[Any, Any], observation: Any, info: dict[str, Any], settings: EnvSettings) -> Spaces:
@@ -139,23 +193,6 @@ def actions_are_nodes(env: gym.Env[Any, Any], spaces: Spaces) -> bool:
         if nodes > actions or (arrays[MASK][nodes:].any() if spaces.masked else nodes < actions):
             return False
     return True
-
-
-def mild_action(spaces: Spaces, observation: Arrays) -> Any:
-    """The first allowed value of each choice, and the middle of each range."""
-    actions = spaces.actions
-    low, high = np.array(actions.low, float), np.array(actions.high, float)
-    row = np.array(
-        [
-            (a + b) / 2 if b - a < LARGEST_RANGE else min(max(0, a), b)
-            for a, b in zip(actions.low, actions.high, strict=True)
-        ]
-    )
-    if actions.kind != "Box":
-        count, first_flags = len(actions.sizes), np.cumsum(actions.sizes[:-1], dtype=int)
-        allowed = [flags.argmax() for flags in np.split(observation[MASK], first_flags)] if spaces.masked else 0
-        row[:count] = low[:count] + allowed
-    return spaces.decode(np.where(actions.is_integer, row.round(), row).clip(low, high).reshape(actions.shape))
 
 
 def wide_bounds(spaces: Spaces) -> Iterator[str]:
@@ -189,36 +226,6 @@ def _check_size(spaces: Spaces, limit: int | None) -> None:
             f"the env's {name} space is too large to encode one-hot: it has {counts[name]:,} categories, "
             f"more than env.max_categories={limit}.\n"
             "Use a Box for quantities, or split a category into its factors with a MultiDiscrete of small sizes."
-        )
-
-
-class Snapshot(NamedTuple):
-    """An env after `reset(seed=0)`."""
-
-    observation: dict[str, bytes]
-    attributes: dict[str, bytes]
-
-    @staticmethod
-    def of(env: gym.Env[Any, Any], observation: Arrays, with_attributes: bool) -> "Snapshot":
-        """Attributes may differ for harmless reasons, such as a port or a time. They count if the env drew them."""
-        attributes = {}
-        for name, value in vars(env.unwrapped).items() if with_attributes else ():
-            if isinstance(value, np.ndarray | numbers.Number | list | tuple | dict) and not name.startswith("_np_"):
-                with suppress(Exception):
-                    attributes[name] = pickle.dumps(value)
-        return Snapshot({name: array.tobytes() for name, array in observation.items()}, attributes)
-
-    def difference(self, other: "Snapshot") -> str | None:
-        """As a warning."""
-        names = [f"`{name}`" for name, value in self.attributes.items() if other.attributes.get(name, value) != value]
-        if not names and self.observation == other.observation:
-            return None
-        return (
-            f"copies of the env differ after the same seeded reset, in {', '.join(names[:3]) or 'the observation'}. "
-            "If each copy draws its own layout when it is built, evaluation meets layouts that training never saw. "
-            "If it has an unseeded generator, runs won't repeat.\n"
-            "Draw from self.np_random in reset(), after super().reset(seed=seed), "
-            "or draw the layout from a generator with a fixed seed."
         )
 
 

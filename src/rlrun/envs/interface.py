@@ -57,7 +57,7 @@ def trial_reset(env: gym.Env[Any, Any], env_id: str) -> tuple[Any, dict[str, Any
 def trial_step(env: gym.Env[Any, Any], env_id: str, action: Any) -> tuple[Any, ...] | None:
     """None if the env raised. That may be the fault of the action; if not, training will meet it and report it."""
     try:
-        return _blaming_a_layer(env, env_id, lambda layer: _step(layer, action))
+        return _blaming_a_layer(env, env_id, lambda layer: check_step_result(layer.step(action)))
     except UsageError:
         raise
     except Exception:
@@ -122,8 +122,7 @@ def _is_info(value: Any, env: Any) -> bool:
     return isinstance(value, Mapping) and not (isinstance(last, gym.spaces.Dict) and value.keys() == last.keys())
 
 
-def _step(env: Any, action: Any) -> tuple[Any, ...]:
-    result = env.step(action)
+def check_step_result(result: Any) -> tuple[Any, ...]:
     if not (isinstance(result, tuple | list) and len(result) == 5):
         found = f"{len(result)} values" if isinstance(result, tuple | list) else repr(result)[:100]
         raise RunError(
@@ -133,7 +132,7 @@ def _step(env: Any, action: Any) -> tuple[Any, ...]:
     _, reward, terminated, truncated, info = result
     as_reward(reward)
     for name, flag in {"terminated": terminated, "truncated": truncated}.items():
-        if isinstance(flag, Mapping) or np.prod(np.shape(flag)) != 1:
+        if not isinstance(flag, bool) and (isinstance(flag, Mapping) or np.prod(np.shape(flag)) != 1):
             raise RunError(f"its step() returned {flag!r:.100} as `{name}`, which must be one bool")
     if not isinstance(info, Mapping):
         raise RunError(f"its step() returned {info!r:.100} as `info`, which must be a dict, such as {{}}")

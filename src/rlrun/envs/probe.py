@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from rlrun.config.schema import EnvSettings
+
 # A probe as summary.json holds it, with only what came out the same on separate copies of the env:
 #   format: FORMAT
 #   play: for the observations, images, rewards and episode ends of a fixed play, a number for each of `blocks()`
@@ -26,12 +28,18 @@ class Probe:
     """What a few seeded episodes with fixed actions showed. The defaults describe a well-behaved env."""
 
     stored: StoredProbe | None = None
+    failure: str | None = None  # what the env raised, so that nothing was found
     needs_own_process: bool = False  # Copies in one process disturb each other.
     exists_once: str | None = None  # why no second copy can be used beside the first
     carries_state: bool = False  # An episode depends on those before it.
     counters: tuple[str, ...] = ()  # attributes that outlast an episode, which may come to matter
-    copies_differ: bool = False  # Each copy repeats itself, but not the others.
-    is_repeatable: bool = True  # New copies play alike.
+    saves_state: bool = False  # It has a `state_dict`.
+    copies_differ_in: str | None = None  # after the same seed and actions
+    info_names: tuple[str, ...] = ()  # of the numbers that its steps gave in `info`
+
+    def separated(self, settings: EnvSettings) -> EnvSettings:
+        """With a process for each copy, if they need that."""
+        return settings.model_copy(update={"workers": settings.num_envs}) if self.needs_own_process else settings
 
     @property
     def depends_on_order(self) -> bool:

@@ -29,6 +29,7 @@ from rlrun.envs.batch import (
     join,
 )
 from rlrun.envs.boundary import close_env
+from rlrun.envs.probe import Probe
 from rlrun.envs.spaces import Arrays, Spaces, concatenate
 from rlrun.evaluation.scores import episode_means, success_rate
 from rlrun.evaluation.steps import PREVIEW_STEPS, Step, as_csv, noted_steps, prepare
@@ -86,10 +87,16 @@ class Evaluator:
     """
 
     def __init__(
-        self, settings: Settings, spaces: Spaces, time_limit: int | None, stop: StopRequest | None = None
+        self,
+        settings: Settings,
+        spaces: Spaces,
+        time_limit: int | None,
+        stop: StopRequest | None = None,
+        probe: Probe | None = None,
     ) -> None:
         self.settings, self.spaces, self.stop = settings, spaces, stop or StopRequest()
-        self.time_limit = time_limit
+        self.time_limit, self.probe = time_limit, probe or Probe()
+        self.env_settings = self.probe.separated(settings.eval_env)
         self.longest_episode = 0  # that training has seen end
         self.notes_every_step = False  # Otherwise only the start of the first test episode is noted.
         self.render_mode: str | None = None
@@ -120,6 +127,8 @@ class Evaluator:
         seed = self.settings.eval_seed if purpose == FINAL_EVALUATION else self.settings.seed
         finished: dict[SeedKey, Evaluation] = {}
         keys: list[SeedKey] = [(seed, purpose, episode) for episode in range(episodes)]
+        if self.probe.depends_on_order:  # A used copy would bring along what it has played.
+            self.close()
         with randomness.isolated(episode_seed((seed, purpose), 0), policy.device):
             while len(finished) < episodes:
                 try:
@@ -147,8 +156,8 @@ class Evaluator:
 
     def obstacle(self, policy: Policy) -> str | None:
         """Why no env can be opened beside the only one that trains, as with a robot."""
-        if self.envs or self.settings.env.num_envs > 1:
-            return None
+        if self.probe.exists_once or self.envs or self.settings.env.num_envs > 1:
+            return self.probe.exists_once
         first = self.settings.seed, PERIODIC_EVALUATION, 0
         with randomness.isolated(episode_seed(first[:2], 0), policy.device):
             try:
@@ -166,8 +175,9 @@ class Evaluator:
         before_step: Callable[[], Any] | None,
     ) -> None:
         """Adds the episodes that `finished` lacks. Each env has a fixed share: the first to end are the shortest."""
-        env, wanted = self.settings.eval_env, [key for key in keys if key not in finished]
-        count = 1 if self.render_mode else min(len(wanted), env.workers or env.num_envs, MOST_ENVS)
+        env, wanted = self.env_settings, [key for key in keys if key not in finished]
+        is_alone = self.render_mode or self.probe.exists_once or self.probe.depends_on_order
+        count = 1 if is_alone else min(len(wanted), env.workers or env.num_envs, MOST_ENVS)
         if self.spaces.batched and any(self._open(_Slot(0, wanted)).apply(has_spare_envs)):
             count = 1  # Each copy would be a whole vector env.
         running = [_Slot(number, wanted[number::count]) for number in range(count)]
@@ -236,12 +246,12 @@ class Evaluator:
         images = {part.name for part in self.spaces.parts if part.kind == "image"}
         make_rule = policy.make_rule if isinstance(policy, RulePolicy) else None
         if self._in_env(slot, prepare, self.max_steps if self.notes_every_step else limit, images, make_rule):
-            self.copies_differ = True
+            self.copies_differ = not self.probe.carries_state  # whose episodes must follow each other on one copy
         slot.observation, slot.length = envs.reset([episode]), 0
 
     def _open(self, slot: _Slot) -> Envs:
         """The env for its next episode. If copies differ by what they draw, each shared episode has its own."""
-        episode, settings = slot.remaining[0], self.settings.eval_env
+        episode, settings = slot.remaining[0], self.env_settings
         wanted = (*episode, 0) if self._is_shared(episode) else (self.settings.seed, FINAL_EVALUATION, slot.number)
         if slot.number in self.envs and self.copies_differ and self.copies[slot.number] != wanted:
             close_env(self.envs.pop(slot.number))
