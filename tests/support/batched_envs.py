@@ -30,7 +30,7 @@ class Meter(gym.Env):
         } | self.reported
         if self.time == 2:
             info["collision"] = 1
-        shown = np.float32([np.nan if self.time == self.broken_at else self.time])
+        shown = np.float32([np.nan if action and self.time == self.broken_at else self.time])
         return shown, 1.0 + action, bool(action and self.time == 3), self.time == 5, info
 
 
