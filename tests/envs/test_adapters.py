@@ -7,7 +7,7 @@ from operator import methodcaller
 import numpy as np
 import pytest
 from adapters import ChildInThisProcess
-from helpers import identical, metrics, settings_for, summary, train, untimed
+from helpers import full, identical, metrics, settings_for, summary, train, untimed
 
 from rlrun.checks.env import inspect_env
 from rlrun.envs.adapters import make_envs, make_one_env
@@ -26,7 +26,7 @@ BATCHES = {
     "wrapped vector envs": [METERS, "env.kwargs.mode=SameStep", "env.time_limit=50"],
 }
 SEED_KEYS = [(0, TRAINING, index, 0) for index in range(2)]
-each_adapter = pytest.mark.parametrize("kind", [*BATCHES, "atari"])
+each_adapter = pytest.mark.parametrize("kind", [*BATCHES, full("atari")])
 each_with_a_meter = pytest.mark.parametrize("kind", BATCHES)
 
 

@@ -25,7 +25,7 @@ def with_arguments_and_loggers_of_its_own(monkeypatch):
         monkeypatch.setattr(logger, "disabled", getattr(logger, "disabled", False), raising=False)
 
 
-@pytest.mark.parametrize("at", [0, full(3), 110])
+@pytest.mark.parametrize("at", [0, full(3), full(110)])
 def test_a_run_is_the_same_whatever_its_env_does_to_the_process_and_whenever(at):
     before, arguments = process(), ["env.num_envs=2", "steps=256"]
     run = train("Cue", "env=rude_envs:Rude", f"env.kwargs.at={at}", "out=run", *arguments)
@@ -45,6 +45,7 @@ def test_what_its_module_does_when_imported_holds_for_each_env_and_not_for_the_r
     assert process() == before and {each["return"] for each in checkpoint(run)["recorder"]["recent"]} == {4}
 
 
+@pytest.mark.full
 def test_its_failure_is_still_told_with_the_element_and_the_seed(cli):
     outcome = cli(
         *small(

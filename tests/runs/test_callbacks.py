@@ -99,6 +99,7 @@ def busy(arguments):
     return LEVEL, f"callbacks=[{{_target_:steered_envs.Busy,{arguments}}}]", "env.num_envs=2", "schedule_steps=96"
 
 
+@pytest.mark.full
 def test_a_resume_is_exact_after_any_number_of_calls_and_with_a_counter_in_a_callback(cli):
     run = train(*busy("calls:600"), "steps=64")
     assert cli("resume", run, "steps=96").status == 0

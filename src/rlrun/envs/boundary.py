@@ -5,12 +5,13 @@ import logging
 import os
 import sys
 import threading
-import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
+from threading import get_ident
+from time import monotonic, sleep
 from typing import Any
 
 import numpy as np
@@ -108,46 +109,46 @@ class Boundary:
     boundary for the latter, so that those of its envs, which are `is_nested`, needn't.
     """
 
-    def __init__(
-        self, own: dict[_Setting, Any] | None = None, randomness: EnvRandomness | None = None, is_nested: bool = False
-    ) -> None:
+    def __init__(self, own: dict[_Setting, Any] | None = None, randomness: EnvRandomness | None = None) -> None:
         self.own = {} if own is None else own  # the env's values of the settings that it has changed
-        self.randomness, self.is_nested = randomness, is_nested
-        self.drew_when_built = False
+        self.randomness, self.is_nested, self.drew_when_built = randomness, False, False
         self.calls, self.watched = 0, _settings()
         self.outside: list[tuple[list[str], list[Any]]] = []
 
     def __enter__(self) -> None:
-        self.outside.append((sys.argv, [each.get() for each in self.watched] if self.watched else []))
-        sys.argv = sys.argv[:1]
-        for setting, value in self.own.items():
-            setting.set(value)
+        if self.watched:
+            self.outside.append((sys.argv, [each.get() for each in self.watched]))
+            sys.argv = sys.argv[:1]
+            for setting, value in self.own.items():
+                setting.set(value)
         if self.randomness:
             self.randomness.swap_in()
-        watchdog.calls[threading.get_ident()] = time.monotonic()
+        watchdog.calls[get_ident()] = monotonic()
 
     def __exit__(self, *exception: object) -> None:
-        watchdog.calls.pop(threading.get_ident(), None)
         if self.randomness:
             self.randomness.swap_out()
-        sys.argv, values = self.outside.pop()
+        if self.watched:
+            watchdog.calls.pop(get_ident(), None)
+            self._restore()
+
+    def _restore(self) -> None:
+        sys.argv, before = self.outside.pop()
         if self.calls < WATCHED_CALLS:
             self.watched = _settings()
-            values += [each.get() if each.initial is None else each.initial for each in self.watched[len(values) :]]
-        for index, usual in enumerate(values):
-            setting = self.watched[index]
-            if (value := setting.get()) != usual:
-                setting.set(usual)
-                if setting.is_kept:
+            before += [each.get() if each.initial is None else each.initial for each in self.watched[len(before) :]]
+        now = [each.get() for each in self.watched]
+        if self.own or now != before:
+            for setting, usual, value in zip(self.watched, before, now, strict=True):
+                if value != usual:
+                    setting.set(usual)
+                if setting.is_kept and (value != usual or setting in self.own):
                     self.own[setting] = value
-            elif setting in self.own:
-                self.own[setting] = value
-        if not self.outside:
+        if self.calls < WATCHED_CALLS and not self.outside:
             self.calls += 1
             if self.calls == WATCHED_CALLS:
-                self.watched = [
-                    each for each in self.watched if each in self.own or (each.is_cheap and not self.is_nested)
-                ]
+                always = [] if self.is_nested else [each for each in self.watched if each.is_cheap]
+                self.watched = [each for each in self.watched if each in self.own or each in always]
 
     def aside(self) -> "Boundary":
         """For a call that must not move the env's generators, such as drawing it or asking for its state."""
@@ -218,9 +219,9 @@ class _Watchdog:
 
     def _watch(self) -> None:
         while True:
-            time.sleep(min(1, self.seconds / 4))
+            sleep(min(1, self.seconds / 4))
             for thread, began in self.calls.copy().items():
-                seconds = time.monotonic() - began
+                seconds = monotonic() - began
                 if seconds > self.seconds:
                     self.calls.pop(thread, None)
                     self._warn(thread, seconds)

@@ -35,14 +35,14 @@ FOR_GYM = ("max_episode_steps", "disable_env_checker")  # arguments of gym.make,
 _made: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
-def boundary_for(settings: EnvSettings, is_nested: bool = False) -> Boundary:
+def boundary_for(settings: EnvSettings) -> Boundary:
     """For a new env. Those of known families don't use the global generators."""
     name = identify(settings.id)
     with importing(settings.id) as changed:  # This also brings any torch that the env needs.
         if name.family is None:
             load_creator(name.spec.entry_point or name.spec.vector_entry_point)
     has_own_generators = settings.seed_globals and (name.family is None or settings.wrappers)
-    return Boundary(dict(changed), EnvRandomness() if has_own_generators else None, is_nested)
+    return Boundary(dict(changed), EnvRandomness() if has_own_generators else None)
 
 
 def make_vector_env(settings: EnvSettings, num_envs: int) -> Any:

@@ -56,6 +56,7 @@ class LocalEnvs(Envs):
             while len(self.envs) < num_envs:
                 copy = later_copy(first, len(self.envs))
                 self.envs.append(RecordedEnv(settings, spaces, max_replay_steps, render_mode, copy))
+                self.envs[-1].boundary.is_nested = True
         except Exception as error:
             if len(self.envs) == 1:
                 error.add_note("If only one instance of this env can exist at a time, use env.num_envs=1.")
@@ -147,7 +148,7 @@ class RecordedEnv(Member):
     def __init__(
         self, settings: EnvSettings, spaces: Spaces, max_replay_steps: int, render_mode: str | None, copy: SeedKey
     ):
-        boundary = boundary_for(settings, is_nested=True)
+        boundary = boundary_for(settings)
         self.env: gym.Env[Any, Any] = boundary.build(partial(make_env, settings, render_mode), copy)
         super().__init__(list(all_layers(self.env)), range(copy[-1], copy[-1] + 1), boundary)
         self.spaces, self.max_replay_steps = spaces, max_replay_steps
