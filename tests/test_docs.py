@@ -14,7 +14,7 @@ from rlrun.training.trainer import Trainer
 CONF = ROOT / "conf"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Placeholders, a screen, and what other tests run in processes of its own.
-LEFT_OUT = re.compile(r"\.\.\.|HEAD:|/shared|my_module|Other-v0|render=true|Pong|sweep\.yaml")
+LEFT_OUT = re.compile(r"\.\.\.|HEAD:|/shared|my_module|Other-v0|render=true|Pong|sweep\.yaml|battery")
 QUICKER = {"hydra/launcher=joblib": "hydra/launcher=basic", "n_trials=30": "n_trials=1"}
 
 
