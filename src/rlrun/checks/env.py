@@ -1,6 +1,7 @@
 """Trying an env before a run: to learn its spaces, to refuse what can't work, and to notice that it has changed."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -22,6 +23,8 @@ from rlrun.envs.playing import random_action
 from rlrun.envs.probe import Probe, StoredProbe, difference
 from rlrun.envs.spaces import Arrays, Spaces
 from rlrun.errors import RunError, UsageError
+
+log = logging.getLogger(__name__)
 
 GRAPHS_INSPECTED = 10
 WIDE_AROUND_ZERO, WIDE_RANGE = 100, 1000  # of an action. From 0 to 100 or to 255 is usually meant as it is.
@@ -129,13 +132,19 @@ def _in_attributes(probe: Probe) -> str:
     return f" (in {', '.join(f'`{name}`' for name in probe.counters[:3])})" if probe.counters else ""
 
 
-def require_same_env(stored: StoredProbe | None, facts: EnvFacts, run: object, way_out: str) -> None:
-    if found := difference(stored, facts.probe.stored):
-        raise UsageError(
-            f"this is not the env that {run} had: {found}.\n"
-            "Its code, its data or a package has changed, or a relative path leads elsewhere from this folder.\n"
-            f"{way_out}"
-        )
+def check_unchanged(stored: StoredProbe | None, facts: EnvFacts, command: str, given: Mapping[str, Any]) -> None:
+    """Refuse an env that isn't the one that a run had, unless the command's overrides name it."""
+    if not (found := difference(stored, facts.probe.stored)):
+        return
+    problem = f"this is not the env that the run had: {found}."
+    if given.keys() & {"env", "env.id"}:
+        log.warning("%s", problem)
+        return
+    way_out = "add env.probe=false" if facts.is_in_main else f"name it: {command}"
+    raise UsageError(
+        f"{problem}\nIts code, its data or a package has changed, or a relative path leads elsewhere from this folder."
+        f"\nTo use it all the same, {way_out}"
+    )
 
 
 def _own_time_limit(env: gym.Env[Any, Any]) -> int | None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from rlrun.agent import SavedPolicy
-from rlrun.checks.env import inspect_env
+from rlrun.checks.env import check_unchanged, inspect_env
 from rlrun.checks.resources import automatic_device
 from rlrun.cli.arguments import EvalRequest
 from rlrun.compose.overrides import override_layer
@@ -113,12 +113,17 @@ def _play(run: Path, request: EvalRequest) -> _Played:
     settings = saved.settings
     facts = inspect_env(settings.eval_env)
     saved.spaces.require_same(facts.spaces, "the policy can't act in this env")
+    if settings.eval_env.task == saved.stored.eval_env.task:
+        stored_probe = saved.folder.summary().get(
+            "probe" if saved.stored.eval_env == saved.stored.env else "eval_probe"
+        )
+        check_unchanged(stored_probe, facts, f"rlrun eval {quoted(run)} env={settings.env.id}", overrides)
     if options.video:
         video.check_can_record(settings.eval_env)
     policy = saved.policy.to(choose_device(automatic_device(settings, facts.spaces)[0], JobSlot()))
     torch.set_num_threads(settings.threads or choose_threads(facts.spaces.has_images, 0, JobSlot()))
 
-    with closing(Evaluator(settings, facts.spaces, facts.time_limit)) as evaluator:
+    with closing(Evaluator(settings, facts.spaces, facts.time_limit, probe=facts.probe)) as evaluator:
         evaluator.longest_episode = _longest_episode(saved.folder)
         evaluator.notes_every_step = bool(options.record)
         if options.render:

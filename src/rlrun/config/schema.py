@@ -161,6 +161,11 @@ class EnvSettings(Section):
     noop_max: Natural
     life_loss_is_terminal: bool
 
+    @property
+    def task(self) -> dict[str, Any]:
+        """What decides how one copy of the env behaves."""
+        return self.model_dump(exclude={"num_envs", "workers", "timeout", "max_restarts", "probe"})
+
 
 class CollectorSettings(Section):
     """The `collector` section: where rollouts are collected."""

@@ -76,7 +76,8 @@ class Player:
         for layer in self.env.layers:
             if not type(layer).__module__.startswith(("gymnasium.", "rlrun.envs.")):
                 for name, value in (_shared_variables(type(layer)) | vars(layer)).items():
-                    found.update(_numbers_in(value, name, DEEPEST))
+                    if not any(value is each for each in self.env.layers):
+                        found.update(_numbers_in(value, name, DEEPEST))
         return found
 
     def close(self) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from rlrun.algos.contract import make_policy
-from rlrun.checks.env import EnvFacts, inspect_eval_env
+from rlrun.checks.env import EnvFacts, inexact_resume, inspect_eval_env
 from rlrun.checks.resources import automatic_device
 from rlrun.checks.suitability import additions_note, hindsight_advice
 from rlrun.config.schema import Settings
@@ -131,6 +131,9 @@ class Execution:
         machine = {"device": str(self.device), "threads": self.threads, "ranks": torchrun.ranks()}
         about = machine | {"atari_protocol": atari.protocol(settings.env)}
         about |= {"eval_metric": settings.eval.metric, "eval_goal": settings.eval.goal}
+        if settings.env.probe:
+            about["probe"] = self.facts.probe.stored or folder.summary().get("probe")
+            about["eval_probe"] = None if self.eval_facts is self.facts else self.eval_facts.probe.stored
         folder.update_summary(status="running", error=None, best=None, **NOT_EVALUATED, **about)
         for name in (FINAL, BEST):
             write_evaluations(folder, name, [])
@@ -146,7 +149,8 @@ class Execution:
         advice = settings.algo.startup_note(self.facts.spaces, settings.steps), hindsight_advice(settings, self.facts)
         for note in filter(None, [additions_note(settings, self.facts), *self.facts.notes, *advice]):
             log.info("%s", note)
-        for warning in self.facts.warnings:
+        inexact = inexact_resume(self.facts.probe) if checkpoint and checkpoint["step"] else None
+        for warning in filter(None, dict.fromkeys([*self.facts.warnings, *self.eval_facts.warnings, inexact])):
             log.warning("%s", warning)
         self.loggers.open(checkpoint["recorder"]["logged"][0] if checkpoint else 0)
 
@@ -158,9 +162,14 @@ class Execution:
         policy = make_policy(settings.algo, spaces) if checkpoint else initial_policy(settings, spaces)
         # Dropout and batch statistics stay off: a policy must be the same function in acting and in learning.
         policy.to(self.device).eval()
-        learner = parts.enter_context(closing(make_learner(settings, spaces, policy, self.threads, self.stop)))
+        separated = settings.model_copy(update={"env": self.facts.probe.separated(settings.env)})
+        learner = parts.enter_context(closing(make_learner(separated, spaces, policy, self.threads, self.stop)))
         evaluator = parts.enter_context(
-            closing(Evaluator(settings, self.eval_facts.spaces, self.eval_facts.time_limit, self.stop))
+            closing(
+                Evaluator(
+                    settings, self.eval_facts.spaces, self.eval_facts.time_limit, self.stop, self.eval_facts.probe
+                )
+            )
         )
         alone = self.slot is None or self.slot.jobs == 1
         display = Display(self.folder.summary()["name"], settings.steps, settings.eval.metric, alone)

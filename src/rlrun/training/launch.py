@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rlrun.algos.baselines import BaselineSettings
-from rlrun.checks.env import EnvFacts, inspect_env
+from rlrun.checks.env import EnvFacts, check_unchanged, inspect_env
 from rlrun.checks.resources import automatic_device, check_division, check_memory, minibatch_products
 from rlrun.checks.suitability import check_suitable, ignored_settings
 from rlrun.compose.named_code import named_code
@@ -140,6 +140,11 @@ def resume(
         facts = preflight(settings)
         _warn_of_ignored(settings, facts, changed)
         execution = Execution(folder, settings, facts, Callbacks(settings, callbacks), slot, stop, stored)
+        if summary["step"]:
+            command = f"rlrun resume {quoted(folder.path)} env={settings.env.id}"
+            check_unchanged(summary.get("probe"), facts, command, assignments)
+            if settings.eval_env.task == stored.eval_env.task:
+                check_unchanged(summary.get("eval_probe"), execution.eval_facts, command, assignments)
         folder.update_summary(origins=origins.updated(summary.get("origins"), changed, set_by))
         execution.run()
     return folder.path
