@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlrun.config.schema import EnvSettings
+from rlrun.envs.boundary import Boundary
 from rlrun.envs.make import trial_copy
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import UsageError
@@ -25,7 +26,8 @@ def has_goals(spaces: Spaces) -> bool:
 class GoalRule:
     """An env's method of (achieved_goal, desired_goal, info), as a function of two batches."""
 
-    def __init__(self, env: gym.Env[Any, Any], name: str) -> None:
+    def __init__(self, env: gym.Env[Any, Any], name: str, boundary: Boundary) -> None:
+        self.boundary = boundary
         self.method: Callable[..., Any] = env.get_wrapper_attr(name)
         space = env.observation_space["desired_goal"]  # type: ignore[index]
         self.dtype, self.takes_batches = space.dtype, False
@@ -40,9 +42,10 @@ class GoalRule:
 
     def __call__(self, achieved: NDArray[Any], desired: NDArray[Any]) -> NDArray[np.float32]:
         achieved, desired = achieved.astype(self.dtype), desired.astype(self.dtype)
-        if self.takes_batches:
-            return self._of_batch(achieved, desired)
-        results = [self.method(*pair, {}) for pair in zip(achieved, desired, strict=True)]
+        with self.boundary:
+            if self.takes_batches:
+                return self._of_batch(achieved, desired)
+            results = [self.method(*pair, {}) for pair in zip(achieved, desired, strict=True)]
         return np.array(results, np.float32).reshape(len(achieved))
 
     def _of_batch(self, achieved: NDArray[Any], desired: NDArray[Any]) -> NDArray[np.float32]:
@@ -56,17 +59,17 @@ class GoalRules:
         for key in ("frame_stack", "action_repeat"):
             if getattr(settings, key) > 1:
                 raise UsageError(f"algo.hindsight can't go with env.{key}: it recomputes one frame's reward at a time.")
-        with trial_copy(settings) as (env, _):
+        with trial_copy(settings) as (env, boundary):
             env.reset(seed=0)
-            reward, self.terminated = _rule(env, "compute_reward"), _rule(env, "compute_terminated")
+            reward, self.terminated = (_rule(env, f"compute_{name}", boundary) for name in ("reward", "terminated"))
         if reward is None:
             raise UsageError(f"algo.hindsight needs {settings.id} to have compute_reward(achieved, desired, info).")
         self.reward = reward
 
 
-def _rule(env: gym.Env[Any, Any], name: str) -> GoalRule | None:
+def _rule(env: gym.Env[Any, Any], name: str, boundary: Boundary) -> GoalRule | None:
     try:
-        return GoalRule(env, name) if env.has_wrapper_attr(name) else None
+        return GoalRule(env, name, boundary.aside()) if env.has_wrapper_attr(name) else None
     except NotImplementedError:  # A base class declares it.
         return None
     except Exception as error:

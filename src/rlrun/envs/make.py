@@ -17,7 +17,7 @@ from gymnasium.vector import VectorEnv
 from rlrun.config.schema import EnvSettings, Target
 from rlrun.config.secrets import reveal
 from rlrun.envs import atari
-from rlrun.envs.batch import TRAINING
+from rlrun.envs.batch import FIRST_COPY
 from rlrun.envs.boundary import Boundary, importing
 from rlrun.envs.catalog import FAMILIES, EnvName, identify
 from rlrun.envs.envpool import left_to_the_pool
@@ -270,15 +270,15 @@ def _redirect_mujoco_warnings() -> None:
 
 
 @contextmanager
-def trial_copy(settings: EnvSettings, number: int = 0) -> Iterator[tuple[gym.Env[Any, Any], bool]]:
-    """With whether its constructor drew from a global generator."""
+def trial_copy(settings: EnvSettings) -> Iterator[tuple[gym.Env[Any, Any], Boundary]]:
+    """The block runs within the env's boundary, which is also given, for later calls."""
     boundary, family = boundary_for(settings), identify(settings.id).family
     try:
-        env = boundary.build(partial(make_env, settings), (0, TRAINING, number))
+        env = boundary.build(partial(make_env, settings), FIRST_COPY)
         try:
             with boundary:
                 boundary.seed(0)
-                yield env, boundary.drew_when_built
+                yield env, boundary
         finally:
             boundary.close(env)
     except gym.error.DependencyNotInstalled as error:
