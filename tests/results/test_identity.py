@@ -97,6 +97,8 @@ def test_a_scripts_factory_is_described_by_what_it_runs_and_reads():
         assert facts(script.replace(old, new)) == facts(script)
     for old, new in (("5", "6"), ("left", "right"), ("hush", "other")):
         assert facts(script.replace(old, new)) != facts(script)
+    reading = "import argparse\nargs = argparse.Namespace(size=5, out='a')\nmake = lambda: dict(size=args.size)"
+    assert facts(reading) == facts(reading.replace("'a'", "'b'")) != facts(reading.replace("5", "6"))
     assert "hush" not in str(facts(script + "\nWORD = 'hush'\nmake = lambda: Env(WORD)"))
 
 

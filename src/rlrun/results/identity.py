@@ -32,6 +32,7 @@ class Run(Protocol):
     """What is needed of a stored run."""
 
     folder: RunFolder
+    seed: int
     summary: dict[str, Any]
     settings: dict[str, Any]
 
@@ -45,6 +46,8 @@ def tell_apart(env: str, runs: Sequence[Run], pool: Sequence[str] = ()) -> list[
         if name in each.summary.get("code_meanings", {})
     }
     traits = [traits_of(run.folder, run.summary, run.settings, known) for run in runs]
+    for key in [key for key in traits[0] if all(each.get(key) == run.seed for each, run in zip(traits, runs, strict=True))]:
+        traits = [each | {key: None} for each in traits]  # It is the seed under another name.
     origins = _name_origins(runs)
     twins = [repr(sorted(run.settings.items())) for run in runs]
     differing = [key for key in dict.fromkeys(key for each in traits for key in each) if _differs(key, traits, twins)]

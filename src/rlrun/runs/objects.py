@@ -2,10 +2,12 @@
 
 import dis
 import inspect
+import logging
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import partial
+from itertools import pairwise
 from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -33,6 +35,11 @@ class Description:
             self.facts |= self._facts(name, each, 0)
 
     def _facts(self, key: str, value: Any, depth: int) -> dict[str, Any]:
+        with suppress(Exception):  # An object may refuse to be looked at, which must not stop its run.
+            return self._look_at(key, value, depth)
+        return {}
+
+    def _look_at(self, key: str, value: Any, depth: int) -> dict[str, Any]:
         if isinstance(value, np.generic):
             value = value.item()
         if value is None or type(value) in (bool, int) or (type(value) is float and np.isfinite(value)):
@@ -40,8 +47,9 @@ class Description:
         if isinstance(value, str | bytes | float | PurePath | Enum | range):
             return {key: _hashed(value)}
         if hasattr(type(value), "tolist"):  # an array or a tensor
-            return {key: _hashed(np.asarray(value.tolist()).tobytes())}
-        if depth > DEEPEST or id(value) in self._seen:
+            array = value.numpy(force=True) if hasattr(value, "requires_grad") else np.asarray(value)
+            return {key: _hashed(array.tolist() if array.dtype == object else short_hash(array.tobytes()))}
+        if depth > DEEPEST or id(value) in self._seen or isinstance(value, logging.Logger):
             return {}
         self._seen[id(value)] = value
         if isinstance(value, Mapping | list | tuple | set | frozenset):
@@ -77,6 +85,7 @@ class Description:
         if isinstance(value, FunctionType) and not is_importable:
             return _hashed(list(_instructions(value.__code__))), _variables(value)
         if isinstance(value, type) and not is_importable:
+            self.modules.add(module)
             members = {key: each for key, each in vars(value).items() if callable(each) or not key.startswith("__")}
             return value.__name__, {"bases": value.__bases__} | members
         self.modules.add(module)
@@ -115,11 +124,19 @@ def _instructions(code: CodeType) -> Iterator[Any]:
 
 
 def _variables(function: FunctionType) -> dict[str, Any]:
-    """The globals, enclosing variables and default arguments that it reads."""
-    names = [name for operation, name in _instructions(function.__code__) if operation == "LOAD_GLOBAL"]
-    found = {name: function.__globals__[name] for name in names if name in function.__globals__}
+    """The globals, enclosing variables and default arguments that it reads. Of `args.size`, only that attribute."""
+    in_scope = dict(function.__globals__)
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # It has no value yet.
-            found[name] = cell.cell_contents
+            in_scope[name] = cell.cell_contents
+    found = {}
+    for (operation, name), (following, attribute) in pairwise(_instructions(function.__code__)):
+        if operation in ("LOAD_GLOBAL", "LOAD_DEREF") and name in in_scope:
+            value = in_scope[name]
+            reads_attribute = following == "LOAD_ATTR" and not isinstance(value, ModuleType)
+            if not (reads_attribute and hasattr(value, attribute) and not callable(getattr(value, attribute))):
+                found[name] = value
+            elif attribute != "seed":
+                found[f"{name}.{attribute}"] = getattr(value, attribute)
     parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
     return found | {each.name: each.default for each in parameters if each.default is not each.empty}

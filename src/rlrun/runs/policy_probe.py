@@ -14,7 +14,7 @@ from gymnasium.spaces import GraphInstance
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from rlrun.compose.trust import Stored, stored_code
+from rlrun.compose.trust import Stored, consent, stored_code
 from rlrun.envs.graphs import encode_graph
 from rlrun.envs.masks import MASK
 from rlrun.envs.parts import Part
@@ -40,7 +40,8 @@ def probe_policy(policy: Policy, spaces: Spaces) -> dict[str, Any] | None:
         return None
     try:
         observations = draw_observations(spaces, policy, ROWS, np.random.default_rng(0), within_bounds=True)
-        answers, again = (_answers(policy, observations, seed) for seed in (0, 1))
+        answers = _answers(policy, observations, 0)
+        again = _answers(policy, observations, 1) if has_users_layers(policy) else {}
     except Exception:  # It must not cost the run its checkpoint.
         return None
     tolerance = TOLERANCE if policy.device == CPU else GPU_TOLERANCE
@@ -52,7 +53,7 @@ def probe_policy(policy: Policy, spaces: Spaces) -> dict[str, Any] | None:
 def load_checked(policy: Policy, checkpoint: Checkpoint, run: Path) -> None:
     """Give a policy on the CPU a checkpoint's weights, and refuse it unless it then answers as it did."""
     stored = Stored.at(run)
-    has_copies = stored_code(run, stored.summaries[run]).is_dir()
+    has_copies = stored_code(run, stored.summaries[run]).is_dir() and not consent().trust
     way_out = "\nTo use the code that the run stored, add trust=true (to rlrun.load, trust=True)." if has_copies else ""
     try:
         load_weights(policy, checkpoint["policy"], str(run))
@@ -61,10 +62,11 @@ def load_checked(policy: Policy, checkpoint: Checkpoint, run: Path) -> None:
     if probe := checkpoint.get("probe"):
         answers = _answers(policy.eval(), probe["observations"], 0)
         if name := _difference(to_device(probe["answers"], CPU), answers, probe["tolerance"]):
-            raise UsageError(
-                f"{run}: the network's code has changed since it was trained. With the same weights and observations, "
-                f"its {name} differs.{way_out or ' Undo the edit.'}"
-            )
+            finding = f"With the same weights and observations, its {name} differs"
+            if stored.edited_files() or not consent().trust:
+                way_out = way_out or "\nRestore that code. If it is the same, and only computes differently here, add trust=true."
+                raise UsageError(f"{run}: the network's code has changed since it was trained. {finding}.{way_out}")
+            log.warning("%s: the network is not quite the one that was trained. %s.", run, finding)
     elif has_users_layers(policy) and (edited := stored.edited_files()):
         log.warning("%s can't tell whether an edit of %s changed its network.%s", run, ", ".join(edited), way_out)
 
@@ -116,7 +118,7 @@ def _difference(before: Tensors, now: Tensors, tolerance: float) -> str | None:
     for name in (name for name in before if name in now and before[name].shape == now[name].shape):
         scale = float(before[name].nan_to_num(0, 0, 0).abs().max())
         is_close = torch.isclose(now[name], before[name], rtol=0, atol=tolerance * scale + 1e-6, equal_nan=True)
-        close_calls = 0 if name.startswith("layer") else 1  # Rounding may tip a discrete choice.
+        close_calls = 0 if name.startswith("layer") else ROWS // 2  # Rounding may tip discrete choices.
         if (~is_close).any(1).sum() > close_calls:
             return name
     return None

@@ -67,23 +67,31 @@ class Stretch:
             given=given,
         )
         self._store_sources()
+        if self.settings.checkpoint.git_diff and is_dirty:
+            plain = ["--no-color", "--no-ext-diff", "--no-textconv", "--binary", "--src-prefix=a/", "--dst-prefix=b/"]
+            _write(self.folder.path / f"git-from-step-{step}.diff", _git("diff", *plain, "HEAD") or b"")
 
     def end(self) -> None:
-        """Modules may have been imported since. A list or array that training changed was no argument, but a log."""
+        """Modules may have been imported since. What training changed was a log or a counter, and no argument."""
         self._store_sources()
         before, after = self.folder.summary()["given"], Description(self.objects).facts
-        if logs := [key for key, value in before.items() if isinstance(value, str) and after.get(key) != value]:
+        changed = [key for key in before if after.get(key) != before[key]]
+        # A callback's own number may be both, as is the level that a curriculum starts from.
+        if logs := [key for key in changed if isinstance(before[key], str) or key.startswith("env.") or key.count(".") > 1]:
             self.folder.update_summary(given={key: value for key, value in before.items() if key not in logs})
 
     def _store_sources(self) -> None:
-        named = [each.module for each in named_code(self.settings.to_dict())]
-        modules = {*named, *Description(self.objects).modules} - {"__main__"}
-        sources = with_imports(modules, imported_source)
+        codes = named_code(self.settings.to_dict())
+        named = {each.module for each in codes if not (each.key == "env" and "env" in self.objects)}
+        modules = named | Description(self.objects).modules
+        sources = with_imports(modules - {"__main__"}, imported_source)
         summary, meanings = self.folder.summary(), {each.name: meaning(each.content) for each in sources}
+        if "__main__" in modules and (script := imported_source("__main__")):
+            sources.append(script)  # It defines a class. Its meaning doesn't count, as it also sets the seed.
         hashes = {each.name: hashlib.sha256(each.content).hexdigest() for each in sources}
         old_hashes, old_meanings = summary.get("code", {}), summary.get("code_meanings", {})
         changed_at = summary.get("code_changed_at", [])
-        edited = [name for name in hashes if old_hashes.get(name, hashes[name]) != hashes[name]]
+        edited = [name for name in meanings if old_hashes.get(name, hashes[name]) != hashes[name]]
         if changed := {name: old for name in edited if (old := self._old_meaning(name, summary)) != meanings[name]}:
             log.warning("The code has changed since this run last trained: %s", ", ".join(changed))
             changed_at = sorted({*changed_at, self.step} - {0})  # Nothing was learned before step 0.
