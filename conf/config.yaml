@@ -67,6 +67,7 @@ checkpoint:
   keep_every: null      # steps between policies kept for good; null: none
   max_replay_steps: 10_000  # the longest episode that a resume restores by replaying its actions
   replay_buffer: true   # save an off-policy learner's buffer; false: a resume refills it
+  git_diff: false       # store the uncommitted changes to all tracked files, which may hold secrets
 
 wandb:
   mode: auto            # auto (WANDB_MODE, else online if logged in, else offline), online, offline, disabled

@@ -51,7 +51,7 @@ def test_an_edited_data_file_makes_another_experiment(compared):
     for name, price in zip("abc", "112", strict=True):
         Path("price").write_text(price)
         edit("price", price, price)
-        train_maze(f"seed={ord(name)}", f"out=runs/{name}")
+        train_maze(f"seed={ord(name)}", f"out=runs/{name}", "env.probe=true")
     groups, said = compared("runs")
     assert groups == [["a", "b"], ["c"]] and "rewards differ" in said
     assert compared("runs", "pool=task")[0] == [["a", "b", "c"]]

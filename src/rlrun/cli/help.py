@@ -29,6 +29,7 @@ Common keys
   out               the run's folder (default: a new one under runs/)
   stop_at_return    end once the last 20 training episodes average this
   init_from         a run whose policy is the starting point
+  trust=true        use the code that a stored run names, and its copies
   collector         local (default), or ray with collector.workers=N
   wandb.mode        auto (default), online, offline, disabled
 
@@ -60,6 +61,7 @@ Keys
   algo.lr, ...               most hyperparameters; a refusal lists them
   hydra/launcher=NAME        for a sweep: run its jobs in another way
   hydra.sweeper.n_trials=N   for a search: try more settings
+  trust=true                 run someone else's code, or the run's copies
 
 Flags
   -cd, --config-dir DIR      a folder with Python files that the run needs
@@ -87,6 +89,7 @@ Usage
 Keys
   episodes=20                   how many to play
   checkpoint=last|best|STEP     which policy
+  trust=true                    run someone else's code, or the run's copies
   video=true                    also film one episode, into RUN/videos/
   render=true                   play in a window
   seed=N                        other episodes than the final evaluation's
@@ -112,6 +115,7 @@ Keys
                   and show the rest; default: the runs' own eval.metric
   goal=max|min    whether more or less of it is better
   on=NAME         rank by what rlrun eval stored under that name
+  pool=true       pool runs whose code, data or history differ; or pool=code
   algo=ppo,sac    keep only such runs; any setting can be a filter
   out=FILE        report.html; a table as .tex, .md or .csv; or curves as
                   .png, .pdf or .svg
@@ -132,6 +136,7 @@ Usage
 Keys
   out=FILE.onnx                 default: RUN/policy.onnx
   checkpoint=last|best|STEP     which policy
+  trust=true                    run someone else's code, or the run's copies
 
 Flags
   -cd, --config-dir DIR         a folder with Python files that the run needs

@@ -68,6 +68,7 @@ GENERATIONS = [
     [
         Added("eval.seed", None),
         Added("env.probe", False),
+        Added("checkpoint.git_diff", False),
         Added("algo.min_gamma", 0.99, beside="algo.value_target"),
         Added("algo.continuous_entropy_coef", 0.0, beside="algo.value_target"),
     ],

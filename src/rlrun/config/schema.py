@@ -208,6 +208,7 @@ class CheckpointSettings(Section):
     keep_every: Count | None
     max_replay_steps: Natural
     replay_buffer: bool
+    git_diff: bool
 
 
 class WandbSettings(Section):

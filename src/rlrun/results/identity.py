@@ -46,7 +46,9 @@ def tell_apart(env: str, runs: Sequence[Run], pool: Sequence[str] = ()) -> list[
         if name in each.summary.get("code_meanings", {})
     }
     traits = [traits_of(run.folder, run.summary, run.settings, known) for run in runs]
-    for key in [key for key in traits[0] if all(each.get(key) == run.seed for each, run in zip(traits, runs, strict=True))]:
+    for key in [
+        key for key in traits[0] if all(each.get(key) == run.seed for each, run in zip(traits, runs, strict=True))
+    ]:
         traits = [each | {key: None} for each in traits]  # It is the seed under another name.
     origins = _name_origins(runs)
     twins = [repr(sorted(run.settings.items())) for run in runs]

@@ -64,7 +64,10 @@ def load_checked(policy: Policy, checkpoint: Checkpoint, run: Path) -> None:
         if name := _difference(to_device(probe["answers"], CPU), answers, probe["tolerance"]):
             finding = f"With the same weights and observations, its {name} differs"
             if stored.edited_files() or not consent().trust:
-                way_out = way_out or "\nRestore that code. If it is the same, and only computes differently here, add trust=true."
+                way_out = (
+                    way_out
+                    or "\nRestore that code. If it is the same, and only computes differently here, add trust=true."
+                )
                 raise UsageError(f"{run}: the network's code has changed since it was trained. {finding}.{way_out}")
             log.warning("%s: the network is not quite the one that was trained. %s.", run, finding)
     elif has_users_layers(policy) and (edited := stored.edited_files()):

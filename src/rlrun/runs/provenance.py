@@ -77,7 +77,9 @@ class Stretch:
         before, after = self.folder.summary()["given"], Description(self.objects).facts
         changed = [key for key in before if after.get(key) != before[key]]
         # A callback's own number may be both, as is the level that a curriculum starts from.
-        if logs := [key for key in changed if isinstance(before[key], str) or key.startswith("env.") or key.count(".") > 1]:
+        if logs := [
+            key for key in changed if isinstance(before[key], str) or key.startswith("env.") or key.count(".") > 1
+        ]:
             self.folder.update_summary(given={key: value for key, value in before.items() if key not in logs})
 
     def _store_sources(self) -> None:
