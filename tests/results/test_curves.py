@@ -13,7 +13,9 @@ from matplotlib.figure import Figure
 from scipy import stats
 from stored_runs import store, store_episodes
 
+from rlrun.evaluation.stored import read_evaluations
 from rlrun.results.curves import read_series
+from rlrun.runs.folder import RunFolder
 
 
 @pytest.fixture
@@ -86,10 +88,14 @@ def test_any_logged_key_can_be_drawn(drawn, cli):
         assert outcome.status == 2 and words in outcome.err
 
 
-def test_the_report_has_training_and_evaluation_curves_and_the_losses(drawn):
-    train("Tens")
-    titles = [title for title, lines in drawn("out=report.html") if lines]
-    assert titles[:2] == ["train: return", "eval: return"] and {"loss/policy", "loss/value"} <= set(titles)
+def test_the_report_draws_the_curves_the_losses_and_an_episode(cli, figures):
+    run = train("Tens", "out=runs/a")
+    assert cli("compare", "runs", "out=report.html").status == 0
+    (evaluation,) = read_evaluations(RunFolder(Path(run)))
+    charts = {axes.get_ylabel(): axes.lines[0].get_ydata() for figure in figures for axes in figure.axes}
+    first = evaluation.episodes[0]
+    assert len(charts["action"]) == first["length"] and sum(charts["reward"]) == pytest.approx(first["return"])
+    assert {"train: return", "eval: return", "loss/policy", "loss/value"} <= set(charts)
 
 
 def test_a_long_file_is_read_in_little_memory_and_keeps_its_mean():

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from stored_runs import store, store_episodes
 
-AWKWARD = r"[50%] a_b & $x^2$ #1 {\input|~} <--> *"
+AWKWARD = r"[50%] a_b & $x^2$ #1 {\input|~} <--> * λ"
 
 
 @pytest.fixture
@@ -45,9 +45,9 @@ def test_text_stays_text_in_latex_and_markdown(written):
     assert r"{B\_1}" in latex
     assert (
         r"{[}50\%{]} a\_b \& \$x\textasciicircum{}2\$ \#1 \{\textbackslash{}input\textbar{}\textasciitilde{}\} "
-        r"\textless{}-{}-\textgreater{} {*} & "
+        r"\textless{}-{}-\textgreater{} {*} $\lambda$ & "
     ) in latex
-    assert r"| \[50%\] a_b &amp; \$x^2\$ #1 {\\input\|\~} &lt;--> \* |" in written("table.md", "labels=labels.yaml")
+    assert r"| \[50%\] a_b &amp; \$x^2\$ #1 {\\input\|\~} &lt;--> \* λ |" in written("table.md", "labels=labels.yaml")
 
 
 @pytest.mark.full

@@ -11,6 +11,7 @@ from scipy import stats
 from rlrun.results.statistics import (
     Contender,
     Score,
+    across_envs,
     band,
     estimate,
     interquartile_mean,
@@ -118,7 +119,7 @@ def test_the_first_wins_only_if_it_beats_every_other_on_enough_seeds():
     rule = sample("rule", [[1.0, 2, 3]], is_baseline=True)
     assert verdict(ranking(a=best, c=wild, rule=rule)).endswith("would tell; it does beat rule.")
     same = ranking(a=unpaired("a", [500.0] * 3), b=unpaired("b", [500.0] * 3))
-    assert "the lead is 0 (95% interval 0 to 0), and that is too small" in verdict(same)
+    assert "the lead is 0 (95% interval 0 to 0), and no practical number" in verdict(same)
 
 
 def test_the_advised_number_of_seeds_or_episodes_does_tell():
@@ -156,3 +157,21 @@ def test_equal_settings_are_seldom_told_apart(shape):
     worst = {each: max(false_wins(each, shape, spreads, 2000) for spreads in SPREADS[:3:2]) for each in designs}
     print(shape, worst)
     assert max(worst.values()) <= 0.06
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("shape", ["normal", "two modes"])
+def test_equal_settings_are_seldom_told_apart_across_envs(shape):
+    generator, wins = np.random.default_rng(0), []
+    for _ in range(2000):
+        envs = [
+            [
+                Contender(name, [(1, [each._replace(run=(env, each.run)) for each in runs])])
+                for name, runs in equal_groups(generator, [3, 3], shape, spreads).items()
+            ]
+            for env, spreads in enumerate(SPREADS[:3])
+        ]
+        (first, _), (second, _) = across_envs(envs)
+        wins.append(first.beats(second))
+    print(shape, np.mean(wins))
+    assert np.mean(wins) <= 0.06

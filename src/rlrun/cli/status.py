@@ -10,8 +10,7 @@ from rich.live import Live
 from rich.text import Text
 
 from rlrun.errors import UsageError
-from rlrun.results.status import Overview, overview
-from rlrun.results.status_table import COLOURS, sweep_line, table, tally
+from rlrun.results.status import COLOURS, Overview, overview, sweep_line, table, tally
 from rlrun.runs.console import counted, printable
 
 SECONDS_BETWEEN_LOOKS = 2

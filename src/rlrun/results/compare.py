@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from rlrun.config import keys
@@ -255,7 +256,6 @@ def _apply_labels(comparison: Comparison) -> None:
 
 
 def _rank_across_envs(comparison: Comparison) -> None:
-    """By the mean over the envs, on each of which the worst run has 0 and the best 1 (Agarwal et al., 2021)."""
     contested = [each for each in comparison.rankings if len(each.groups) > 1]
     if len(contested) < 2:
         return
@@ -267,33 +267,22 @@ def _rank_across_envs(comparison: Comparison) -> None:
         return
     if left_out := [method for method in methods if method not in complete]:
         comparison.warnings.append(f"not run on every env, so left out of their joint ranking: {'; '.join(left_out)}.")
-    scales = [_scale([groups[method] for method in complete]) for groups in by_method]
-    ranked = []
-    for method in complete:
-        scaled = [(factor, shift, each[method].sample) for (factor, shift), each in zip(scales, by_method, strict=True)]
-        scores = [[factor * each.value + shift for each in sample] for factor, shift, sample in scaled]
-        means = [sum(each) / len(each) for each in scores]
-        contender = Contender(method, [(factor / len(scaled), sample) for factor, _, sample in scaled])
+    ranked = statistics.across_envs(
+        [[Contender(method, groups[method].contender.terms) for method in complete] for groups in by_method]
+    )
+    contenders = [contender for contender, _ in ranked]
+    for (contender, scores), following in zip_longest(ranked, contenders[1:]):
+        by_env = {ranking.title: fmean(each) for ranking, each in zip(contested, scores, strict=True)}
         figures = {
-            "name": method,
+            "name": contender.name,
             "runs": sum(map(len, scores)),
-            **mean_fields(Estimate(sum(means) / len(means), statistics.estimate(contender.terms).margin)),
+            **mean_fields(Estimate(fmean(map(fmean, scores)), statistics.estimate(contender.terms).margin)),
             "iqm": statistics.interquartile_mean([score for each in scores for score in each]),
-            "by_env": {ranking.title: mean for ranking, mean in zip(contested, means, strict=True)},
+            **difference_fields(statistics.estimate(contender.minus(following)) if following else None),
+            "by_env": by_env,
         }
-        ranked.append((figures, contender))
-    ranked.sort(key=lambda pair: -statistics.estimate(pair[1].terms).value)
-    contenders = [contender for _, contender in ranked]
-    for (figures, contender), following in zip_longest(ranked, contenders[1:]):
-        lead = statistics.estimate(contender.minus(following)) if following else None
-        comparison.aggregate.append(figures | difference_fields(lead))
+        comparison.aggregate.append(figures)
     comparison.verdicts[ACROSS_ENVS] = statistics.verdict(contenders)
-
-
-def _scale(groups: list[Group]) -> tuple[float, float]:
-    """The factor and the shift that take the worst run's score to 0, and the best one's to 1."""
-    worst, *_, best = sorted((each for group in groups for each in group.scores), key=groups[0].criterion.rank)[::-1]
-    return (0, 0.5) if best == worst else (1 / (best - worst), -worst / (best - worst))
 
 
 def _ranking_warnings(ranking: Ranking) -> Iterator[str]:

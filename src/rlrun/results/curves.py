@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal, NamedTuple
@@ -54,7 +54,8 @@ class Chart(NamedTuple):
 class Painter:
     """Draws a comparison's charts. A method has the same colour in all of them."""
 
-    def __init__(self, comparison: Comparison, plot: list[str], other_keys: Iterable[str]) -> None:
+    def __init__(self, comparison: Comparison, plot: list[str], other_keys: Iterable[str], names_envs: bool) -> None:
+        self.names_envs = names_envs
         self.comparison, rankings = comparison, comparison.all_rankings
         self.matplotlib = import_extra("matplotlib", "plots", "drawing curves")
         by_place = (group for place in zip_longest(*(each.all_groups for each in rankings)) for group in place if group)
@@ -89,7 +90,10 @@ class Painter:
         def draw_on(name: str, axes: Any) -> None:
             axes.set(xlabel="step", ylabel=printable(name))
             for group, steps in shown:
-                axes.plot(steps.get(name, []), ".-", markersize=2, linewidth=1, **self._style(group))
+                values = steps.get(name, [])
+                # A line between discrete values would fill the chart.
+                dashes = "" if all(each.is_integer() for each in values) else _dashes(group)
+                axes.plot(values, f".{dashes}", markersize=3, linewidth=1, **self._style(group))
 
         groups = [group for group, _ in shown]
         return [Chart(groups, partial(draw_on, name)) for kind in by_kind for name in kind if name in in_turn]
@@ -131,15 +135,16 @@ class Painter:
         envs = dict.fromkeys(run.settings["env.id"] for group in groups for run in group.members)
         section, _, name = key.partition("/")
         is_of_episodes = section in ("train", "eval")
+        quantity = f"{section}: {self.comparison.metric_label(name)}" if is_of_episodes else key
         axes.set(
-            title=printable(", ".join(labels.get(env, env) for env in envs)),
+            title=printable(", ".join(labels.get(env, env) for env in envs)) if self.names_envs else "",
             xlabel="steps" if against == "step" else against,
-            ylabel=printable(f"{section}: {self.comparison.metric_label(name)}" if is_of_episodes else key),
+            ylabel=textwrap.fill(printable(quantity), 28),
         )
         axes.xaxis.set_major_locator(MaxNLocator(5))
         if against == "step":
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        end = 0.0
+        ends = []
         for group in groups[::-1]:  # so that the best is on top
             style, finished = self._style(group), []
             if group.members[0].is_baseline:
@@ -150,23 +155,25 @@ class Painter:
             for run in group.members:
                 if series := self.series[run.folder.path].get(key):
                     line = getattr(series, against), series.value
-                    end = max(end, line[0][-1])
                     if run.is_finished:
                         finished.append(line)
                     else:
                         axes.plot(*line, "x--", markevery=[-1], linewidth=1, **style)
+                        ends.append(line[0][-1])
             if finished:
                 grid, curves = _on_one_grid(finished)
                 mean = curves.mean(0)
+                ends.append(grid[-1])
                 axes.plot(grid, mean, marker="o" if grid[0] == grid[-1] else "", markevery=[-1], **style)
                 if len(curves) > 1 and group.method in self.colours:
                     axes.fill_between(grid, mean - band(curves), mean + band(curves), alpha=0.18, linewidth=0, **style)
-        axes.set_xlim(0, 1.04 * end or 1)
+        axes.set_xlim(0, 1.04 * max(ends, default=0) or 1)
 
 
 def as_picture(comparison: Comparison, plot: list[str], file_format: str, width: float | None) -> bytes:
     usual = {each.title: [training_key(each, metric) for metric in each.metrics] for each in comparison.all_rankings}
-    painter = Painter(comparison, plot, [] if plot else [key for each in usual.values() for key in each] + ["eval/*"])
+    other_keys = [] if plot else [*chain(*usual.values()), "eval/*"]
+    painter = Painter(comparison, plot, other_keys, names_envs=True)
     by_env = []
     for ranking in with_own_curves(comparison):
         wanted = plot or usual[ranking.title]

@@ -22,12 +22,15 @@ _PAGE = """<!doctype html>
 <title>rlrun comparison</title>
 <style>
 body {{ font: 15px/1.45 system-ui, sans-serif; color: #1c1e21; background: #fff;
-  max-width: 62rem; margin: 2rem auto; padding: 0 1rem; }}
+  max-width: 68rem; margin: 2rem auto; padding: 0 1rem; }}
 img {{ width: 100%; }}
 .scroll {{ overflow-x: auto; }}
 table {{ border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }}
-th, td {{ padding: .35rem .6rem; border-bottom: 1px solid #ddd; text-align: left; }}
-.figures :is(th, td):not(:first-child) {{ text-align: right; white-space: nowrap; }}
+th, td {{ padding: .35rem .45rem; border-bottom: 1px solid #ddd; text-align: left; }}
+th {{ vertical-align: bottom; }}
+.figures {{ font-size: 14px; }}
+.figures :is(th, td):not(:first-child) {{ text-align: right; }}
+.figures td:not(:first-child) {{ white-space: nowrap; }}
 details {{ margin: .6rem 0; }}
 dd {{ font: 13px/1.5 ui-monospace, monospace; white-space: pre-wrap; overflow-wrap: anywhere; }}
 summary {{ cursor: pointer; }}
@@ -57,7 +60,7 @@ def as_html(comparison: Comparison, plot: list[str]) -> str:
         parts += ["<h2>Across envs</h2>", _table(tables.aggregate_table(comparison), "figures")]
     rankings = comparison.all_rankings
     wanted = [training_key(each, metric) for each in rankings for metric in _metrics(each)]
-    painter = Painter(comparison, plot, [*wanted, "eval/*", "loss/*"])
+    painter = Painter(comparison, plot, [*wanted, "eval/*", "loss/*"], names_envs=False)
     drawn = [each.title for each in with_own_curves(comparison)]
     for ranking in rankings:
         parts.append(f"<h2>{_text(ranking.title)}</h2>")
@@ -86,15 +89,17 @@ def _metrics(ranking: Ranking) -> list[str]:
 def _differing_settings(groups: list[Group]) -> Iterator[str]:
     """The chosen ones in view; and folded, those that follow from an algorithm or its preset."""
 
+    flats = [group.members[0].settings for group in groups]
+
     def table(title: str, shown: Sequence[str]) -> str:
-        flats = [group.members[0].settings for group in groups]
         rows = [[key, *(keys.spell(each[key]) if key in each else "" for each in flats)] for key in shown]
         return _table(Table(title, ["", *(group.name for group in groups)], rows))
 
-    different = keys.differing_keys([group.members[0].settings for group in groups])
+    different = keys.differing_keys(flats)
     if chosen := [key for key in different if any(key in group.settings for group in groups)]:
         yield table("Settings that differ", chosen)
-    if others := [key for key in different if key not in chosen]:
+    have_two_values = [key for key in different if len({repr(each[key]) for each in flats if key in each}) > 1]
+    if others := [key for key in have_two_values if key not in chosen]:
         yield _folded(f"{len(others)} more that follow from the algorithm or its preset", table("", others))
 
 

@@ -21,7 +21,7 @@ from rlrun.runs.console import number
 ERROR_RATE = 0.05
 LEAST_SEEDS = 3  # for a verdict: where runs either learn or fail, two against two split by luck once in eight times
 POWER = 0.84  # standard errors to spare, for a repeat to tell four times in five
-MOST_SEEDS, MOST_EPISODES = 200, 100_000  # that a verdict would advise
+MOST_SEEDS, MOST_TIMES_THE_EPISODES = 1000, 10_000  # that a verdict would advise
 
 
 class Score(NamedTuple):
@@ -101,6 +101,23 @@ def probability_of_beating(scores: ArrayLike, others: ArrayLike) -> float:
     return float((np.sign(np.subtract.outer(scores, others)).mean() + 1) / 2)
 
 
+def across_envs(envs: Sequence[Sequence[Contender]]) -> list[tuple[Contender, list[NDArray[np.float64]]]]:
+    """From the same contenders on each env: their means over the envs, best first, with their scaled scores on each.
+
+    On each env the worst run has 0 and the best 1 (Agarwal et al., 2021).
+    """
+    joined: list[tuple[list[tuple[float, Sample]], list[NDArray[np.float64]]]] = [([], []) for _ in envs[0]]
+    for contenders in envs:
+        signed = [term for each in contenders for term in each.terms]
+        scores = [sign * np.array([each.value for each in sample]) for sign, sample in signed]
+        worst, spread = np.concatenate(scores).min(), np.ptp(np.concatenate(scores))
+        for (terms, scaled), (sign, sample), own in zip(joined, signed, scores, strict=True):
+            terms.append((sign / spread / len(envs) if spread else 0, sample))
+            scaled.append((own - worst) / spread if spread else np.full(len(own), 0.5))
+    ranking = [(Contender(each.name, terms), scaled) for each, (terms, scaled) in zip(envs[0], joined, strict=True)]
+    return sorted(ranking, key=lambda pair: -fmean(each.mean() for each in pair[1]))
+
+
 def verdict(ranking: Sequence[Contender]) -> str:
     """One sentence on two or more contenders, best first.
 
@@ -133,8 +150,8 @@ def _what_would_tell(terms: Terms) -> str:
     share = min(episode_part, allowed / 2 if seed_variance else allowed)
     counts = range(LEAST_SEEDS, MOST_SEEDS)
     count = next((n for n in counts if (_t(n - 1) + POWER) ** 2 * seed_variance / n <= allowed - share), None)
-    if not allowed or count is None or episode_part > share * MOST_EPISODES:
-        return "that is too small for any practical number of seeds and episodes to tell"
+    if not allowed or count is None or episode_part > share * MOST_TIMES_THE_EPISODES:
+        return "no practical number of seeds or episodes would tell"
     if episode_part > share:
         wanted.append(f"{_rounded_up(min(each.size for each in sets) * episode_part / share):,} test episodes")
     if (fewest := min(map(len, seeds), default=count)) < count or not wanted:

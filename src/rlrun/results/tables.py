@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import chain
 from typing import Any, NamedTuple
+from unicodedata import lookup
 
 from rlrun.config import keys
 from rlrun.errors import UsageError
@@ -36,6 +37,8 @@ LATEX = {each: f"\\{each}" for each in "&%$#_{}"} | {
     "]": "{]}",
     "*": "{*}",
 }
+GREEK = "alpha beta gamma delta epsilon zeta eta theta kappa mu pi rho sigma tau phi omega"  # which pdfLaTeX refuses
+LATEX |= {lookup(f"GREEK SMALL LETTER {name}"): f"$\\{name}$" for name in GREEK.split()} | {"λ": r"$\lambda$"}
 
 
 class Table(NamedTuple):

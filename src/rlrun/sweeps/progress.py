@@ -10,8 +10,7 @@ from rich.live import Live
 from rich.text import Text
 
 from rlrun.evaluation.scores import Criterion
-from rlrun.results.status import RunStatus, job_status, sweep_status
-from rlrun.results.status_table import sweep_line, table
+from rlrun.results.status import RunStatus, job_status, sweep_line, sweep_status, table
 from rlrun.runs.console import can_be_live, console, duration, number, print_table
 from rlrun.runs.heartbeat import beating
 from rlrun.runs.sweep_folder import Job, Sweep
