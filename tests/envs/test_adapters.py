@@ -155,6 +155,12 @@ def test_sums_count_each_step_of_a_repeated_action(kind, batch):
     assert episodes == [numbers(3, 6) | {"length": 2}, numbers(5, 5) | {"length": 3}]
 
 
+@pytest.mark.full
+def test_an_envs_gamma_has_its_name_to_itself_before_any_episode_has_ended():
+    first, *_ = metrics(train("Cue", METER, "env.kwargs.gamma=7", "algo.rollout_steps=2", "steps=32"))
+    assert {key for key in first if "gamma" in key} == {"algo/gamma"}
+
+
 def test_a_sum_can_be_the_score_is_exact_after_a_resume_and_an_envs_gamma_stays_its_own(cli):
     arguments = [METER, "env.kwargs.gamma=7", "env.kwargs.episodes=-1", "eval.metric=sum/cost", "schedule_steps=128"]
     halves, whole = (train("Cue", *arguments, f"steps={steps}") for steps in (64, 128))

@@ -174,6 +174,7 @@ class Execution:
         alone = self.slot is None or self.slot.jobs == 1
         display = Display(self.folder.summary()["name"], settings.steps, settings.eval.metric, alone)
         recorder = Recorder(self.folder, self.loggers, parts.enter_context(closing(display)))
+        recorder.env_names.update(self.facts.probe.info_names)  # so that they count before any episode has ended
         self.trainer = trainer = Trainer(settings, learner, evaluator, recorder, self.callbacks, self.stop)
         if checkpoint:
             trainer.restore(checkpoint)
