@@ -56,6 +56,11 @@ def test_a_different_task_is_shown_even_between_presets(cli):
     assert "the groups differ in env.kwargs.g" in report["warnings"][-1]
 
 
+def test_unreadable_runs_are_named_whatever_else_was_asked(cli):
+    (store("a", 1, 0) / "summary.json").write_text("{")
+    assert "summary.json, line 1: invalid JSON" in cli("compare", "runs", "on=stress", "algo=ppo").out
+
+
 def test_piped_tables_have_no_trailing_spaces(cli):
     store("a", 2, 0)
     for out in (cli("compare", "runs").out, cli("list").out):

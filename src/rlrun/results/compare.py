@@ -96,7 +96,9 @@ class Comparison:
 
 def compare(folders: list[Path], options: Options) -> Comparison:
     comparison = Comparison(options)
-    runs = _selected(list(_read_all(folders, comparison)), options.only)
+    if not (runs := list(_read_all(folders, comparison))):
+        return comparison  # which says why, where a filter or `on` would blame itself
+    runs = _selected(runs, options.only)
     by_env: dict[str, list[Run]] = defaultdict(list)
     for run in runs:
         by_env[run.settings["env.id"]].append(run)
