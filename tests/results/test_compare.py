@@ -4,7 +4,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
-from stored_runs import store
+from stored_runs import store, store_episodes
 
 
 def test_runs_are_grouped_by_what_differs_and_ranked_within_their_env(cli):
@@ -59,6 +59,17 @@ def test_a_different_task_is_shown_even_between_presets(cli):
 def test_unreadable_runs_are_named_whatever_else_was_asked(cli):
     (store("a", 1, 0) / "summary.json").write_text("{")
     assert "summary.json, line 1: invalid JSON" in cli("compare", "runs", "on=stress", "algo=ppo").out
+
+
+@pytest.mark.parametrize("damage", [{"episodes": [1]}, {"episodes": [{"return": "x"}]}, {"settings": None}])
+def test_a_damaged_evaluation_costs_only_its_own_run(damage, cli):
+    store_episodes("whole", [2, 4], 0)
+    path = store_episodes("damaged", [5, 7], 1).path / "evaluations/final.json"
+    stored = json.loads(path.read_text())
+    stored["evaluations"][0] |= damage
+    path.write_text(json.dumps(stored))
+    report = json.loads(cli("compare", "runs", "--json").out)
+    assert report["groups"][0]["scores"] == [3] and f"{path} is damaged" in report["unscored"][0]["reason"]
 
 
 def test_piped_tables_have_no_trailing_spaces(cli):

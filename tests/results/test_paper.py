@@ -69,7 +69,13 @@ def test_every_seed_episode_and_point_is_a_row_of_a_tidy_file(written):
     about = {"env": "A", "name": "algo=sac", "algo.name": "sac", "seed": "1", "run": "runs/Asac1"}
     own = {"steps": "200", "seconds": "4", "score": "101.0"}
     assert seeds[1] == about | own | {"return": "101.0", "sum/cost": "2.0", "info/seed": "9.0"}
-    assert episodes[3] == about | {"eval_seed": "0", "episode": "1", "return": "101", "sum/cost": "2", "info/seed": "9"}
+    assert episodes[3] == about | {
+        "eval_seed": "0",
+        "episode": "1",
+        "return": "101.0",
+        "sum/cost": "2.0",
+        "info/seed": "9.0",
+    }
     point = {"status": "finished", "step": "200", "seconds": "4", "metric": "train/return", "value": "202.0"}
     assert points[3] == about | point
     best = rows("metric=return,sum/cost")[0]

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 from rlrun.errors import UsageError
 from rlrun.runs.files import read_json, write_json, write_text
 from rlrun.runs.folder import RunFolder
@@ -26,6 +28,9 @@ class StoredEvaluation:
     steps_file: Path | None = None  # the first episode, a row for each step
 
 
+_CHECKED = TypeAdapter(StoredEvaluation)
+
+
 def read_evaluations(folder: RunFolder, name: str = FINAL) -> list[StoredEvaluation]:
     """Several after `rlrun eval -m`, and none if nothing is stored under that name."""
     path = _folder(folder) / f"{name}.json"
@@ -33,12 +38,10 @@ def read_evaluations(folder: RunFolder, name: str = FINAL) -> list[StoredEvaluat
         return []
     try:
         return [
-            StoredEvaluation(
-                name, each["settings"], each["seed"], each["step"], each["episodes"], _steps_file(path, number)
-            )
+            _CHECKED.validate_python({**each, "name": name, "steps_file": _steps_file(path, number)})
             for number, each in enumerate(read_json(path)["evaluations"])
         ]
-    except (KeyError, TypeError) as error:
+    except (KeyError, TypeError, ValidationError) as error:
         raise UsageError(f"{path} is damaged: it lacks an evaluation's episodes or settings.") from error
 
 
