@@ -34,6 +34,7 @@ env:
   max_categories: 65_536  # the most values that a discrete space may have; null: no limit
   seed_globals: true    # give each env its own seeded global generators (NumPy, Python, torch), and seed its spaces
   probe: true           # play a few random episodes first, to find shared or carried state, and later a changed env
+  keep_precision: true  # keep a part of the observation in float64 if float32 would round its changes away
   time_limit: null      # agent steps before an episode is cut; null: the env's own limit
   action_repeat: 1      # env frames for each agent step
   frame_stack: 1        # observations shown at once

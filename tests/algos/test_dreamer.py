@@ -125,7 +125,7 @@ def test_a_rare_reward_and_a_flag_that_only_an_ending_shows_stay_moderate():
     learner.update(segment, 0)
     model = learner.policy.model
     assert model.inputs(segment.final_observation)["vector"][:, 1].tolist() == pytest.approx([1] * 8)
-    model.adapt(torch.zeros(20_000), segment.final_observation)
+    model.adapt_to_rewards(torch.zeros(20_000))
     assert model.reward_unit == pytest.approx(0.1)
 
 

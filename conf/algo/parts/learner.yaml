@@ -7,6 +7,7 @@ muon: false             # update the hidden weight matrices by Muon, with betas[
 max_grad_norm: null     # clip the gradient to this norm; null: no clipping
 normalize_observations: true  # normalise each element or pixel by its running mean and variance
 guard_constant_features: true  # scale a vector's element that has never varied by its size, and not by its tiny deviation
+robust_statistics: true  # normalise values of any size, keep rare outliers out of the statistics, and limit outlying rewards
 
 net:
   hidden: [64, 64]      # widths of the MLP's layers for vector observations; for images, see `convs`

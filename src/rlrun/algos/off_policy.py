@@ -29,7 +29,7 @@ from rlrun.errors import UsageError
 from rlrun.experience.hindsight import HindsightReplay
 from rlrun.experience.novelty import NoveltyBonus, novelty
 from rlrun.experience.replay import Batch, Replay, replay_bytes
-from rlrun.experience.returns import RewardScale
+from rlrun.experience.returns import RewardLimit, RewardScale
 from rlrun.experience.ring import Ids
 from rlrun.experience.segment import Segment, flatten_time
 from rlrun.nets.inputs import VECTOR, Inputs, has_vectors
@@ -66,6 +66,11 @@ class ReplaySettings(PolicySettings, AdamSettings):
                 "To step slow envs side by side, use env.workers"
             )
         return self
+
+    @property
+    def has_reward_unit(self) -> bool:
+        """Whether it divides rewards by their running size."""
+        return False
 
     def startup_note(self, spaces: Spaces, steps: int) -> str | None:
         if steps > self.learning_starts:
@@ -105,6 +110,10 @@ class OffPolicySettings(ReplaySettings):
     def relabels_goals(self) -> bool:
         return self.hindsight
 
+    @property
+    def has_reward_unit(self) -> bool:
+        return self.scale_rewards
+
     def obstacle(self, spaces: Spaces) -> str | None:
         if self.hindsight and not has_goals(spaces):
             return "with algo.hindsight needs an achieved_goal and a desired_goal of one shape in a Dict observation"
@@ -139,7 +148,7 @@ class ReplayBuffer:
 
     def __init__(self, settings: ReplaySettings, inputs: Inputs, context: Context) -> None:
         self.settings: Any = settings
-        self.inputs = inputs
+        self.inputs, self.reward_limit = inputs, RewardLimit()
         self.reward_scale: RewardScale | None = None
         self.bonus, priority_exponent = NoveltyBonus(0), 0.0
         if isinstance(settings, OffPolicySettings):
@@ -162,20 +171,22 @@ class ReplayBuffer:
 
     def store(self, segment: Segment) -> int:
         """Returns the number of updates that are due."""
-        steps, reward = segment.reward.numel(), self.reward(segment.on_host)
-        self.replay.add(segment.on_host, reward)
+        steps, host, reward = segment.reward.numel(), segment.on_host, self.reward(segment.on_host)
+        self.replay.add(host, reward)
         self.inputs.update(flatten_time(segment.observation))
         self.bonus.update(segment)
+        if self.settings.robust_statistics and self.settings.has_reward_unit:
+            self.reward_limit.update(reward, host.terminated, host.truncated)
         if self.reward_scale:
-            self.reward_scale.update(reward)
+            self.reward_scale.update(self.reward_limit(reward))
         filling = min(steps, self.steps_to_fill)
         self.steps_to_fill -= filling
         due, self.credit = divmod(self.credit + (steps - filling) * self.ratio, 1)
         return due
 
-    def due_updates(self, segment: Segment) -> Iterator[None]:
-        """Store the segment, then yield once for each update that is due."""
-        for _ in range(self.store(segment)):
+    def counting(self, due: int) -> Iterator[None]:
+        """Yields once for each of so many updates."""
+        for _ in range(due):
             self.updates += 1
             yield
 
@@ -183,7 +194,7 @@ class ReplayBuffer:
         """Store the segment, then give a batch for each update that is due."""
         settings, device = self.settings, segment.reward.device
         importance = settings.importance_exponent + progress * (1 - settings.importance_exponent)
-        for _ in self.due_updates(segment):
+        for _ in self.counting(self.store(segment)):
             yield self._scaled(
                 self.replay.sample(settings.batch_size, settings.n_step, settings.gamma, importance, device)
             )
@@ -214,9 +225,9 @@ class ReplayBuffer:
             self.errors.append((batch.ids, error.detach()))
 
     def _scaled(self, batch: Batch) -> Batch:
-        """The buffer holds rewards as they came, since the scale moves."""
+        """The buffer holds rewards as they came, since their limit and their scale move."""
         if self.reward_scale:
-            batch.reward.div_(self.reward_scale.value)
+            batch = batch._replace(reward=self.reward_limit(batch.reward).div_(self.reward_scale.value))
         if self.bonus.weight:
             batch.reward.add_(novelty(self.inputs(batch.next_observation)[VECTOR]), alpha=self.bonus.weight)
         return batch
@@ -229,13 +240,14 @@ class ReplayBuffer:
 
     def state_dict(self) -> dict[str, Any]:
         counts = {"steps_to_fill": self.steps_to_fill, "updates": self.updates}
-        state = states(self, "replay") | counts | {"credit": self.credit.as_integer_ratio()}
+        state = states(self, "replay", "reward_limit") | counts | {"credit": self.credit.as_integer_ratio()}
         if self.reward_scale:
             state |= states(self, "reward_scale")
         return state | states(self, "bonus") if self.bonus.size else state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        load_states(self, {part: state[part] for part in ("replay", "reward_scale", "bonus") if part in state})
+        parts = "replay", "reward_limit", "reward_scale", "bonus"
+        load_states(self, {part: state[part] for part in parts if part in state})
         self.updates, self.credit = state["updates"], Fraction(*state["credit"])
         if len(self.rows):  # Otherwise the buffer wasn't saved, and is filled again.
             self.steps_to_fill = state["steps_to_fill"]

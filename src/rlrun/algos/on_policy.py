@@ -14,7 +14,7 @@ from rlrun.config.schema import AdamSettings, Additions, Count, Natural, NonNega
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.novelty import NoveltyBonus, novelty
 from rlrun.experience.replay import Batch
-from rlrun.experience.returns import Horizon, advantages, running_returns
+from rlrun.experience.returns import Horizon, RewardLimit, advantages, running_returns
 from rlrun.experience.segment import Segment, flatten_time, select
 from rlrun.nets.actor_critic import ActorCritic, Assessment
 from rlrun.nets.heads import CategoricalHead
@@ -151,7 +151,7 @@ class AdvantageEstimator:
     ) -> None:
         self.settings, self.policy, self.gather = settings, policy, gather
         self.running_return = torch.zeros(context.num_envs, device=policy.device)
-        self.horizon = Horizon(*settings.gamma_range)
+        self.horizon, self.reward_limit = Horizon(*settings.gamma_range), RewardLimit()
         self.bonus = NoveltyBonus(settings.novelty_bonus if has_vectors(context.spaces) else 0)
 
     def sequences(self, segment: Segment) -> Tensor:
@@ -163,7 +163,12 @@ class AdvantageEstimator:
 
     def targets(self, segment: Segment) -> Tensors:
         """The advantage and the value target of each step, [time, env]. Call it once for a segment."""
-        self.horizon.update(self.gather(segment.on_host.ended.T.int()).T)
+        host, settings = segment.on_host, self.settings
+        outcomes = self.gather(torch.stack([host.reward.T, host.terminated.T, host.truncated.T], 2)).transpose(0, 1)
+        reward, terminated, truncated = outcomes[..., 0], outcomes[..., 1].bool(), outcomes[..., 2].bool()
+        self.horizon.update(terminated | truncated)
+        if settings.robust_statistics and settings.normalize_rewards and not settings.clip_rewards:
+            self.reward_limit.update(reward, terminated, truncated)
         self.reward = self._with_bonus(self._learning_reward(segment), segment)
         return self._targets(segment, segment.extras["value"])
 
@@ -194,7 +199,7 @@ class AdvantageEstimator:
         return {"advantage": advantage, "target": target}
 
     def _learning_reward(self, segment: Segment) -> Tensor:
-        reward = segment.reward.clamp(-1, 1) if self.settings.clip_rewards else segment.reward
+        reward = segment.reward.clamp(-1, 1) if self.settings.clip_rewards else self.reward_limit(segment.reward)
         if not self.settings.normalize_rewards:
             return reward
         sums, self.running_return = running_returns(reward, segment.ended, self.horizon.gamma, self.running_return)
@@ -209,12 +214,12 @@ class AdvantageEstimator:
         return reward + self.bonus.weight * novelty(vectors).view_as(reward)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"running_return": self.running_return} | states(self, "horizon", "bonus")
+        return {"running_return": self.running_return} | states(self, "horizon", "bonus", "reward_limit")
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state["running_return"].shape == self.running_return.shape:  # Otherwise there were other ranks.
             self.running_return = state["running_return"]
-        load_states(self, {part: state[part] for part in ("horizon", "bonus") if part in state})
+        load_states(self, {part: state[part] for part in ("horizon", "bonus", "reward_limit") if part in state})
 
 
 class OnPolicyRule(UpdateRule):

@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from numpy.typing import NDArray
 
 from rlrun.checks.probing import in_one_line, probe_env
 from rlrun.config.schema import EnvSettings, Settings
@@ -18,7 +20,7 @@ from rlrun.envs.catalog import identify
 from rlrun.envs.interface import layers, trial_reset, trial_step
 from rlrun.envs.make import trial_copy
 from rlrun.envs.masks import MASK, Masks, find_masks
-from rlrun.envs.parts import describe_parts, dotted
+from rlrun.envs.parts import describe_parts, dotted, leaves
 from rlrun.envs.playing import random_action
 from rlrun.envs.probe import Probe, StoredProbe, difference
 from rlrun.envs.spaces import Arrays, Spaces
@@ -28,6 +30,8 @@ log = logging.getLogger(__name__)
 
 GRAPHS_INSPECTED = 10
 WIDE_AROUND_ZERO, WIDE_RANGE = 100, 1000  # of an action. From 0 to 100 or to 255 is usually meant as it is.
+LARGE, LARGEST_EXACT_INTEGER = 100, 2**24  # of an observation. Below the first, fine changes are a simulator's noise.
+FINE_CHANGE = 5e-6  # relative to the value. float32 has fewer than a hundred levels for it.
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,8 @@ def inspect_env(settings: EnvSettings) -> EnvFacts:
             if not (per_env_options(settings) or isinstance(inner.batch.env.unwrapped, SyncVectorEnv | AsyncVectorEnv)):
                 instances = 1
         _encoded(spaces, observation, info, settings.id)
+        if settings.keep_precision:
+            spaces = with_enough_precision(env, spaces, observation, info, settings.id)
         if spaces.has_graphs:
             spaces = replace(spaces, node_actions=actions_are_nodes(env, spaces))
         frames = atari.frame_limit(settings) if identify(settings.id).family == "atari" else _own_time_limit(env)
@@ -189,6 +195,36 @@ def describe(env: gym.Env[Any, Any], observation: Any, info: dict[str, Any], set
     masks = find_masks(env, observation, info, actions, wanted)
     unused = Masks("none" if wanted.source == "none" else "info")
     return replace(spaces, masked=masks is not None, masks=masks or unused)
+
+
+def with_enough_precision(
+    env: gym.Env[Any, Any], spaces: Spaces, observation: Any, info: dict[str, Any], env_id: str
+) -> Spaces:
+    """With float64 for each vector whose changes float32 would round away. Only large numbers cost a step."""
+    declared = dict(leaves(env.observation_space))
+    precise = [
+        replace(part, dtype="float64")
+        for part in spaces.parts
+        if part.kind == "vector" and not np.can_cast(str(declared[part.path].dtype), np.float32)
+    ]
+    exact = replace(spaces, parts=tuple(precise))
+    before = exact.encode_parts(observation)
+    if not any((np.abs(each) > LARGE).any() for each in before.values()):
+        return spaces
+    action = random_action(spaces, spaces.encode(observation, info), np.random.RandomState(0))
+    after = before
+    if result := trial_step(env, env_id, spaces.decode(action)):
+        with suppress(RunError):  # The probe names what is wrong with it.
+            after = exact.encode_parts(result[0])
+    wide = {part.name: part for part in precise if _needs_float64(before[part.name], after[part.name])}
+    return replace(spaces, parts=tuple(wide.get(part.name, part) for part in spaces.parts))
+
+
+def _needs_float64(before: NDArray[np.float64], after: NDArray[np.float64]) -> bool:
+    """An element that didn't change may still differ between episodes."""
+    size = np.abs(before)
+    is_large = size > np.where(before == after, LARGEST_EXACT_INTEGER, LARGE)
+    return bool((is_large & np.isclose(after, before, rtol=FINE_CHANGE, atol=0)).any())
 
 
 def actions_are_nodes(env: gym.Env[Any, Any], spaces: Spaces) -> bool:

@@ -71,6 +71,8 @@ GENERATIONS = [
         Added("checkpoint.git_diff", False),
         Added("algo.min_gamma", 0.99, beside="algo.value_target"),
         Added("algo.continuous_entropy_coef", 0.0, beside="algo.value_target"),
+        Added("algo.robust_statistics", False, beside="algo.encoder"),
+        Added("env.keep_precision", False),
     ],
 ]
 

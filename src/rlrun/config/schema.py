@@ -152,6 +152,7 @@ class EnvSettings(Section):
     vectorized: bool
     seed_globals: bool
     probe: bool
+    keep_precision: bool
     time_limit: Count | None
     action_repeat: Count
     frame_stack: Count

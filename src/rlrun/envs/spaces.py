@@ -107,12 +107,17 @@ class Spaces:
     def require_same(self, other: "Spaces", problem: str) -> None:
         """Refuse an env that a policy made for these spaces can't act in."""
         for what, mine, theirs in (
-            ("observations", self.parts, other.parts),
+            ("observations", _in_float32(self.parts), _in_float32(other.parts)),
             ("actions", self.actions, other.actions),
             ("action masks (env.action_masks)", self.masked, other.masked),
         ):
             if mine != theirs:
                 raise UsageError(f"{problem}: the {what} differ.\nPolicy: {_show(mine)}\nEnv: {_show(theirs)}")
+
+
+def _in_float32(parts: tuple[Part, ...]) -> tuple[Part, ...]:
+    """A policy reads either precision."""
+    return tuple(replace(part, dtype="float32") if part.dtype == "float64" else part for part in parts)
 
 
 def stack(observations: Sequence[Arrays]) -> Arrays:

@@ -12,6 +12,7 @@ from rlrun.nets.inputs import Inputs
 from rlrun.nets.network import Network
 from rlrun.nets.normalizer import Normalizer
 from rlrun.nets.policy import Decision, Policy, State, Tensors
+from rlrun.nets.robust_normalizer import RobustNormalizer
 from rlrun.nets.settings import ActorCriticSettings
 
 
@@ -41,7 +42,8 @@ class ActorCritic(Policy):
     def __init__(self, spaces: Spaces, settings: ActorCriticSettings) -> None:
         super().__init__()
         self.network = GraphNetwork(spaces, settings) if settings.net.graph else Network(spaces, settings)
-        self.return_normalizer = Normalizer(())  # The value is in its units, so it goes wherever the weights go.
+        # The value is in its units, so it goes wherever the weights go.
+        self.return_normalizer = RobustNormalizer(()) if settings.robust_statistics else Normalizer(())
         self.state_names = [f"state_{index}" for index in range(len(self.network.state_widths))]
         if isinstance(self.network, Network):
             self.feature_width = self.network.policy_output.linear.in_features

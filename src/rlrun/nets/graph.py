@@ -1,5 +1,6 @@
 """The network of an actor-critic that observes graphs."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,10 +17,13 @@ from rlrun.nets.inputs import Inputs
 from rlrun.nets.network import Output
 from rlrun.nets.normalizer import Normalizer
 from rlrun.nets.policy import State, Tensors, shapes_may_vary
+from rlrun.nets.robust_normalizer import RobustNormalizer
 from rlrun.nets.settings import ActorCriticSettings, GraphSettings
 
 MAX_SHARE = 0.75  # in pooling over nodes; the mean has the rest
 SIMILARITY_GAIN = 100  # Cosines differ by tenths, and a weight moves by about the learning rate in a step.
+
+MakeNormalizer = Callable[[int, str], nn.Module]  # for so many features, of that name
 
 
 class Slots(NamedTuple):
@@ -53,15 +57,15 @@ class Slots(NamedTuple):
 class MessagePassing(nn.Module):
     """Gives each node a state. A batch runs as one graph of many components."""
 
-    def __init__(self, part: Part, settings: GraphSettings, normalize: bool, similarities: int = 0) -> None:
+    def __init__(self, part: Part, settings: GraphSettings, normalizer: MakeNormalizer, similarities: int = 0) -> None:
         super().__init__()
         self.name, self.rounds = part.name, settings.rounds
         (node_width, edge_width), units, message_units = part.shape, settings.units, settings.message_units
         self.uses_edges = edge_width > 0 if settings.edge_features is None else settings.edge_features
         if self.uses_edges and not edge_width:
             raise UsageError(f"algo.net.graph.edge_features=true, but the edges of {part.name} have no features.")
-        self.node_normalizer = Normalizer((node_width,)) if normalize else nn.Identity()
-        self.edge_normalizer = Normalizer((edge_width,)) if normalize and self.uses_edges else nn.Identity()
+        self.node_normalizer = normalizer(node_width, f"{part.name}.nodes")
+        self.edge_normalizer = normalizer(edge_width, f"{part.name}.edges") if self.uses_edges else nn.Identity()
         self.node_input = mlp([node_width, units], "relu")
         self.from_similarity = initialised(nn.Linear(similarities, units, bias=False), 4) if similarities else None
         self.edge_input = mlp([edge_width, message_units], "relu") if self.uses_edges else nn.Identity()
@@ -120,15 +124,23 @@ class GraphNetwork(nn.Module):
 
     def __init__(self, spaces: Spaces, settings: ActorCriticSettings) -> None:
         super().__init__()
-        graph, normalize = settings.net.graph, settings.normalize_observations
+        graph = settings.net.graph
         assert graph is not None
+
+        def normalizer(width: int, name: str) -> nn.Module:
+            if not settings.normalize_observations:
+                return nn.Identity()
+            return (
+                RobustNormalizer((width,), name, is_padded=True) if settings.robust_statistics else Normalizer((width,))
+            )
+
         self.state_widths: list[int] = []
         self.noise_width = 0
         parts = [part for part in spaces.parts if part.kind == "graph"]
         goals = [part for part in spaces.parts if part.kind == "vector" and part.shape == parts[0].shape[:1]]
         self.goals, similarities = [part.name for part in goals], len(goals) if graph.goal_similarity else 0
         self.graphs = nn.ModuleList(
-            MessagePassing(part, graph, normalize, similarities if part is parts[0] else 0) for part in parts
+            MessagePassing(part, graph, normalizer, similarities if part is parts[0] else 0) for part in parts
         )
         self.similarity_weight = nn.Parameter(torch.zeros(similarities)) if similarities else None
         self.inputs = Inputs.of(

@@ -1,6 +1,7 @@
 """From raw observations to what an encoder reads."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,7 @@ from rlrun.envs.parts import Part, channels_are_last, image_sides
 from rlrun.envs.spaces import Spaces
 from rlrun.nets.normalizer import GuardedNormalizer, Normalizer
 from rlrun.nets.policy import Tensors
+from rlrun.nets.robust_normalizer import RobustNormalizer
 from rlrun.nets.settings import PolicySettings
 
 VECTOR = "vector"
@@ -18,13 +20,18 @@ Shapes = dict[str, tuple[int, ...]]
 class Inputs(nn.Module):
     """Gives floats: each image [batch, channel, height, width] under its own name, and all else as `vector`."""
 
-    def __init__(self, spaces: Spaces, normalize: bool, guard_constants: bool = False) -> None:
+    def __init__(self, spaces: Spaces, normalize: bool, guard_constants: bool = False, robust: bool = False) -> None:
         super().__init__()
         self.parts = spaces.parts
-        normalizer = (GuardedNormalizer if guard_constants else Normalizer) if normalize else None
+
+        def normalizer(part: Part) -> Normalizer:
+            if robust:
+                return RobustNormalizer(part.shape, part.name, guard_constants, is_wide=part.dtype == "float64")
+            return GuardedNormalizer(part.shape) if guard_constants else Normalizer(part.shape)
+
         readers = {
-            "vector": lambda part: _Vector(part, normalizer),
-            "image": lambda part: ImageReader(part, normalize),
+            "vector": lambda part: _Vector(part, normalizer(part) if normalize else None),
+            "image": lambda part: ImageReader(part, normalize, robust),
             "categories": _Categories,
         }
         self.readers = nn.ModuleList(readers[part.kind](part) for part in self.parts)
@@ -38,7 +45,8 @@ class Inputs(nn.Module):
 
     @staticmethod
     def of(spaces: Spaces, settings: PolicySettings) -> "Inputs":
-        return Inputs(spaces, settings.normalize_observations, settings.guard_constant_features)
+        guard, robust = settings.guard_constant_features, settings.robust_statistics
+        return Inputs(spaces, settings.normalize_observations, guard, robust)
 
     def forward(self, observation: Tensors) -> Tensors:
         inputs, vectors = {}, []
@@ -64,10 +72,10 @@ class Inputs(nn.Module):
 
 
 class _Vector(nn.Module):
-    def __init__(self, part: Part, normalizer: type[Normalizer] | None) -> None:
+    def __init__(self, part: Part, normalizer: Normalizer | None) -> None:
         super().__init__()
         self.width = math.prod(part.shape)
-        self.normalizer = normalizer(part.shape) if normalizer else None
+        self.normalizer = normalizer
 
     def forward(self, values: Tensor) -> Tensor:
         values = self.normalizer(values) if self.normalizer else values.float()
@@ -77,7 +85,7 @@ class _Vector(nn.Module):
 class ImageReader(nn.Module):
     """Scales or standardises an image, and puts its channels first."""
 
-    def __init__(self, part: Part, normalize: bool) -> None:
+    def __init__(self, part: Part, normalize: bool, robust: bool = False) -> None:
         super().__init__()
         self.span, self.shape, self.channels_last = (
             part.span,
@@ -87,10 +95,16 @@ class ImageReader(nn.Module):
         self.is_colour = len(part.shape) > 2 and part.shape[-1 if self.channels_last else -3] == 3
         # Standardising each pixel removes the background, so that small moving things stand out. The floor,
         # 5 grey levels in 255, keeps a pixel that hardly changes from being amplified.
-        floor = (part.span * 5 / 255) ** 2
-        self.normalizer = (
-            Normalizer(part.shape, limit=5.0, variance_floor=floor, first_variance=part.span**2) if normalize else None
-        )
+        limits: dict[str, Any] = {
+            "limit": 5.0,
+            "variance_floor": (part.span * 5 / 255) ** 2,
+            "first_variance": part.span**2,
+        }
+        self.normalizer: Normalizer | None = None
+        if normalize and robust and part.dtype != "uint8":  # Bytes have no outliers.
+            self.normalizer = RobustNormalizer(part.shape, part.name, **limits)
+        elif normalize:
+            self.normalizer = Normalizer(part.shape, **limits)
 
     def forward(self, image: Tensor) -> Tensor:
         return self._arrange(self.normalizer(image)) if self.normalizer else self.plain(image)

@@ -26,8 +26,16 @@ class Normalizer(nn.Module):
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
 
     @property
+    def centre(self) -> Tensor:
+        return self.mean
+
+    @property
     def deviation(self) -> Tensor:
         return (self.variance + self.variance_floor).sqrt()
+
+    @property
+    def root_mean_square(self) -> Tensor:
+        return (self.mean.square() + self.variance + self.variance_floor).sqrt()
 
     def forward(self, values: Tensor) -> Tensor:
         # One copy, changed in place: a batch of images is larger than the caches.
@@ -46,26 +54,31 @@ class Normalizer(nn.Module):
     @torch.no_grad()
     def update(self, batch: Tensor, is_real: Tensor | None = None) -> None:
         """`is_real` [batch] leaves out rows of padding."""
-        batch = batch.to(torch.float32, copy=True)
-        if is_real is None:
-            count, mean = self.count.new_full((), len(batch)), batch.mean(0)
-            variance = batch.sub_(mean).square_().mean(0)  # several times faster than var(0) on images
-        else:
-            count = is_real.sum()
-            share = is_real / count.clamp(min=1)
-            mean = share @ batch
-            variance = share @ batch.sub_(mean).square_()
+        moments = self._moments(batch.to(torch.float32, copy=True), is_real)
         if self.gather is None:
-            self._merge(count, mean, variance)
+            self._merge(*moments)
         else:
-            for moments in zip(*(self.gather(each[None]) for each in (count, mean, variance)), strict=True):
-                self._merge(*moments)
+            for of_one_rank in zip(*(self.gather(each[None]) for each in moments), strict=True):
+                self._merge(*of_one_rank)
+
+    def _moments(self, batch: Tensor, is_real: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        """The count, the mean and the variance. It overwrites `batch`, which is several times faster on images."""
+        if is_real is None:
+            mean = batch.mean(0)
+            return self.count.new_full((), len(batch)), mean, self._in_units(batch.sub_(mean)).square_().mean(0)
+        count = is_real.sum()
+        share = is_real / count.clamp(min=1)
+        mean = share @ batch
+        return count, mean, share @ self._in_units(batch.sub_(mean)).square_()
+
+    def _in_units(self, differences: Tensor) -> Tensor:
+        return differences
 
     def _merge(self, count: Tensor, mean: Tensor, variance: Tensor) -> None:
         self.count += count
         weight, shift = count / self.count.clamp(min=1), mean - self.mean
         self.mean += weight * shift
-        self.variance.copy_((1 - weight) * (self.variance + weight * shift**2) + weight * variance)
+        self.variance.copy_((1 - weight) * (self.variance + weight * self._in_units(shift) ** 2) + weight * variance)
 
 
 class GuardedNormalizer(Normalizer):

@@ -27,6 +27,7 @@ class PolicySettings(AlgoSettings):
 
     normalize_observations: bool
     guard_constant_features: bool = True
+    robust_statistics: bool = True
     net: NetSettings
     encoder: Target
 

@@ -158,7 +158,7 @@ def _draw(part: Part, normalizer: Normalizer | None, batch: int, generator: np.r
     if part.kind == "categories":
         return np.reshape(part.starts, part.shape) + generator.integers(np.reshape(part.sizes, part.shape), size=shape)
     if normalizer:
-        return generator.normal(normalizer.mean.numpy(force=True), normalizer.deviation.numpy(force=True), shape)
+        return generator.normal(normalizer.centre.numpy(force=True), normalizer.deviation.numpy(force=True), shape)
     return generator.uniform(0, part.span, shape) if part.kind == "image" else generator.normal(size=shape)
 
 

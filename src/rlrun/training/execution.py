@@ -19,6 +19,7 @@ from rlrun.evaluation.scores import Criterion, evaluation_gap
 from rlrun.evaluation.stored import BEST, FINAL, StoredEvaluation, write_evaluations
 from rlrun.evaluation.video import record
 from rlrun.nets.policy import CPU, Policy, load_weights, to_device
+from rlrun.nets.robust_normalizer import RobustNormalizer
 from rlrun.runs import randomness
 from rlrun.runs.checkpoints import Checkpoint, Checkpoints
 from rlrun.runs.console import FILE_ONLY, counted, logging_to
@@ -65,6 +66,9 @@ def initial_policy(settings: Settings, spaces: Spaces) -> Policy:
             load_weights(policy, weights, f"init_from={settings.init_from}")
         else:
             load_checked(policy, checkpoint, source.path)
+        for module in policy.modules():
+            if isinstance(module, RobustNormalizer):
+                module.look_again()
     return policy
 
 

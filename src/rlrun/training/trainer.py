@@ -4,6 +4,7 @@ import logging
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 
 from rlrun.algos.baselines import RulePolicy
@@ -211,6 +212,7 @@ class Trainer:
         for name, parameter in self.policy.named_parameters():
             if not torch.isfinite(parameter).all():
                 raise RunError(f"the policy's {name} is not finite")
+        _refuse_nan("the policy's ", dict(self.policy.named_buffers()))
         return {
             "step": self.step,
             "spaces": self.learner.spaces.to_dict(),
@@ -229,6 +231,7 @@ class Trainer:
         }
         with self.timing("saving"):
             checkpoint = self.policy_checkpoint() | (self.closed_learner or self.learner.state_dict()) | own
+            _refuse_nan("the algorithm's ", checkpoint["algorithm"])
             self.checkpoints.save(checkpoint, self.learner.rows, self.settings.checkpoint.replay_buffer)
             self.recorder.folder.update_summary(
                 step=self.step, seconds=self.recorder.seconds, longest_episode=self.recorder.longest_episode
@@ -263,6 +266,15 @@ class Trainer:
         self._call_back("on_start")
         self.callbacks.warn_of_lost_state(callbacks)
         randomness.set_state(checkpoint["random"], self.policy.device)  # last: all the above may draw from them
+
+
+def _refuse_nan(path: str, state: Any) -> None:
+    """So the last good checkpoint stays the newest."""
+    if isinstance(state, dict | list | tuple):
+        for name, part in state.items() if isinstance(state, dict) else enumerate(state):
+            _refuse_nan(f"{path}{name}.", part)
+    elif isinstance(state, torch.Tensor | np.ndarray | float) and torch.as_tensor(state != state).any():
+        raise RunError(f"{path.rstrip('.')} is NaN")
 
 
 def _as_row(evaluation: Evaluation, prefix: str = "eval/") -> Row:

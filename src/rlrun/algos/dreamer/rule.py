@@ -39,10 +39,12 @@ class Dreamer:
         settings, policy, reward = self.settings, self.policy, self.buffer.reward(segment)
         lr, history = settings.learning_rate(progress), []
         check = imagined_and_real_return(policy, segment, reward, settings) if self.buffer.updates else {}
-        policy.model.adapt(reward.flatten(), select(segment.final_observation, segment.endings("terminated")[1]))
-        for _ in self.buffer.due_updates(segment):
+        policy.model.adapt_to_endings(select(segment.final_observation, segment.endings("terminated")[1]))
+        due, limited = self.buffer.store(segment), self.buffer.reward_limit
+        policy.model.adapt_to_rewards(limited(reward).flatten())
+        for _ in self.buffer.counting(due):
             batch = self.sequences.sample(settings.batch_size, settings.sequence_length, policy.device)
-            features, metrics = self.learn_model(batch, lr)
+            features, metrics = self.learn_model(batch._replace(reward=limited(batch.reward)), lr)
             chosen = torch.randperm(batch.reward.numel(), device=policy.device)[: settings.imagined_starts]
             history.append(metrics | self.learn_behaviour(features.flatten(0, 1)[chosen], progress))
         policy.is_warming_up &= not history

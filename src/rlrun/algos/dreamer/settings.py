@@ -91,6 +91,10 @@ class DreamerSettings(WorldModelSettings, ReplaySettings):
         return gamma
 
     @property
+    def has_reward_unit(self) -> bool:
+        return self.normalize_rewards
+
+    @property
     def imagined_starts(self) -> int:
         return math.ceil(self.imagined_share * self.batch_size * self.sequence_length)
 

@@ -13,6 +13,7 @@ from rlrun.nets.encoders import ACTIVATIONS, LARGEST_FEATURE_MAP, build_encoder,
 from rlrun.nets.inputs import VECTOR, Inputs, Shapes
 from rlrun.nets.normalizer import Normalizer
 from rlrun.nets.policy import Tensors
+from rlrun.nets.robust_normalizer import RobustNormalizer
 from rlrun.nets.settings import NetSettings
 
 FIRST_SPREAD = -2.0  # a deviation of 0.23
@@ -105,7 +106,8 @@ class WorldModel(nn.Module):
             [self.features, *net.hidden, self.scalar.width + 1], net.activation, net.layer_norm
         )
         self.mask_head = plain_mlp([self.features, *net.hidden, flags], net.activation) if flags else None
-        self.rewards = Normalizer(()) if settings.normalize_rewards else None
+        normalizer = RobustNormalizer if settings.robust_statistics else Normalizer
+        self.rewards = normalizer(()) if settings.normalize_rewards else None
         self.register_buffer("largest_reward", torch.zeros(()))
         _initialise(self.outcome_head)
         if settings.bins:
@@ -133,21 +135,24 @@ class WorldModel(nn.Module):
     def mask(self, features: Tensor) -> Tensor | None:
         return self.mask_head(features) > 0 if self.mask_head else None
 
-    def adapt(self, reward: Tensor, terminal_observation: Tensors) -> None:
+    def adapt_to_endings(self, terminal_observation: Tensors) -> None:
         """Terminal observations are predicted too, and may show what no others do."""
         if len(next(iter(terminal_observation.values()))):
             self.inputs.update(terminal_observation)
+
+    def adapt_to_rewards(self, reward: Tensor) -> None:
         if self.rewards:
             self.rewards.update(reward)
-            self.largest_reward.clamp_(min=reward.abs().max())
+            # Only a reward that the statistics have forgotten, as after a change of units, can exceed this.
+            possible = 2 * self.rewards.root_mean_square * self.rewards.count.sqrt()
+            self.largest_reward.clamp_(max=possible).clamp_(min=reward.abs().max())
 
     @property
     def reward_unit(self) -> Tensor | float:
         """The root mean square. Centring would change whether an episode's end is worth avoiding."""
         if not self.rewards:
             return 1.0
-        size = (self.rewards.mean.square() + self.rewards.variance + 1e-8).sqrt()
-        return size.clamp(min=self.largest_reward / LARGEST_SCALED_REWARD)
+        return self.rewards.root_mean_square.clamp(min=self.largest_reward / LARGEST_SCALED_REWARD)
 
 
 def _initialise(module: nn.Module) -> None:
