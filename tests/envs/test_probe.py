@@ -1,6 +1,7 @@
 """The probe finds carried state, shared simulators and changed envs, and runs get the right result all the same."""
 
 import json
+import re
 from contextlib import chdir
 from pathlib import Path
 
@@ -175,3 +176,28 @@ def test_an_env_that_is_left_to_chance_stores_nothing_to_compare():
 def test_a_normaliser_inside_a_vector_env_is_refused(mode, wrapper):
     with pytest.raises(ValueError, match=f"{wrapper.__name__} wrapper keeps statistics"):
         rlrun.train(BRIEF, env=lambda num_envs: gym.make_vec("Pendulum-v1", num_envs, mode, wrappers=[wrapper]))
+
+
+def test_check_shows_what_an_env_is_like_and_leaves_nothing(cli):
+    outcome = cli("check", "env=probed_envs:Days", "env.num_envs=1")
+    found = dict(re.split("  +", line) for line in outcome.out.splitlines()[1:])
+    assert outcome.status == 0 and "carries state between episodes (in `day`)" in outcome.err
+    assert (found["actions"], found["observation[2]"], found["reward"]) == ("Discrete(3)", "0 to 1", "0 to 19")
+    assert found["random policy"] == "return 38.0 ± 23.1 over 20 episodes of 4 steps"
+    assert found["algorithms"].startswith("ppo, a2c, dqn") and float(found["step time"].split()[0]) > 0
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("env=probed_envs:Prices", "prices.txt not found"),
+        full("env=probed_envs:Robot", "use env.num_envs=1"),
+        full("env=steered_envs:Brittle-v0", "the simulator broke"),
+        full("env=brought_envs:Clocks env.kwargs.mode=SameStep env.kwargs.fault=no_final", "no 'final_obs'"),
+        full("env=CartPole-v1 algo=td3", "td3 needs continuous actions"),
+    ],
+)
+def test_check_ends_with_status_2_and_the_cause(arguments, cause, cli):
+    outcome = cli("check", *arguments.split())
+    assert outcome.status == 2 and cause in outcome.err

@@ -11,7 +11,7 @@ from rlrun.algos.off_policy import OffPolicySettings
 from rlrun.checks.env import EnvFacts, inspect_eval_env
 from rlrun.compose.plan import Sources, compose
 from rlrun.config import keys
-from rlrun.config.schema import Settings
+from rlrun.config.schema import AlgoSettings, Settings
 from rlrun.envs.actions import describe_actions
 from rlrun.envs.adapters.vector_env import all_layers
 from rlrun.envs.catalog import identify
@@ -34,9 +34,17 @@ def check_suitable(settings: Settings, facts: EnvFacts) -> None:
             f"{wrapper.env.action_space} into {facts.action_space}.\nRemove it: rlrun keeps actions within their space."
         )
     found = facts.action_space if "action" in obstacle else facts.observation_space
-    others = [compose({"algo": name, "env": settings.env.id}, Sources()).settings.algo for name in MAIN_ALGORITHMS]
-    suited = ", ".join(each.name for each in others if not each.obstacle(facts.spaces))
+    suited = ", ".join(suited_algorithms(settings, facts))
     raise UsageError(f"{settings.algo.name} {obstacle}, but {settings.env.id} has {found}.\nFor this env: {suited}.")
+
+
+def suited_algorithms(settings: Settings, facts: EnvFacts) -> list[str]:
+    return [name for name in MAIN_ALGORITHMS if not algorithm_settings(name, settings).obstacle(facts.spaces)]
+
+
+def algorithm_settings(name: str, settings: Settings) -> AlgoSettings:
+    """Another algorithm's defaults for this env."""
+    return compose({"algo": name, "env": settings.env.id}, Sources()).settings.algo
 
 
 def _wrapper_to_blame(settings: Settings, facts: EnvFacts) -> Any:

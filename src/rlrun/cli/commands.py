@@ -23,6 +23,16 @@ def train_or_show(arguments: list[str]) -> None:
         train(request)
 
 
+def check(arguments: list[str]) -> None:
+    from rlrun.cli.train import parse_training
+
+    request = parse_training(arguments)
+
+    from rlrun.cli.check import check_env
+
+    check_env(request)
+
+
 def resume(arguments: list[str]) -> None:
     from rlrun.cli.train import on_all_ranks
 
@@ -111,6 +121,7 @@ def list_contents(arguments: list[str]) -> None:
 
 
 NAMED = {
+    "check": check,
     "resume": resume,
     "status": status,
     "eval": evaluate,

@@ -6,6 +6,7 @@ rlrun: train, compare and export reinforcement-learning agents.
 Usage
   rlrun algo=NAME env=ID [key=value ...]    train
   rlrun -m algo=NAME env=ID key=a,b,c ...   sweep over every combination
+  rlrun check env=ID [key=value ...]        try an env without training
   rlrun resume DIR [key=value ...]          continue a run or a sweep
   rlrun status [DIR...] [--watch]           the state of runs and sweeps
   rlrun eval RUN [key=value ...]            score or watch a policy
@@ -49,6 +50,23 @@ Exit status: 0 finished, 1 failed, 2 input refused, 128+N stopped by signal N.
 """
 
 COMMANDS = {
+    "check": """\
+Check an env without training. Shows its spaces, the ranges seen, its step time,
+a random policy's score and the algorithms that fit.
+
+Usage
+  rlrun check env=ID [key=value ...]
+
+Keys
+  env.kwargs.NAME, env.*     as for training
+  algo=NAME                  also check that algorithm, with its presets
+  eval.episodes=N            of the random policy (20; fewer if they are slow)
+
+Flags
+  -cd, --config-dir DIR      a folder with your own env/ and Python files
+
+Exit status: 0 passed, 2 refused, with the cause.
+""",
     "resume": """\
 Continue a run or a sweep from its newest checkpoints.
 
