@@ -53,11 +53,11 @@ collector:
 eval:
   every: null           # steps between evaluations; null: as often as fits in 4% of the steps; 0: never
   episodes: 20          # for each evaluation (at most 5 for periodic ones when `every` is null); 0: none
-  seed: 0               # chooses the episodes, so that all runs play the same ones; null: the run's own seed
+  seed: 0               # chooses the test episodes, so that all runs play the same ones; null: the run's own seed
   metric: return        # what best.pt, searches and tables go by: return, length, or a number of the last info
   goal: max             # max, or min if less of that metric is better
   sample: false         # sample actions instead of taking the most likely one
-  max_steps: null       # an episode is cut here; null: the env's time limit, or 10,000 without one
+  max_steps: null       # an episode is cut here; null: the env's time limit, or 10,000, or twice training's longest if that is more
   video: false          # record an episode of the final policy
   env:                  # evaluation's env, where it differs from training's
     kwargs: {}          # added to env.kwargs, or in place of those of the same name

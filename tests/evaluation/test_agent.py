@@ -9,7 +9,7 @@ from helpers import TESTS, full, train
 import rlrun
 
 
-@pytest.mark.parametrize("env", ["Nested", "Masked", *map(full, ("Shifted", "Dials", "Offside"))])
+@pytest.mark.parametrize("env", ["Masked", *map(full, ("Nested", "Shifted", "Dials", "Offside"))])
 def test_a_vector_envs_batch_gets_the_actions_that_its_rows_would(env, shared_run):
     agent = rlrun.load(shared_run(env))
     envs = gym.vector.SyncVectorEnv([agent.make_env] * 4)

@@ -1,5 +1,6 @@
 """`algo=random` and `algo=scripted`: runs that only evaluate."""
 
+import csv
 import json
 from collections import Counter
 from pathlib import Path
@@ -10,6 +11,8 @@ from helpers import full, metrics, play, summary, wandb_records
 
 import rlrun
 from rlrun.evaluation import evaluator
+from rlrun.evaluation.stored import read_evaluations
+from rlrun.runs.folder import RunFolder
 
 LEDGER = ["env=rules:Ledger-v0", "env.ignore=[note]"]
 
@@ -39,6 +42,7 @@ def test_a_class_has_an_instance_for_each_episode():
     assert agent.act(observations)[1].tolist() == [2, 1]
 
 
+@pytest.mark.full
 def test_a_rule_can_ask_for_info():
     assert summary(scripted("first_allowed", "env=tiny_envs:Masked-v0"))["status"] == "finished"  # It asserts its mask.
 
@@ -60,6 +64,14 @@ def test_random_acts_in_any_space(env):
     run = rlrun.train(["algo=random", f"env=tiny_envs:{env}-v0"])
     agent = rlrun.load(run)
     assert summary(run)["eval_episodes"] == 20 and len({repr(play(agent, seed)[1]) for seed in range(20)}) > 1
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("env", [["env=Pong"], ["env=CartPole-v1", "env.vectorized=true"]], ids=["atari", "vector"])
+def test_random_acts_where_training_would_have_a_vector_env(env):
+    run = rlrun.train(["algo=random", *env, "eval.episodes=1", "eval.max_steps=40"])
+    (final,) = read_evaluations(RunFolder(run))
+    assert len({row["action"] for row in csv.DictReader(final.steps_file.read_text().splitlines())}) > 1
 
 
 def test_random_is_uniform():
@@ -91,6 +103,7 @@ def test_a_rule_that_cannot_act_is_named(policy, status, message, cli):
     assert Path("run").exists() == (status == 1)
 
 
+@pytest.mark.full
 def test_baselines_join_a_sweep_whose_settings_are_not_all_for_them(cli):
     learning = ["steps=32", "algo.rollout_steps=4", "algo.gamma=0.5,0.9"]
     common = ["env=tiny_envs:Cue-v0", "algo.policy=rules:toss", "eval.episodes=2", "out=sweep"]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import ROOT, assert_same_training, metrics, small, summary, train
+from helpers import ROOT, assert_same_training, full, metrics, small, summary, train
 
 import rlrun
 from rlrun.errors import Stopped
@@ -50,7 +50,7 @@ def test_the_kept_policy_is_not_the_luckiest_and_the_summary_says_that_it_beats_
     assert not list(run.glob("checkpoints/shortlisted-*"))
 
 
-@pytest.mark.parametrize(("goal", "best_step", "best_score"), [("max", 64, 4), ("min", 128, 2)])
+@pytest.mark.parametrize(("goal", "best_step", "best_score"), [full("max", 64, 4), ("min", 128, 2)])
 def test_the_kept_policy_and_the_score_go_by_the_criterion(goal, best_step, best_score):
     brief = "steps=192", "eval.every=64", "eval.episodes=2"
     run = lottery({64: SURE, 128: LUCKY_IN_VALIDATION}, *brief, "eval.metric=cost", f"eval.goal={goal}")
@@ -58,6 +58,7 @@ def test_the_kept_policy_and_the_score_go_by_the_criterion(goal, best_step, best
     assert summary(run)["eval_score"] == summary(run)["eval_metrics"]["cost"] == 3
 
 
+@pytest.mark.full
 def test_an_extension_judges_the_kept_policy_by_its_own_criterion():
     run = lottery({}, "steps=64", "eval.episodes=2", usual=SURE)
     for steps, metric, goal, best_step in [(128, "return", "max", 64), (192, "cost", "min", 192)]:
@@ -72,12 +73,14 @@ def test_a_released_best_checkpoint_is_still_the_one_to_beat():
     assert read(run / "checkpoints/best.pt")["step"] == 256
 
 
+@pytest.mark.full
 def test_the_test_episodes_choose_nothing():
     run = lottery({512: SURE, 640: LUCKY_IN_TEST})
     assert summary(run)["eval_return"] == 5
     assert summary(run)["best"] == {"step": 512, "score": 1, "is_clearly_better": False}
 
 
+@pytest.mark.full
 def test_the_curve_of_a_policy_that_does_not_change_is_flat_to_its_end():
     rows = metrics(lottery({}, usual=LUCKY_IN_VALIDATION))
     assert {row["eval/return"] for row in rows if "eval/return" in row} == {rows[-1]["eval/return"]} == {5}
@@ -95,6 +98,7 @@ def test_a_lead_is_clear_only_beyond_the_luck_of_episodes(goal, leads, is_clear)
     assert Criterion("return", goal).is_clearly_better(own, others) == is_clear
 
 
+@pytest.mark.full
 def test_episodes_that_training_has_seen_end_are_not_cut(cli, monkeypatch):
     monkeypatch.setattr(evaluator, "DEFAULT_MAX_STEPS", 10)
     run = train("Constant", "env.kwargs.length=50")

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import pytest
 from helpers import ROOT, summary, train
 
 from rlrun.evaluation.stored import read_evaluations
@@ -21,11 +22,13 @@ def test_all_runs_play_the_same_episodes_unless_eval_seed_differs():
     assert sum(returns(first)) / 2 == summary(first)["eval_return"]
 
 
+@pytest.mark.full
 def test_what_an_env_draws_when_built_depends_on_the_episode_alone():
     runs = [train("judged_envs:Layout-v0", "eval.episodes=4", f"seed={n}", f"env.num_envs={n}") for n in (1, 4)]
     assert returns(runs[0]) == returns(runs[1]) and len(set(returns(runs[0]))) == 4
 
 
+@pytest.mark.full
 def test_sampled_actions_depend_on_the_episode_alone(cli, shared_run):
     def sampled(*arguments):
         outcome = cli("eval", shared_run("Offside"), "eval.sample=true", "env.kwargs.length=3", "--json", *arguments)

@@ -91,6 +91,7 @@ def test_the_stored_steps_are_bounded_and_have_no_images(monkeypatch):
     }
 
 
+@pytest.mark.full
 def test_a_networks_recorded_actions_are_those_of_its_agent(cli):
     run = train("Pendulum-v1", "steps=1", "eval.episodes=0")
     assert cli("eval", run, "episodes=1", "eval.max_steps=5", "record=steps.csv").status == 0

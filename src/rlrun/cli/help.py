@@ -9,7 +9,7 @@ Usage
   rlrun check env=ID [key=value ...]        try an env without training
   rlrun resume DIR [key=value ...]          continue a run or a sweep
   rlrun status [DIR...] [--watch]           the state of runs and sweeps
-  rlrun eval RUN [key=value ...]            score or watch a policy
+  rlrun eval PATH... [key=value ...]        score or watch a policy
   rlrun compare DIR... [out=FILE]           rank settings, and draw curves
   rlrun export RUN [out=policy.onnx]        write a policy as ONNX
   rlrun list                                algorithms, presets and env families
@@ -102,12 +102,16 @@ Flags
 Score a run's policy, and watch it.
 
 Usage
-  rlrun eval RUN [key=value ...] [--json]
+  rlrun eval PATH... [key=value ...] [-m] [--json]
+
+Each PATH is a run, a sweep, or a folder that holds them.
 
 Keys
   episodes=20                   how many to play
   checkpoint=last|best|STEP     which policy
   trust=true                    run someone else's code, or the run's copies
+  name=NAME                     store the result, for rlrun compare on=NAME
+  record=FILE.csv               write each step's observation, action and info
   video=true                    also film one episode, into RUN/videos/
   render=true                   play in a window
   seed=N                        other episodes than the final evaluation's
@@ -117,6 +121,7 @@ Keys
   device, threads
 
 Flags
+  -m, --multirun                take lists of values, as env.kwargs.g=5,10
   --json                        print the result to stdout as JSON
   -cd, --config-dir DIR         a folder with Python files that the run needs
 """,

@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any
 
+from rlrun.algos.baselines import BaselineSettings
 from rlrun.algos.contract import make_policy
 from rlrun.checks.env import EnvFacts, inexact_resume, inspect_eval_env
 from rlrun.checks.resources import automatic_device
@@ -144,6 +145,8 @@ class Execution:
         self.stretch.begin(checkpoint["step"] if checkpoint else 0)
         folder.write_config(settings.to_dict())
         verb = f"Resuming at step {checkpoint['step']:,}:" if checkpoint else "Training"
+        if isinstance(settings.algo, BaselineSettings):
+            verb = "Evaluating"
         threads = counted(self.threads, "thread")
         if torchrun.ranks() > 1:
             threads += f" in each of {torchrun.ranks()} ranks"

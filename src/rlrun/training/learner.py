@@ -170,7 +170,7 @@ class IdleLearner:
         return {}
 
     def state_dict(self) -> dict[str, Any]:
-        return {}
+        return {"algorithm": {}}
 
     def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
