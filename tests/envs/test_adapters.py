@@ -112,6 +112,16 @@ def test_commands_reach_each_env_and_their_states_bring_new_envs_to_the_same_poi
         assert new.apply(methodcaller("obey", [Command("price", (), {})] * 2)) == [[5], [7]]
 
 
+def test_a_call_keeps_its_effect_when_the_attribute_that_it_read_is_set_again(batch):
+    with batch("local") as used, batch("local") as new:
+        for rate in (10, 100):
+            for command in (Command("rate", (rate,), {}, sets=True), Command("raise_price", (), {})):
+                used.apply(methodcaller("obey", [command] * 2))
+        first, second = used.apply(methodcaller("states"))
+        new.apply(methodcaller("load_states", first | second))
+        assert new.apply(methodcaller("obey", [Command("price", (), {})] * 2)) == [[112], [112]]
+
+
 @each_with_a_meter
 def test_a_value_that_is_not_finite_is_refused_with_its_element_and_seed(kind, batch):
     with batch(kind, "env.kwargs.broken_at=3") as envs, pytest.raises(RunError) as error:

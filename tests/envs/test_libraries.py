@@ -43,7 +43,12 @@ def test_evaluation_builds_one_copy_of_a_vector_env_of_a_fixed_size():
         def close_extras(self):
             Counted.now -= 1
 
-    run = rlrun.train(["env.num_envs=4", "steps=32", "algo.rollout_steps=8", "eval.episodes=4"], env=lambda: Counted())
+    class FromTheStartOfTraining:
+        def on_start(self, run):
+            Counted.most = Counted.now
+
+    arguments = ["env.num_envs=4", "steps=32", "algo.rollout_steps=8", "eval.episodes=4"]
+    run = rlrun.train(arguments, env=lambda: Counted(), callbacks=[FromTheStartOfTraining()])
     assert (summary(run)["eval_episodes"], summary(run)["eval_return"], Counted.most) == (4, 3, 2)
 
 

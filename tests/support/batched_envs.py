@@ -11,7 +11,10 @@ class Meter(gym.Env):
     observation_space, action_space = Box(0, np.inf, (1,)), Discrete(2)
 
     def __init__(self, broken_at=None, **reported):
-        self.broken_at, self.reported, self.price = broken_at, reported, 2.0
+        self.broken_at, self.reported, self.price, self.rate = broken_at, reported, 2.0, 1
+
+    def raise_price(self):
+        self.price += self.rate
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

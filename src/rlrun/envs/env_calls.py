@@ -38,7 +38,7 @@ class Member:
 
     It carries out commands, and remembers enough of them to bring a new env to the same state. Of an attribute, or
     a method of a layer with a `state_dict`, that is the latest. Other calls may add up, as `harder()` would, so all
-    are remembered. Past `MOST_BYTES`, a method's latest call and the numbers that it has changed stand for them.
+    are remembered, with the numbers that they have changed. Past `MOST_BYTES`, only a method's latest call is.
     """
 
     def __init__(self, layers: Sequence[Any], indices: range, boundary: Boundary) -> None:
@@ -127,9 +127,10 @@ class Member:
         if self.stateful:
             with self.boundary.aside():
                 state["layers"] = [deepcopy(layer.state_dict()) for layer in self.stateful]
+        if self.changed:
+            state["numbers"] = [(*key, value) for key, value in self._numbers().items() if key in self.changed]
         if self.forgotten:
-            numbers = [(*key, value) for key, value in self._numbers().items() if key in self.changed]
-            state |= {"forgotten": sorted(self.forgotten), "numbers": numbers}
+            state["forgotten"] = sorted(self.forgotten)
         return state | {"calls": self.all_calls()} if with_calls else state
 
     def load(self, state: EnvState) -> None:
