@@ -23,9 +23,9 @@ def comments(text):
     return {key: comment for key, comment in found.items() if comment}
 
 
-def write_algo(text):
+def write_algo(text, base="ppo"):
     Path("mine/algo").mkdir(parents=True, exist_ok=True)
-    Path("mine/algo/mine.yaml").write_text(f"defaults: [ppo]\n{text}")
+    Path("mine/algo/mine.yaml").write_text(f"defaults: [{base}]\n{text}")
     return ["-cd", "mine", "algo=mine"]
 
 
@@ -108,6 +108,9 @@ def test_a_repeated_command_is_refused_after_an_edit_but_not_after_a_change_of_d
         write_algo(edited)
         outcome = cli(*command)
         assert outcome.status == 2 and sorted(re.findall(r"algo\.\w+=[\w.]*\w", outcome.err)) == named
+
+    write_algo("lr: 0.01", base="ppo_lstm")
+    assert "holds a different" in cli(*command).err
 
     write_algo("# a remark\nlr: 1e-2")
     change_a_default(Path("run", file))

@@ -72,6 +72,7 @@ def test_secrets_reach_the_users_code_and_no_file_name_or_output(mode, cli, monk
         "algo.encoder={_target_:with_secrets.Encoder,login:'${oc.env:X,none}'}",
         "callbacks=[{_target_:with_secrets.Notify,url:'https://me:${oc.env: X}@host'}]",
         "wandb.tags=['${oc.env:MY_KEY}']",
+        "wandb.group=${algo.slack_token}",
         "+hydra.job.env_set.LOGIN=${oc.env:X}",
         "hydra.sweep.subdir=${hydra.job.override_dirname}",
     ]
@@ -118,6 +119,12 @@ def test_a_literal_secret_in_a_file_or_a_sweep_is_refused(arguments, cli):
     Path("job.yaml").write_text("hydra: {job: {env_set: {WANDB_API_KEY: abc}}}")
     outcome = cli(*small("Cue", *arguments))
     assert outcome.status == 2 and "looks like a secret" in outcome.err and not Path("runs").exists()
+
+
+@pytest.mark.full
+def test_a_secret_that_submitit_would_write_into_its_script_is_refused(cli):
+    outcome = cli("-m", *small("Cue", "hydra/launcher=submitit_slurm", "hydra.launcher.setup=['K=${oc.env:MY_KEY}']"))
+    assert outcome.status == 2 and "submitit would store this secret" in outcome.err
 
 
 def test_a_secret_within_another_interpolation_is_refused():

@@ -29,7 +29,7 @@ def _show_config(request: TrainingRequest) -> None:
     composer = request.composer()
     given = request.fixed() if "--multirun" in request.flags else assignments(request.overrides)
     with stdout_to_stderr():
-        lacks_env = composer.env_and_preset(composer.split(given))[0] is None
+        lacks_env = composer.compose_for_env(composer.split(given))[1] is None
         if lacks_env:
             given["env"] = EXAMPLE_ENV
         plan = composer.plan(given)
@@ -70,7 +70,7 @@ def _show_info(request: TrainingRequest) -> None:
         raise UsageError(f"--info takes {', '.join(TOPICS)}.{did_you_mean(topic, TOPICS)}")
     composer = request.composer()
     split = composer.split(request.fixed())
-    configs = composer.configs(split, *composer.env_and_preset(split))
+    configs = composer.compose_for_env(split)[0].configs
     with hydra_session(configs) as loader, refusing_hydra_errors(configs):
         overrides = with_plus_where_needed(loader, split.for_hydra())
         overrides += [for_hydra(*item, "++") for item in split.values.items()]
@@ -84,8 +84,7 @@ def _complete(request: TrainingRequest) -> None:
         with suppress(UsageError):  # The line that is being completed may name the user's files.
             typed = TrainingRequest([], parse_training(os.environ.get("COMP_LINE", "").split()[1:]).sources)
     composer = typed.composer()
-    split = composer.split({})
-    configs = composer.configs(split, *composer.env_and_preset(split))
+    configs = composer.compose_for_env(composer.split({}))[0].configs
     # After a half-typed line or a named command there is nothing to offer, and the shell then offers files.
     ignored = (UsageError, SystemExit) if is_query else ()
     with hydra_session(configs), suppress(*ignored), refusing_hydra_errors(configs):

@@ -5,7 +5,7 @@ Those are the root, any env id, the presets that apply, and the choices of algor
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from rlrun.compose.migration import migrate
 from rlrun.compose.validation import validate
 from rlrun.config import keys
 from rlrun.config.keys import Tree, spell_out
-from rlrun.config.origins import Origins
+from rlrun.config.origins import INCLUDED, Origins
 from rlrun.config.reading import read_text, read_yaml
 from rlrun.errors import UsageError
 
@@ -30,6 +30,8 @@ HYDRA_FOLDERS = {
     "sweep": {"dir": "runs/sweep-${now:%Y%m%d-%H%M%S}"},
 }
 DEFAULT_GROUPS = (ROOT, "family", "algo", "preset_for")
+
+Presets = dict[str, list[Layer]]  # by the algorithm whose file they follow
 
 
 class Config(NamedTuple):
@@ -47,9 +49,9 @@ class Configs:
 
     library: Library
     sources: Sources
-    env_is_overridden: bool = False
-    family: str | None = None
-    presets: dict[str, list[Layer]] = field(default_factory=dict)  # by the algorithm whose file they follow
+    env_is_overridden: bool
+    family: str | None
+    presets: Presets
 
     def load(self, name: str) -> Config | None:
         group, _, option = name.partition("/")
@@ -59,7 +61,8 @@ class Configs:
             return self._primary()
         if group == "chosen":
             group, _, option = option.partition("/")
-            return Config({}, [{f"override /{group}": None if option == "null" else unquote(option)}])
+            choice = {f"override /{group}": None if option == "null" else unquote(option)}
+            return Config({}, [self._with_algo_named(choice)])
         if group == "preset_for":
             algo, _, index = option.rpartition("/")
             layer = self.presets[algo][int(index)]
@@ -74,7 +77,7 @@ class Configs:
         """conf/config.yaml, then the family, the algorithm with its presets, the env and the user's config."""
         base = read_yaml(BUILT_IN / "config.yaml")
         algo, _ = base.pop("defaults")
-        family = [f"family/{self.family}@{GLOBAL}"] if self.library.find(f"family/{self.family}") else []
+        family = [f"family/{self.family}@{GLOBAL}"] if self.family else []
         users: list[Any] = [{"env": None}, PRIMARY]
         if self.env_is_overridden and "defaults" not in self.sources.primary():
             users.reverse()  # A plain file, such as a run's, is below an env from the command line.
@@ -95,7 +98,6 @@ class Configs:
         if not isinstance(defaults, list):
             return Config(body, defaults, header, file)  # which Hydra refuses
         is_top_level = "/" not in name
-        defaults = [self._with_algo_named(each) for each in defaults]
         overrides = [each for each in defaults if _key_of(each).startswith("override ")]
         entries = [entry for each in defaults if each not in overrides and (entry := _as_override(each, is_top_level))]
         if "_self_" not in entries:
@@ -107,12 +109,11 @@ class Configs:
         if name.startswith("algo/"):  # So a variant inherits presets, and overrules them.
             algo = name.removeprefix("algo/")
             entries += [f"/preset_for/{algo}/{index}@{GLOBAL}" for index in range(len(self.presets.get(algo, [])))]
-        return Config(body, entries + overrides, header, file)
+        return Config(body, [*entries, *map(self._with_algo_named, overrides)], header, file)
 
-    def _with_algo_named(self, entry: Any) -> Any:
-        key = _key_of(entry)
-        is_algo = key.removeprefix("override ").lstrip("/") == "algo" and isinstance(entry[key], str)
-        return {key: self.library.algo_named(entry[key])} if is_algo else entry
+    def _with_algo_named(self, override: dict[str, Any]) -> dict[str, Any]:
+        name = override.get("override /algo") or override.get("override algo")
+        return {_key_of(override): self.library.algo_named(name)} if isinstance(name, str) else override
 
     def _take_choices(self, body: Tree) -> list[str]:
         """Remove the short forms `env: ID` and `algo: NAME`, and give the entries that make those choices."""
@@ -120,9 +121,8 @@ class Configs:
         if isinstance(body.get("env"), str) and "${" not in body["env"]:
             choices.append(_choice("env", body.pop("env")))
         if isinstance(body.get("algo"), str):
-            choices.append(_choice("algo", self.library.algo_named(body.pop("algo"))))
+            choices.append(_choice("algo", body.pop("algo")))
         elif isinstance(body.get("algo"), dict) and (name := body["algo"].get("name")):
-            name = self.library.algo_named(str(name))
             # A stored config needs no file for its algorithm.
             lacks_file = is_stored(body) and not self.library.find(f"algo/{name}")
             choices.append(_choice("algo", "null" if lacks_file else name))
@@ -175,6 +175,7 @@ class Composed:
     tree: keys.Tree  # without `hydra`, and with `${...}` unresolved
     hydra: DictConfig
     parts: list[Part]  # lowest precedence first
+    configs: Configs
 
     @cached_property
     def defaults(self) -> keys.Tree:
@@ -194,14 +195,17 @@ class Composed:
     def origins(self) -> Origins:
         """The last file to set each key, unless that is rlrun's config.yaml or its file for the algorithm."""
         found: dict[str, str | None] = {}
+        included = []
         for name, config, layer in self.parts:
             origin: str | None = origin_of(config.file) if config.file else "the mapping given to rlrun.train"
-            if config.file and config.file.is_relative_to(BUILT_IN) and name.partition("/")[0] in (ROOT, "algo"):
+            if not (config.file and config.file.is_relative_to(BUILT_IN)):
+                included += [each for each in config.defaults if not re.match("_self_|/preset_for|/chosen", str(each))]
+            elif name.partition("/")[0] in (ROOT, "algo"):
                 origin = None
             if config.file or name == PRIMARY:
-                chosen = re.findall(r"(?:/chosen/|override /?)(algo|env)\b", repr(config.defaults))
-                for key in [*keys.flatten(spell_out(dict.fromkeys(chosen))), *keys.flatten(layer.values)]:
-                    found[key] = origin
+                chosen = dict.fromkeys(re.findall(r"(?:/chosen/|override /?)(algo|env)\b", repr(config.defaults)))
+                found |= dict.fromkeys(keys.flatten(spell_out(chosen)) | keys.flatten(layer.values), origin)
+        found[INCLUDED] = keys.spell(included) if included else None
         return {key: origin for key, origin in found.items() if origin}
 
     @cached_property

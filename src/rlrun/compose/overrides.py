@@ -112,7 +112,8 @@ def with_values(tree: Tree, given: Assignments, defaults: Tree) -> Tree:
         elif found := re.fullmatch(r"(.+?)\.(\d+)(?:\.(.+))?", key):
             tree = _with_item(tree, found[1], int(found[2]), keys.nest(found[3], value))
         else:
-            tree = keys.merge(tree, spell_out(keys.nest(key, value)))
+            change = spell_out(keys.nest(key, value))  # Only the section that changes is copied.
+            tree = tree | keys.merge({name: tree.get(name) for name in change}, change)
     return tree
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from omegaconf import DictConfig
 
-from rlrun.compose.configs import ROOT, STORED_SECTIONS, Composed, Configs, is_stored
+from rlrun.compose.configs import ROOT, STORED_SECTIONS, Composed, Configs, Presets, is_stored
 from rlrun.compose.hydra_block import HydraBlock
 from rlrun.compose.library import BUILT_IN, Layer, Library, Sources, presets_of, searchpath_folder
 from rlrun.compose.migration import migrate
@@ -22,19 +22,14 @@ from rlrun.compose.overrides import DELETE, Assignments, for_hydra, override_lay
 from rlrun.compose.session import compose_root, known_ids
 from rlrun.compose.stored import check_config_applies
 from rlrun.compose.trust import Stored, consent, name_code
-from rlrun.compose.validation import (
-    refuse_unknown_algo_keys,
-    resolve,
-    validate,
-    validate_without_algorithm,
-)
+from rlrun.compose.validation import refuse_unknown_algo_keys, resolve, validate, validate_without_algorithm
 from rlrun.config import keys, secrets
-from rlrun.config.origins import COMMAND_LINE, RLRUNS, Origins, asked_for
+from rlrun.config.origins import COMMAND_LINE, Origins, asked_for, traced
 from rlrun.config.reading import read_yaml
 from rlrun.config.schema import Settings
 from rlrun.envs.catalog import EnvName, identify
 from rlrun.errors import UsageError
-from rlrun.system.imports import is_trusted, search_in
+from rlrun.system.imports import search_in
 
 
 @dataclass(frozen=True)
@@ -89,7 +84,13 @@ class Composer:
             settings = validate([Layer(tree)], layers)
             actual = keys.flatten(settings.to_dict())
             secrets.refuse_literal(actual | block.users_values)
-            origins = self._origins(composed, overrides, tree, actual)
+            typed = {
+                each: self.origin_of_override(composed, key)
+                for key, value in given.items()
+                if key in overrides.values or key in ("algo", "env")
+                for each in keys.flatten(override_layer({key: value}).values)
+            }
+            origins = traced(composed.origins | typed, tree, actual)
             name_code(named_code(settings.to_dict()))
             inherited = _older_network(actual, origins)
             if settings.init_from and not consent().stored_code:  # With trust=true, this brings its stored network.
@@ -147,18 +148,9 @@ class Composer:
         choices.pop("hydra.searchpath", None)
         return Overrides(given, choices, values)
 
-    def configs(self, overrides: Overrides, env: EnvName | None = None, preset: str = "") -> Configs:
-        """Without an env, there is no family and no preset."""
-        plain = self.library, self.sources, "env" in overrides.choices
-        if env is None:
-            return Configs(*plain)
-        presets = {algo: presets_of(self.library, algo, preset, env) for algo in self.compose(overrides).lineage}
-        family = env.family if self.library.find(f"family/{env.family}") else None
-        return Configs(*plain, family, {algo: layers for algo, layers in presets.items() if layers})
-
-    def compose(self, overrides: Overrides, configs: Configs | None = None) -> Composed:
-        configs = configs or self.configs(overrides)
-        key = overrides.choices, configs.family, configs.presets
+    def compose(self, overrides: Overrides, family: str | None = None, presets: Presets | None = None) -> Composed:
+        configs = Configs(self.library, self.sources, "env" in overrides.choices, family, presets or {})
+        key = overrides.choices, family, configs.presets
         composed = self._cached(key, lambda: compose_root(configs, overrides.for_hydra()))
         if self.stored:
             self._admit(self.stored, composed, overrides)
@@ -179,34 +171,37 @@ class Composer:
                 codes += [Code("hydra", keys.spell(layer.values["hydra"]))] if layer.values.get("hydra") else []
         stored.admit(codes)
 
-    def env_and_preset(self, overrides: Overrides) -> tuple[EnvName | None, str]:
-        composed = self.compose(overrides)
-        tree = _tree(composed, overrides)
+    def compose_for_env(self, overrides: Overrides) -> tuple[Composed, EnvName | None]:
+        """With the family and the presets of the env, if one was chosen."""
+        plain = self.compose(overrides)
+        tree = _tree(plain, overrides)
         if "${" in f"{tree['env'].get('id')}{tree['preset']}":
-            with self._block(composed, overrides.given, tree, None).resolving():
+            with self._block(plain, overrides.given, tree, None).resolving():
                 tree = resolve([Layer(tree)])
-        return identify(str(env_id)) if (env_id := tree["env"].get("id")) else None, str(tree["preset"])
+        if not tree["env"].get("id"):
+            return plain, None
+        env, preset = identify(str(tree["env"]["id"])), str(tree["preset"])
+
+        def with_presets() -> Composed:
+            for name, config, layer in plain.parts:
+                if name.startswith("env/") and not config.file:
+                    identify(config.body["id"])  # Any name passes for an id, even a misspelt file's.
+                elif is_stored(layer.values) and not name.startswith("algo/"):
+                    check_config_applies(layer, tree["algo"]["name"], env, preset, plain.defaults)
+            presets = {algo: found for algo in plain.lineage if (found := presets_of(self.library, algo, preset, env))}
+            return self.compose(overrides, env.family if self.library.find(f"family/{env.family}") else None, presets)
+
+        return self._cached((overrides.choices, preset, env.id, env.family, env.spec.entry_point), with_presets), env
 
     def _draft(self, overrides: Overrides, job: int | None) -> tuple[Composed, HydraBlock, list[Layer]]:
         """The config before it is resolved and typed, and the layers that errors in it are traced to."""
-        env, preset = self.env_and_preset(overrides)
+        composed, env = self.compose_for_env(overrides)
         if env is None:
             raise UsageError("no env was chosen. Try: rlrun algo=ppo env=CartPole-v1")
-        key = overrides.choices, preset, env.id, env.family, env.spec.entry_point
-        composed = self._cached(key, lambda: self._with_presets(overrides, env, preset))
-        tree = keys.merge(_tree(composed, overrides), {"env": {"id": env.id}})
+        tree = with_values(_tree(composed, overrides), {"env.id": env.id}, {})
         layers = [*(layer for *_, layer in composed.parts), override_layer(overrides.values)]
         refuse_unknown_algo_keys(tree, composed.defaults, layers)
         return composed, self._block(composed, overrides.given, tree, job), layers
-
-    def _with_presets(self, overrides: Overrides, env: EnvName, preset: str) -> Composed:
-        plain = self.compose(overrides)
-        for name, config, layer in plain.parts:
-            if name.startswith("env/") and not config.file:
-                identify(config.body["id"])  # Any name passes for an id, even a misspelt file's.
-            elif is_stored(layer.values) and not name.startswith("algo/"):
-                check_config_applies(layer, _tree(plain, overrides)["algo"]["name"], env, preset, plain.defaults)
-        return self.compose(overrides, self.configs(overrides, env, preset))
 
     def _cached(self, inputs: object, make: Callable[[], Composed]) -> Composed:
         if (key := repr(inputs)) not in self.cache:
@@ -221,34 +216,15 @@ class Composer:
         listed_in = None if key in self.typed else composed.origins.get(f"hydra.sweeper.params.{key}")
         return listed_in or COMMAND_LINE
 
-    def _origins(self, composed: Composed, overrides: Overrides, tree: keys.Tree, actual: dict[str, Any]) -> Origins:
-        set_by = {key: origin for key, origin in composed.origins.items() if not key.startswith("hydra.")}
-        for key, value in overrides.given.items():
-            if key in overrides.values or key in ("algo", "env"):
-                named = keys.flatten(keys.spell_out(keys.nest(key, value)))
-                set_by |= dict.fromkeys(named, self.origin_of_override(composed, key))
-        origins: Origins = {}
-        for key, origin in set_by.items():
-            # A section can be given as one value, and so can an item of a list.
-            related = [key] if key in actual else [each for each in actual if _overlap(each, key)]
-            origins |= dict.fromkeys(related or [key], origin)
-        if tree["schedule_steps"] is None and "steps" in origins:
-            origins["schedule_steps"] = f"{RLRUNS}default: steps at the start"
-        if not is_trusted(target := actual["algo._target_"]):
-            in_files = keys.flatten(tree["algo"], "algo.").keys() | origins.keys()
-            own = [key for key in actual if key.startswith("algo.") and key not in in_files]
-            origins |= dict.fromkeys(own, f"the default in {target}")
-        return origins
-
 
 def compose(given: Assignments, sources: Sources) -> Plan:
     return Composer(sources).plan(given)
 
 
 def _tree(composed: Composed, overrides: Overrides) -> keys.Tree:
-    chosen = {"algo": {"name": composed.algo}} if composed.algo else {}
-    env = {"env": {"id": composed.env_id(is_overridden="env" in overrides.choices)}}
-    return keys.merge(with_values(keys.merge(composed.tree, env), overrides.values, composed.defaults), chosen)
+    env = {"env.id": composed.env_id(is_overridden="env" in overrides.choices)}
+    algo = {"algo.name": composed.algo} if composed.algo else {}
+    return with_values(with_values(composed.tree, env, {}), overrides.values | algo, composed.defaults)
 
 
 def _run_of(sources: Sources) -> Stored | None:
@@ -259,10 +235,6 @@ def _run_of(sources: Sources) -> Stored | None:
     is_whole = is_stored(tree := sources.primary()) and tree.keys() >= STORED_SECTIONS
     is_alone = file.name == "config.yaml" and is_elsewhere and is_whole
     return Stored.around(file) or (Stored.at(file.parent) if is_alone else None)
-
-
-def _overlap(key: str, other: str) -> bool:
-    return f"{key}.".startswith(f"{other}.") or other.startswith(f"{key}.")
 
 
 def _older_network(actual: dict[str, Any], origins: Origins) -> Assignments:

@@ -124,7 +124,7 @@ def compose_root(configs: Configs, choices: list[str]) -> Composed:
     ]
     tree: Any = OmegaConf.to_container(config)
     del tree["hydra"]
-    return Composed(tree, config.hydra, parts)
+    return Composed(tree, config.hydra, parts, configs)
 
 
 def with_plus_where_needed(loader: ConfigLoader, choices: list[str]) -> list[str]:

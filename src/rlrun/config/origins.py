@@ -7,11 +7,31 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from rlrun.config import keys
+from rlrun.system.imports import is_trusted
 
 Origins = dict[str, str]  # by dotted key. A plain default has none.
 
 COMMAND_LINE, RESUME = "command line", "rlrun resume"
 RLRUNS = "rlrun's "  # begins the origin of a value that the user didn't ask for
+INCLUDED = "defaults"  # under this key: what the defaults lists of the user's files include
+
+
+def traced(set_by: Origins, draft: keys.Tree, settings: Mapping[str, Any]) -> Origins:
+    """Those of the flat `settings`, from the keys that files and arguments set in the `draft`, before it was typed."""
+    origins: Origins = {}
+    for key, origin in set_by.items():
+        if key in settings:
+            origins[key] = origin
+        elif not key.startswith("hydra."):  # A section can be given as one value, and so can an item of a list.
+            related = [each for each in settings if key.startswith(f"{each}.") or each.startswith(f"{key}.")]
+            origins |= dict.fromkeys(related or [key], origin)
+    if draft["schedule_steps"] is None and "steps" in origins:
+        origins["schedule_steps"] = f"{RLRUNS}default: steps at the start"
+    if not is_trusted(target := settings["algo._target_"]):
+        in_files = keys.flatten(draft["algo"], "algo.").keys() | origins.keys()
+        own = [key for key in settings if key.startswith("algo.") and key not in in_files]
+        origins |= dict.fromkeys(own, f"the default in {target}")
+    return origins
 
 
 def asked_for(*records: Origins | None) -> set[str]:
@@ -39,9 +59,10 @@ class Differences(NamedTuple):
 def compare(stored: Mapping[str, Any], wanted: Mapping[str, Any], before: Origins | None, now: Origins) -> Differences:
     """Of flat settings. Without the origins from `before`, the user may have asked for any that affects learning."""
     asked, found = asked_for(before, now), Differences({}, {}, {})
+    is_known = before is not None and before.get(INCLUDED) == now.get(INCLUDED)  # A new base brings other defaults.
     for key in keys.differing_keys([{**stored, "out": None}, {**wanted, "out": None}]):
         is_operational = keys.is_under(key, keys.OPERATIONAL)
-        if key not in asked and (is_operational or before is not None):
+        if key not in asked and (is_operational or is_known):
             found.kept[key] = stored.get(key)
         elif is_operational and key in wanted:
             found.changes[key] = wanted[key]
@@ -50,10 +71,11 @@ def compare(stored: Mapping[str, Any], wanted: Mapping[str, Any], before: Origin
     return found
 
 
-def describe_conflicts(conflicts: Mapping[str, Any]) -> str:
+def describe_conflicts(conflicts: Mapping[str, Any], before: Origins | None) -> str:
     """Without those that follow from another."""
     choices = {key: conflicts[key] for key in ("algo.name", "env.id") if key in conflicts}
-    return keys.describe(choices or conflicts)
+    older = " An earlier release stored it, so the defaults of that time count too." if before is None else ""
+    return f"{keys.describe(choices or conflicts)}.{older}"
 
 
 def describe_kept(kept: Mapping[str, Any]) -> str:

@@ -69,7 +69,8 @@ def grid_plans(overrides: list[Override], composer: Composer) -> list[Plan]:
     for number, given in enumerate(jobs.values()):
         plan = composer.plan(given, number)
         resolved = keys.flatten(plan.settings.to_dict())  # where steps=1e3 has become 1000
-        name = keys.describe({key: resolved.get(key, given[key]) for key in swept if key in given}) or plan.name
+        spelt = given | resolved | {"algo": plan.settings.algo.name}
+        name = keys.describe({key: spelt[key] for key in swept if key in given}) or plan.name
         if twin := plans.get(repr(resolved)):
             raise UsageError(f"two jobs have the same settings: '{twin.name}' and '{name}'.")
         plans[repr(resolved)] = replace(plan, name=name)

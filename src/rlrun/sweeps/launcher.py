@@ -20,7 +20,7 @@ from rlrun.compose.internals import Callbacks, outcome_of
 from rlrun.compose.overrides import for_hydra, quote
 from rlrun.compose.session import hydra_session, refusing_hydra_errors
 from rlrun.compose.trust import consent
-from rlrun.config import keys
+from rlrun.config import keys, secrets
 from rlrun.envs.factories import Parcel
 from rlrun.errors import Stopped, UsageError
 from rlrun.runs.sweep_folder import Job, Sweep
@@ -43,11 +43,15 @@ def launcher_overrides(block: HydraBlock) -> list[str]:
         if keys.is_under(key, ["hydra.launcher", "hydra.job.env_set"]):
             # What refers to Hydra's own node is known only at the launch.
             is_known = "${" in str(value) and "${hydra" not in str(value)
-            overrides.append(for_hydra(key, block.select(key) if is_known else value, "++"))
+            value = block.select(key) if is_known else value
+            if backends.is_submitit(name) and key.startswith("hydra.launcher") and secrets.has_reference(value):
+                raise UsageError(f"{key}: submitit would store this secret. Jobs inherit your variables, so use $NAME.")
+            overrides.append(for_hydra(key, value, "++"))
     return overrides
 
 
 def check_launcher(overrides: list[str]) -> None:
+    secrets.reveal(overrides)  # which refuses a variable that is not set
     with hydra_session() as loader:
         _hydra_config(loader, overrides)
 

@@ -119,8 +119,9 @@ def _change(job: Job, changes: Flat, new: origins.Origins | None) -> None:
 
 
 def _refusal(sweep: Sweep, conflicts: Flat) -> UsageError:
-    growth = "" if sweep.search else " The same command can add values, but must keep those."
+    before = sweep.search.get("origins") if sweep.search else sweep.jobs[0].origins
+    growth = "" if sweep.search or before is None else " The same command can add values, but must keep those."
     return UsageError(
-        f"{sweep.path} holds a different sweep, with {origins.describe_conflicts(conflicts)}.{growth}\n"
+        f"{sweep.path} holds a different sweep, with {origins.describe_conflicts(conflicts, before)}{growth}\n"
         f"Choose another out=, or continue that one with: rlrun resume {quoted(sweep.path)}"
     )

@@ -184,10 +184,11 @@ def _continue(
 ) -> Path:
     """The same command again, as from a requeued job."""
     summary, stored, wanted = folder.summary(), _stored_tree(folder), plan.settings.to_dict()
-    found = origins.compare(keys.flatten(stored), keys.flatten(wanted), summary.get("origins"), plan.origins or {})
+    before = summary.get("origins")
+    found = origins.compare(keys.flatten(stored), keys.flatten(wanted), before, plan.origins or {})
     if found.conflicts:
         raise UsageError(
-            f"{folder.path} holds a different run, with {origins.describe_conflicts(found.conflicts)}.\n"
+            f"{folder.path} holds a different run, with {origins.describe_conflicts(found.conflicts, before)}\n"
             f"Choose another out=, or continue that run with: rlrun resume {quoted(folder.path)}"
         )
     if found.kept:
