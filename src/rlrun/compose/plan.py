@@ -82,8 +82,7 @@ class Composer:
         tree = block.tree | {"out": block.out()}
         with block.resolving():
             settings = validate([Layer(tree)], layers)
-            actual = keys.flatten(settings.to_dict())
-            secrets.refuse_literal(actual | block.users_values)
+            actual = keys.flatten(config := settings.to_dict())
             typed = {
                 each: self.origin_of_override(composed, key)
                 for key, value in given.items()
@@ -91,10 +90,11 @@ class Composer:
                 for each in keys.flatten(override_layer({key: value}).values)
             }
             origins = traced(composed.origins | typed, tree, actual)
-            name_code(named_code(settings.to_dict()))
+            secrets.refuse_literal({key: actual.get(key) for key in origins} | block.users_values)
+            name_code(named_code(config))
             inherited = _older_network(actual, origins)
             if settings.init_from and not consent().stored_code:  # With trust=true, this brings its stored network.
-                network = keys.merge({"algo": settings.algo.to_dict()}, override_layer(inherited).values)
+                network = keys.merge({"algo": config["algo"]}, override_layer(inherited).values)
                 Stored.at(Path(settings.init_from)).admit(named_code(network))
             if inherited or consent().stored_code:
                 settings = validate([Layer(tree), override_layer(inherited)], layers)
@@ -188,8 +188,9 @@ class Composer:
                     identify(config.body["id"])  # Any name passes for an id, even a misspelt file's.
                 elif is_stored(layer.values) and not name.startswith("algo/"):
                     check_config_applies(layer, tree["algo"]["name"], env, preset, plain.defaults)
-            presets = {algo: found for algo in plain.lineage if (found := presets_of(self.library, algo, preset, env))}
-            return self.compose(overrides, env.family if self.library.find(f"family/{env.family}") else None, presets)
+            like = env.twin or env
+            presets = {algo: found for algo in plain.lineage if (found := presets_of(self.library, algo, preset, like))}
+            return self.compose(overrides, like.family if self.library.find(f"family/{like.family}") else None, presets)
 
         return self._cached((overrides.choices, preset, env.id, env.family, env.spec.entry_point), with_presets), env
 

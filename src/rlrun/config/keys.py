@@ -81,7 +81,8 @@ def learning_settings(tree: Tree) -> dict[str, Any]:
 
 def differing_keys(flats: Sequence[Mapping[str, Any]]) -> list[str]:
     keys = dict.fromkeys(key for flat in flats for key in flat)
-    return [key for key in keys if any(flat.get(key) != flats[0].get(key) for flat in flats)]
+    differing = {key for flat in flats[1:] for key in keys if flat.get(key) != flats[0].get(key)}
+    return [key for key in keys if key in differing]
 
 
 def spell(value: Any, text: Callable[[str], str] = str) -> str:
