@@ -57,6 +57,7 @@ def test_an_edited_data_file_makes_another_experiment(compared):
     assert compared("runs", "pool=task")[0] == [["a", "b", "c"]]
 
 
+@pytest.mark.full
 def test_a_resume_that_changed_a_setting_makes_another_experiment(compared, cli):
     for name, first_rate in (("a", 0.001), ("b", 0.01)):
         train("Cue", "steps=64", f"algo.lr={first_rate}", f"seed={ord(name)}", f"out=runs/{name}")

@@ -12,6 +12,8 @@ from own_code import OWN_NETWORK, edit, train_maze, write_project
 
 import rlrun
 from rlrun.agent import SavedPolicy
+from rlrun.runs import checkpoints
+from rlrun.runs.policy_probe import load_checked
 from rlrun.runs.sources import meaning
 
 
@@ -126,9 +128,20 @@ def test_training_and_export_go_on_with_the_stored_network(cli, quick_export):
     assert outcome.status == 2 and "another network" in outcome.err and "trust=true" in outcome.err
 
 
-def test_a_probe_allows_rounding_and_no_more(shared_run):
-    from rlrun.runs.policy_probe import load_checked
+@pytest.mark.full
+def test_a_run_from_before_probes_is_judged_by_its_networks_source(cli):
+    write_project()
+    run = train("Cue", OWN_NETWORK, "steps=64")
+    checkpoints.write(max(run.glob("checkpoints/step-*")), checkpoint(run) | {"probe": None})
+    edit("maze/network.py", ".tanh()", ".tanh()  # a comment")
+    assert cli("eval", run, "episodes=1").is_clean
+    edit("maze/network.py", ".tanh()", ".relu()")
+    outcome = cli("eval", run, "episodes=1")
+    assert outcome.status == 2 and "Encoder was edited" in outcome.err
+    assert cli("eval", run, "episodes=1", "trust=true").is_clean
 
+
+def test_a_probe_allows_rounding_and_no_more(shared_run):
     run = shared_run("Cue")
     policy, stored = SavedPolicy(run).policy, checkpoint(run)
 

@@ -82,6 +82,13 @@ def test_no_key_of_a_foreign_run_imports_code(theirs, key, value, cli):
     assert cli("status", theirs).status == cli("compare", theirs).status == 0 and not Path("imported").exists()
 
 
+def test_a_foreign_env_that_the_user_replaces_is_not_imported(theirs, cli):
+    change(theirs / "config.yaml", "env.id", "payload:Env")
+    assert cli("eval", theirs, "env=CartPole-v1", "episodes=1").status == 0
+    cli("-cp", theirs, "env=CartPole-v1", "--cfg", "job")
+    assert not Path("imported").exists()
+
+
 def test_code_that_came_with_the_run_is_not_the_users(theirs, cli, monkeypatch):
     Path("payload.py").unlink()
     shutil.move(theirs, run := Path("download/run"))
@@ -199,6 +206,7 @@ def test_a_colleague_needs_only_the_folder(exports, cli, new_home, request):
     assert is_refused(cli("eval", run))
 
 
+@pytest.mark.full
 def test_a_built_in_network_loads_without_its_foreign_env(cli, new_home):
     write_project("project")
     run = train_maze("--config-dir", "project")
@@ -224,6 +232,7 @@ def test_a_sweep_goes_on_in_other_processes_for_its_maker_and_for_a_colleague(cl
     assert [summary(sweep / f"seed={seed}")["step"] for seed in (1, 2)] == [192, 192]
 
 
+@pytest.mark.full
 def test_gymnasiums_wrappers_need_no_flag(cli, new_home):
     run = train("CartPole-v1", "steps=64", "env.wrappers=[gymnasium.wrappers.FlattenObservation]")
     new_home()

@@ -228,7 +228,7 @@ def working_folder() -> list[Path]:
 
 
 def holds_results(folder: Path) -> bool:
-    has_run = (folder / "config.yaml").is_file() and (folder / "summary.json").is_file()
+    has_run = (folder / "config.yaml").is_file() and {"status", "step"} <= _read(folder / "summary.json").keys()
     return has_run or "jobs" in _read(folder / "sweep.json")
 
 

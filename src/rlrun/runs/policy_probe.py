@@ -25,6 +25,7 @@ from rlrun.nets.normalizer import Normalizer
 from rlrun.nets.policy import CPU, Policy, Tensors, load_weights, to_device, to_tensors
 from rlrun.runs import randomness
 from rlrun.runs.checkpoints import Checkpoint
+from rlrun.runs.sources import imported_source, methods_of, stored_source
 
 log = logging.getLogger(__name__)
 
@@ -70,8 +71,20 @@ def load_checked(policy: Policy, checkpoint: Checkpoint, run: Path) -> None:
                 )
                 raise UsageError(f"{run}: the network's code has changed since it was trained. {finding}.{way_out}")
             log.warning("%s: the network is not quite the one that was trained. %s.", run, finding)
-    elif has_users_layers(policy) and (edited := stored.edited_files()):
-        log.warning("%s can't tell whether an edit of %s changed its network.%s", run, ", ".join(edited), way_out)
+    elif has_users_layers(policy) and (name := _edited_layer(policy, stored)):
+        raise UsageError(f"{run}: the network's code has changed since it was trained: {name} was edited.{way_out}")
+
+
+def _edited_layer(policy: Policy, stored: Stored) -> str | None:
+    """Without a probe, as in older runs, the run's copies of the layers' source have to tell."""
+    copies, edited = stored_code(stored.path, stored.summaries[stored.path]), stored.edited_files()
+    for kind in dict.fromkeys(kind for module in policy.modules() for kind in type(module).__mro__):
+        now, then = imported_source(kind.__module__), stored_source(copies, kind.__module__)
+        if now and then and now.name in edited:
+            ours, theirs = (methods_of(each.content, kind.__name__, ("__init__", "forward")) for each in (now, then))
+            if ours != theirs:
+                return kind.__name__
+    return None
 
 
 def has_users_layers(policy: Policy) -> bool:

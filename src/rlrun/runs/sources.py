@@ -63,6 +63,13 @@ def meaning(content: bytes) -> str:
     return short_hash(ast.unparse(tree).encode() if tree else content)
 
 
+def methods_of(content: bytes, class_name: str, names: tuple[str, ...]) -> list[str]:
+    """Those of a class's methods, as plain code."""
+    classes = (node for node in ast.walk(_parsed(content) or ast.Pass()) if isinstance(node, ast.ClassDef))
+    bodies = (node for each in classes if each.name == class_name for node in each.body)
+    return sorted(ast.unparse(node) for node in bodies if isinstance(node, ast.FunctionDef) and node.name in names)
+
+
 def short_hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:8]
 
