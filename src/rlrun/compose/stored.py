@@ -1,5 +1,6 @@
 """The settings of an existing run, and the overrides that may be applied to them."""
 
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -77,7 +78,9 @@ def check_config_applies(stored: Layer, algo: str, env: EnvName, preset: str, de
     if values.get("preset", preset) != preset:
         raise UsageError(f"preset={preset} {problem} preset {values['preset']}.\n{way_out}")
     stored_id = str(values.get("env.id") or env.id)
-    if stored_id != env.id and identify(stored_id).family != env.family:
+    # An env that is being replaced may be someone else's, so its module is not imported for this.
+    is_at_hand = all(code.module in sys.modules for code in named_code(stored_id, "env"))
+    if stored_id != env.id and (identify(stored_id).family if is_at_hand else None) != env.family:
         raise UsageError(f"env={env.id} {problem} {stored_id}, which is of another family.\n{way_out}")
     if stored.file and stored.file.name == "config.yaml" and stored.file.with_name("summary.json").exists():
         is_built_in = is_trusted(str(values["algo._target_"])) and Library().find(f"algo/{algo}")
