@@ -60,7 +60,7 @@ class EnvPool(VectorEnv[Any, Any, Any]):
         if seed is not None:
             self.pool.close()
             self.pool = self._build(seed)
-        return self.pool.reset(options=options)
+        return self.pool.reset(options=options) if options else self.pool.reset()  # Before 1.2.2, it takes none.
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.pool.step(actions)
