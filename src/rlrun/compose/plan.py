@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from omegaconf import DictConfig
 
@@ -30,6 +30,8 @@ from rlrun.config.schema import Settings
 from rlrun.envs.catalog import EnvName, identify
 from rlrun.errors import UsageError
 from rlrun.system.imports import search_in
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -180,9 +182,10 @@ class Composer:
                 tree = resolve([Layer(tree)])
         if not tree["env"].get("id"):
             return plain, None
-        env, preset = identify(str(tree["env"]["id"])), str(tree["preset"])
+        env_id, preset = str(tree["env"]["id"]), str(tree["preset"])
 
-        def with_presets() -> Composed:
+        def with_presets() -> tuple[Composed, EnvName]:
+            env = identify(env_id)
             for name, config, layer in plain.parts:
                 if name.startswith("env/") and not config.file:
                     identify(config.body["id"])  # Any name passes for an id, even a misspelt file's.
@@ -190,9 +193,11 @@ class Composer:
                     check_config_applies(layer, tree["algo"]["name"], env, preset, plain.defaults)
             like = env.twin or env
             presets = {algo: found for algo in plain.lineage if (found := presets_of(self.library, algo, preset, like))}
-            return self.compose(overrides, like.family if self.library.find(f"family/{like.family}") else None, presets)
+            family = like.family if self.library.find(f"family/{like.family}") else None
+            return self.compose(overrides, family, presets), env
 
-        return self._cached((overrides.choices, preset, env.id, env.family, env.spec.entry_point), with_presets), env
+        # What an id means may change between a program's commands.
+        return self._cached((overrides.choices, env_id, preset, self.started), with_presets)
 
     def _draft(self, overrides: Overrides, job: int | None) -> tuple[Composed, HydraBlock, list[Layer]]:
         """The config before it is resolved and typed, and the layers that errors in it are traced to."""
@@ -204,7 +209,7 @@ class Composer:
         refuse_unknown_algo_keys(tree, composed.defaults, layers)
         return composed, self._block(composed, overrides.given, tree, job), layers
 
-    def _cached(self, inputs: object, make: Callable[[], Composed]) -> Composed:
+    def _cached(self, inputs: object, make: Callable[[], Result]) -> Result:
         if (key := repr(inputs)) not in self.cache:
             self.cache[key] = make()
         return self.cache[key]
@@ -250,6 +255,6 @@ def _older_network(actual: dict[str, Any], origins: Origins) -> Assignments:
 
 
 @lru_cache(maxsize=1)
-def _built_in_cache(last_edit: float) -> dict[str, Composed]:
+def _built_in_cache(last_edit: float) -> dict[str, Any]:
     """Shared by a program's calls, as long as conf/ is not edited."""
     return {}

@@ -86,7 +86,7 @@ class Section(BaseModel):
         if type(value) in _PLAIN_TYPES:
             return value
         if isinstance(value, dict):
-            return {cls._plain(key): cls._plain(each) for key, each in value.items()}
+            return {key if type(key) is str else cls._plain(key): cls._plain(each) for key, each in value.items()}
         if isinstance(value, list | tuple):
             return [cls._plain(each) for each in value]
         return to_jsonable_python(value)
