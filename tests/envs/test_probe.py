@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from contextlib import chdir
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 from brought_envs import Lamp
 from helpers import SMALL, assert_same_training, full, settings_for, summary
-from probed_envs import Chaos, Days, Noise, SharedLamp
+from probed_envs import Chaos, Days, Noise, Prices, SharedLamp
 
 import rlrun
 from rlrun.checks import probing
@@ -79,8 +80,12 @@ def test_carried_state_with_a_state_dict_resumes_exactly(cli):
 
 
 @pytest.mark.full
-def test_copies_that_share_a_simulator_train_as_if_they_did_not():
-    shared, own = train("SharedLamp", "env.num_envs=2"), train("Lamp", "env.num_envs=2")
+@pytest.mark.parametrize(
+    "place", [[], ["algo=a3c", "algo.workers=1"], ["collector=ray", "collector.workers=1"]], ids=str
+)
+def test_copies_that_share_a_simulator_train_as_if_they_did_not(place):
+    arguments = [*SMALL, "steps=64", "env.num_envs=2", "eval.every=0", "eval.episodes=1", *place]
+    shared, own = rlrun.train(arguments, env=lambda: SharedLamp()), rlrun.train(arguments, env=Lamp)
     assert_same_training(shared, own)
     assert summary(shared)["eval_return"] == summary(own)["eval_return"]
     assert summary(shared)["probe"] == summary(own)["probe"]
@@ -115,6 +120,7 @@ def test_an_env_that_exists_only_once_takes_no_extra_step():
     assert len(Path("steps").read_text()) == 64
 
 
+@pytest.mark.full
 def test_eval_and_resume_refuse_other_data_until_the_env_is_named(cli):
     np.savetxt("prices.txt", np.ones(100))
     run = train("Prices", "schedule_steps=128")
@@ -124,9 +130,24 @@ def test_eval_and_resume_refuse_other_data_until_the_env_is_named(cli):
         for command in (["eval", run], ["resume", run, "steps=128"]):
             outcome = cli(*command)
             assert outcome.status == 2 and "not the env that the run had: the data in its `prices`" in outcome.err
-        assert summary(run)["step"] == 64 and f"rlrun resume {run} env=probed_envs:Prices" in outcome.err
+        assert summary(run)["step"] == 64 and "add env=probed_envs:Prices" in outcome.err
         assert cli("resume", run, "steps=128", "env=probed_envs:Prices").status == 0
         assert returns(cli, run, "episodes=1") == [4]
+
+
+def test_an_edit_of_data_that_no_episode_reaches_is_a_difference():
+    probes = []
+    for last in (1, 1, 1.01):
+        np.savetxt("prices.txt", np.r_[np.ones(999), last])
+        probes.append(probe_of(Prices).stored)
+    assert [difference(probes[0], each) for each in probes[1:]] == [None, "the data in its `prices` differs"]
+
+
+@pytest.mark.full
+def test_an_env_that_is_seeded_anew_in_each_process_is_still_the_runs_env(cli):
+    run = train("Clocked")
+    time.sleep(1)
+    assert len(returns(cli, run, "episodes=2")) == 2
 
 
 @pytest.mark.full

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import time
 from pathlib import Path
 
 import gymnasium as gym
@@ -65,6 +66,13 @@ class LampOnDisk(Lamp):
 class Noise(gym.ObservationWrapper):
     def observation(self, observation):
         return observation + np.float32(np.random.default_rng().uniform(0, 0.01, 3))
+
+
+class Clocked(Lamp):
+    """Takes its seed from the clock."""
+
+    def reset(self, **arguments):
+        return super().reset(seed=int(time.time()))
 
 
 class Prices(Lamp):

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from numpy.typing import NDArray
 
-from rlrun.checks.probing import in_one_line, probe_env
+from rlrun.checks.probing import in_one_line, probe_env, varies_between_processes
 from rlrun.config.schema import EnvSettings, Settings
 from rlrun.envs import atari
 from rlrun.envs.actions import LARGEST_RANGE, describe_actions
@@ -20,7 +20,7 @@ from rlrun.envs.catalog import identify
 from rlrun.envs.interface import layers, trial_reset, trial_step
 from rlrun.envs.make import trial_copy
 from rlrun.envs.masks import MASK, Masks, find_masks
-from rlrun.envs.parts import describe_parts, dotted, leaves
+from rlrun.envs.parts import Part, describe_parts, dotted, leaves
 from rlrun.envs.playing import random_action
 from rlrun.envs.probe import Probe, StoredProbe, difference
 from rlrun.envs.spaces import Arrays, Spaces
@@ -64,8 +64,7 @@ def inspect_env(settings: EnvSettings) -> EnvFacts:
             if not (per_env_options(settings) or isinstance(inner.batch.env.unwrapped, SyncVectorEnv | AsyncVectorEnv)):
                 instances = 1
         _encoded(spaces, observation, info, settings.id)
-        if settings.keep_precision:
-            spaces = with_enough_precision(env, spaces, observation, info, settings.id)
+        large = _large_vectors(env, spaces, observation) if settings.keep_precision else ()
         if spaces.has_graphs:
             spaces = replace(spaces, node_actions=actions_are_nodes(env, spaces))
         frames = atari.frame_limit(settings) if identify(settings.id).family == "atari" else _own_time_limit(env)
@@ -74,6 +73,8 @@ def inspect_env(settings: EnvSettings) -> EnvFacts:
     is_in_main = settings.id.startswith("__main__:")
     described = brief(env.observation_space), brief(env.action_space)
     probe = _probe(settings, spaces, instances) if settings.probe else Probe()
+    if large:
+        spaces = _with_enough_precision(settings, spaces, large, may_step=not probe.exists_once)
     if probe.needs_own_process:
         notes.append("Copies of this env disturb each other within a process, so each gets a process of its own.")
     warnings = *wide_bounds(spaces), *_findings(probe)
@@ -138,18 +139,21 @@ def _in_attributes(probe: Probe) -> str:
     return f" (in {', '.join(f'`{name}`' for name in probe.counters[:3])})" if probe.counters else ""
 
 
-def check_unchanged(stored: StoredProbe | None, facts: EnvFacts, command: str, given: Mapping[str, Any]) -> None:
+def check_unchanged(
+    stored: StoredProbe | None, settings: EnvSettings, facts: EnvFacts, given: Mapping[str, Any]
+) -> None:
     """Refuse an env that isn't the one that a run had, unless the command's overrides name it."""
-    if not (found := difference(stored, facts.probe.stored)):
+    found = difference(stored, facts.probe.stored)
+    if not found or varies_between_processes(settings, facts.spaces, facts.probe):
         return
     problem = f"this is not the env that the run had: {found}."
     if given.keys() & {"env", "env.id"}:
         log.warning("%s", problem)
         return
-    way_out = "add env.probe=false" if facts.is_in_main else f"name it: {command}"
+    way_out = "env.probe=false" if facts.is_in_main else f"env={settings.id}"
     raise UsageError(
         f"{problem}\nIts code, its data or a package has changed, or a relative path leads elsewhere from this folder."
-        f"\nTo use it all the same, {way_out}"
+        f"\nTo use it all the same, add {way_out}"
     )
 
 
@@ -197,26 +201,29 @@ def describe(env: gym.Env[Any, Any], observation: Any, info: dict[str, Any], set
     return replace(spaces, masked=masks is not None, masks=masks or unused)
 
 
-def with_enough_precision(
-    env: gym.Env[Any, Any], spaces: Spaces, observation: Any, info: dict[str, Any], env_id: str
-) -> Spaces:
-    """With float64 for each vector whose changes float32 would round away. Only large numbers cost a step."""
+def _large_vectors(env: gym.Env[Any, Any], spaces: Spaces, observation: Any) -> tuple[Part, ...]:
+    """As float64: those that have more digits than float32, and large numbers."""
     declared = dict(leaves(env.observation_space))
-    precise = [
+    precise = tuple(
         replace(part, dtype="float64")
         for part in spaces.parts
         if part.kind == "vector" and not np.can_cast(str(declared[part.path].dtype), np.float32)
-    ]
-    exact = replace(spaces, parts=tuple(precise))
-    before = exact.encode_parts(observation)
-    if not any((np.abs(each) > LARGE).any() for each in before.values()):
-        return spaces
-    action = random_action(spaces, spaces.encode(observation, info), np.random.RandomState(0))
-    after = before
-    if result := trial_step(env, env_id, spaces.decode(action)):
-        with suppress(RunError):  # The probe names what is wrong with it.
-            after = exact.encode_parts(result[0])
-    wide = {part.name: part for part in precise if _needs_float64(before[part.name], after[part.name])}
+    )
+    values = replace(spaces, parts=precise).encode_parts(observation)
+    return tuple(part for part in precise if (np.abs(values[part.name]) > LARGE).any())
+
+
+def _with_enough_precision(settings: EnvSettings, spaces: Spaces, large: tuple[Part, ...], may_step: bool) -> Spaces:
+    """With float64 for each vector whose changes float32 would round away."""
+    exact = replace(spaces, parts=large)
+    with trial_copy(settings) as (env, _):
+        observation, info = trial_reset(env, settings.id)
+        before = after = exact.encode_parts(observation)
+        action = random_action(spaces, spaces.encode(observation, info), np.random.RandomState(0))
+        if may_step and (result := trial_step(env, settings.id, spaces.decode(action))):
+            with suppress(RunError):  # The probe names what is wrong with it.
+                after = exact.encode_parts(result[0])
+    wide = {part.name: part for part in large if _needs_float64(before[part.name], after[part.name])}
     return replace(spaces, parts=tuple(wide.get(part.name, part) for part in spaces.parts))
 
 

@@ -7,7 +7,7 @@ show a shared simulator. Stored with the run, they show later that the env has c
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
@@ -17,11 +17,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlrun.config.schema import EnvSettings
+from rlrun.envs.adapters.vector_env import has_spare_envs
 from rlrun.envs.boundary import Boundary
 from rlrun.envs.catalog import identify
 from rlrun.envs.factories import Parcel, require_portable
 from rlrun.envs.playing import END, IMAGES, OBSERVATION, REWARD, Holdings, Player, weights
-from rlrun.envs.probe import FORMAT, ROUNDING, Probe, StoredProbe, blocks
+from rlrun.envs.probe import FORMAT, ROUNDING, Probe, StoredProbe, blocks, difference
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import RunError, UsageError
 from rlrun.system.processes import Child
@@ -46,7 +47,7 @@ Copy = Callable[..., Any]  # calls a method of `_Copies`, by its name, for one o
 
 def probe_env(settings: EnvSettings, spaces: Spaces, instances: int) -> Probe:
     """For a run that trains on this many instances of the env. Raises what the env raises."""
-    family = None if settings.wrappers else identify(settings.id).family
+    family = _known_family(settings)
     if family == "atari":  # A game's ROM is checked when it loads, which is slow.
         return Probe()
     place: Place = "this process"
@@ -67,6 +68,21 @@ def probe_env(settings: EnvSettings, spaces: Spaces, instances: int) -> Probe:
         f"copies of {settings.id} disturb each other, as they do if they share one simulator. {apart}\n"
         "Give each copy a simulator of its own (in PyBullet, a BulletClient), or use env.num_envs=1."
     )
+
+
+def varies_between_processes(settings: EnvSettings, spaces: Spaces, probe: Probe) -> bool:
+    """Whether the env is left to a chance that all copies in a process share, such as a seed from the clock."""
+    with suppress(RunError), _two_copies(settings, spaces, "one subprocess") as (copy, _):
+        time.sleep(1)
+        copy("open")
+        held = copy("holdings")
+        play = copy("play", SHORT_PLAY if _known_family(settings) else MOST_STEPS, EPISODES, SECONDS)
+        return difference(probe.stored, _stored(play, held)) is not None
+    return False
+
+
+def _known_family(settings: EnvSettings) -> str | None:
+    return None if settings.wrappers else identify(settings.id).family
 
 
 def in_one_line(error: BaseException) -> str:
@@ -93,7 +109,7 @@ def _examine_apart(settings: EnvSettings, spaces: Spaces, tried: Place) -> Probe
 
 def _examine(first: Copy, second: Copy, place: Place, is_known: bool = False) -> tuple[Probe, Sharing]:
     """An env that `is_known` to behave well is played only for the record."""
-    seconds_to_build, drew_when_built = first("open")
+    is_cheap, drew_when_built = first("open")
     at_start = first("holdings")
     try:
         second("open")
@@ -119,7 +135,7 @@ def _examine(first: Copy, second: Copy, place: Place, is_known: bool = False) ->
 
     # What a constructor draws from the global generators follows the copy's number, which the first two share.
     is_repeatable, constants = not unlike, _equal(at_start, in_both)
-    further = FURTHER_COPIES if seconds_to_build < QUICK_BUILD else int(drew_when_built)
+    further = FURTHER_COPIES if is_cheap else int(drew_when_built)
     for number in range(1, 1 + further) if place != "own subprocesses" else ():
         its_start, its_play = first("play_another", number, len(short))
         drawn = [name for name in constants if drew_when_built and its_start.get(name) != constants[name]]
@@ -216,12 +232,13 @@ class _Copies:
         with self.boundary:
             return getattr(self, method)(*arguments)
 
-    def open(self, slot: int, number: int = 0) -> tuple[float, bool]:
-        """The seconds that this took, and whether the constructor drew from a global generator."""
+    def open(self, slot: int, number: int = 0) -> tuple[bool, bool]:
+        """Whether more copies would be cheap, and whether the constructor drew from a global generator."""
         started = time.monotonic()
         self.players[slot] = player = self.make(number)
         player.begin()  # Some connect to their simulator only now.
-        return time.monotonic() - started, player.env.boundary.drew_when_built
+        is_cheap = time.monotonic() - started < QUICK_BUILD and not has_spare_envs(player.env)
+        return is_cheap, player.env.boundary.drew_when_built
 
     def play(self, slot: int, rows: int, episodes: float = math.inf, seconds: float = math.inf) -> Play:
         """Time runs out only at the end of a block, so that a shorter play's stored numbers begin a longer one's."""

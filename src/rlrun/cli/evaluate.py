@@ -114,10 +114,8 @@ def _play(run: Path, request: EvalRequest) -> _Played:
     facts = inspect_env(settings.eval_env)
     saved.spaces.require_same(facts.spaces, "the policy can't act in this env")
     if settings.eval_env.task == saved.stored.eval_env.task:
-        stored_probe = saved.folder.summary().get(
-            "probe" if saved.stored.eval_env == saved.stored.env else "eval_probe"
-        )
-        check_unchanged(stored_probe, facts, f"rlrun eval {quoted(run)} env={settings.env.id}", overrides)
+        key = "probe" if saved.stored.eval_env == saved.stored.env else "eval_probe"
+        check_unchanged(saved.folder.summary().get(key), settings.eval_env, facts, overrides)
     if options.video:
         video.check_can_record(settings.eval_env)
     policy = saved.policy.to(choose_device(automatic_device(settings, facts.spaces)[0], JobSlot()))

@@ -141,10 +141,9 @@ def resume(
         _warn_of_ignored(settings, facts, changed)
         execution = Execution(folder, settings, facts, Callbacks(settings, callbacks), slot, stop, stored)
         if summary["step"]:
-            command = f"rlrun resume {quoted(folder.path)} env={settings.env.id}"
-            check_unchanged(summary.get("probe"), facts, command, assignments)
+            check_unchanged(summary.get("probe"), settings.env, facts, assignments)
             if settings.eval_env.task == stored.eval_env.task:
-                check_unchanged(summary.get("eval_probe"), execution.eval_facts, command, assignments)
+                check_unchanged(summary.get("eval_probe"), settings.eval_env, execution.eval_facts, assignments)
         folder.update_summary(origins=origins.updated(summary.get("origins"), changed, set_by))
         execution.run()
     return folder.path
