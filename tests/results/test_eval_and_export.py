@@ -99,8 +99,8 @@ def test_an_export_that_differs_from_the_policy_is_not_written(
 ):
     convert = export._convert
 
-    def convert_then_change_the_policy(graph, observation):
-        model = convert(graph, observation)
+    def convert_then_change_the_policy(graph, *rest):
+        model = convert(graph, *rest)
         next(each for name, each in graph.policy.named_parameters() if bias in name and "bias" in name).data += 1e-3
         return model
 

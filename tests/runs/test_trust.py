@@ -56,19 +56,19 @@ def theirs(shared_run, new_home):
     ("key", "value"),
     [
         ("env", {"id": "os:mkdir", "kwargs": {"path": "imported"}}),
-        ("env.id", "payload:CartPole-v1"),
-        ("env.id", "theirs.code.payload:Env"),
-        ("env", {"id": "${env.kwargs.a}:Env", "kwargs": {"a": "payload"}}),
-        ("env", {"id": "gymnasium.envs.registration:make", "kwargs": {"id": "payload:CartPole-v1"}}),
-        ("env.kwargs.env_id", "payload:Env"),
-        ("env.wrappers", "payload.Wrapper"),
-        ("env.wrappers", [{"_target_": "gymnasium.wrappers.RecordVideo", "video_folder": "../imported"}]),
-        ("eval.env.wrappers", [{"_target_": "payload.Wrapper"}]),
-        ("callbacks", [{"_target_": "os.mkdir", "path": "imported"}]),
-        ("callbacks", [{"_target_": "rlrun.agent.SavedPolicy", "run": "theirs"}]),
+        full("env.id", "payload:CartPole-v1"),
+        full("env.id", "theirs.code.payload:Env"),
+        full("env", {"id": "${env.kwargs.a}:Env", "kwargs": {"a": "payload"}}),
+        full("env", {"id": "gymnasium.envs.registration:make", "kwargs": {"id": "payload:CartPole-v1"}}),
+        full("env.kwargs.env_id", "payload:Env"),
+        full("env.wrappers", "payload.Wrapper"),
+        full("env.wrappers", [{"_target_": "gymnasium.wrappers.RecordVideo", "video_folder": "../imported"}]),
+        full("eval.env.wrappers", [{"_target_": "payload.Wrapper"}]),
+        full("callbacks", [{"_target_": "os.mkdir", "path": "imported"}]),
+        full("callbacks", [{"_target_": "rlrun.agent.SavedPolicy", "run": "theirs"}]),
         ("algo._target_", "payload.Algorithm"),
-        ("algo.encoder._target_", "payload.Encoder"),
-        ("algo.encoder", "payload.Encoder"),
+        full("algo.encoder._target_", "payload.Encoder"),
+        full("algo.encoder", "payload.Encoder"),
         ("algo.policy", "payload:rule"),
     ],
 )
@@ -108,9 +108,9 @@ def test_code_that_came_with_the_run_is_not_the_users(theirs, cli, monkeypatch):
 @pytest.mark.parametrize(
     ("key", "value"),
     [
-        ("hydra.searchpath", ["pkg://payload"]),
+        full("hydra.searchpath", ["pkg://payload"]),
         ("hydra.callbacks.any._target_", "payload.Callback"),
-        ("defaults", ["more"]),
+        full("defaults", ["more"]),
     ],
 )
 def test_a_foreign_config_gives_hydra_no_orders(theirs, key, value, cli):
@@ -119,6 +119,7 @@ def test_a_foreign_config_gives_hydra_no_orders(theirs, key, value, cli):
     assert cli("-cp", theirs, "steps=64").status == 2 and not Path("imported").exists()
 
 
+@pytest.mark.full
 def test_a_repeated_command_and_init_from_take_no_code_from_the_folder(theirs, cli):
     change(theirs / "summary.json", "status", "interrupted")
     change(theirs / "config.yaml", "eval.env.wrappers", ["payload.Wrapper"])
@@ -144,16 +145,18 @@ def in_a_trial(sweep):
     ("kind", "tamper"),
     [
         ("grid", in_first_job),
-        ("grid", lambda sweep: sweep["jobs"][0].update(pending={"eval.env.wrappers": ["payload.Wrapper"]})),
-        ("grid", lambda sweep: sweep.update(launcher=["hydra.searchpath=[pkg://payload]"])),
-        (
+        full("grid", lambda sweep: sweep["jobs"][0].update(pending={"eval.env.wrappers": ["payload.Wrapper"]})),
+        full("grid", lambda sweep: sweep.update(launcher=["hydra.searchpath=[pkg://payload]"])),
+        full(
             "grid",
             lambda sweep: sweep.update(launcher=["hydra/launcher=submitit_local", "++hydra.launcher.python=false.sh"]),
         ),
         ("grid", lambda sweep: sweep.update(launcher=["++hydra.job.env_set.PYTHONPATH=elsewhere"])),
-        ("search", lambda sweep: sweep["search"]["config"]["algo"].update(_target_="payload.Algorithm")),
-        ("search", lambda sweep: sweep["search"]["space"].update(callbacks={"choices": [[], ["payload.Callback"]]})),
-        ("search", in_a_trial),
+        full("search", lambda sweep: sweep["search"]["config"]["algo"].update(_target_="payload.Algorithm")),
+        full(
+            "search", lambda sweep: sweep["search"]["space"].update(callbacks={"choices": [[], ["payload.Callback"]]})
+        ),
+        full("search", in_a_trial),
     ],
 )
 def test_no_part_of_a_foreign_sweep_imports_code(kind, tamper, cli, new_home):
