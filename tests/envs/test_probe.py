@@ -64,11 +64,16 @@ def test_a_cursor_is_found_behind_noise():
     assert probe_of(lambda: Noise(Days())).counters == ("day",)
 
 
-@pytest.mark.parametrize(("name", "words"), [("Days", "is not exact"), full("Seasons", "may not be exact")])
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("Days", "not exact: the env carries state between episodes (in `day`)"),
+        full("Seasons", "(in `day`) starts anew"),
+    ],
+)
 def test_a_resume_says_that_carried_state_starts_anew(name, words, cli):
     outcome = cli("resume", train(name, "schedule_steps=128"), "steps=128")
-    assert outcome.status == 0
-    assert f"This resume {words}: the env carries state between episodes (in `day`)" in outcome.err
+    assert outcome.status == 0 and words in outcome.err
 
 
 @pytest.mark.full

@@ -125,14 +125,14 @@ def _findings(probe: Probe) -> Iterator[str]:
         )
 
 
-def inexact_resume(probe: Probe) -> str | None:
-    """A warning, if the env holds something that no checkpoint does."""
-    if probe.saves_state or not probe.depends_on_order:
-        return None
-    return (
-        f"This resume {'is not' if probe.carries_state else 'may not be'} exact: the env carries state between "
-        f"episodes{_in_attributes(probe)}, which starts anew. To save it, give the env state_dict and load_state_dict."
-    )
+def report_lost_state(probe: Probe) -> None:
+    """At a resume, if the env holds something that no checkpoint does."""
+    way_out = "give the env state_dict and load_state_dict"
+    if probe.carries_state and not probe.saves_state:
+        message = "This resume is not exact: the env carries state between episodes%s. To save it, %s."
+        log.warning(message, _in_attributes(probe), way_out)
+    elif probe.counters and not probe.saves_state:  # Most only count.
+        log.info("The env's own count%s starts anew. If episodes depend on it, %s.", _in_attributes(probe), way_out)
 
 
 def _in_attributes(probe: Probe) -> str:

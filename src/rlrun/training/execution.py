@@ -7,7 +7,7 @@ from typing import Any
 
 from rlrun.algos.baselines import BaselineSettings
 from rlrun.algos.contract import make_policy
-from rlrun.checks.env import EnvFacts, inexact_resume, inspect_eval_env
+from rlrun.checks.env import EnvFacts, inspect_eval_env, report_lost_state
 from rlrun.checks.resources import automatic_device
 from rlrun.checks.suitability import additions_note, hindsight_advice
 from rlrun.config.schema import Settings
@@ -156,9 +156,10 @@ class Execution:
         advice = settings.algo.startup_note(self.facts.spaces, settings.steps), hindsight_advice(settings, self.facts)
         for note in filter(None, [additions_note(settings, self.facts), *self.facts.notes, *advice]):
             log.info("%s", note)
-        inexact = inexact_resume(self.facts.probe) if checkpoint and checkpoint["step"] else None
-        for warning in filter(None, dict.fromkeys([*self.facts.warnings, *self.eval_facts.warnings, inexact])):
+        for warning in dict.fromkeys([*self.facts.warnings, *self.eval_facts.warnings]):
             log.warning("%s", warning)
+        if checkpoint and checkpoint["step"]:
+            report_lost_state(self.facts.probe)
         self.loggers.open(checkpoint["recorder"]["logged"][0] if checkpoint else 0)
 
     def _train(self, checkpoint: Checkpoint | None, parts: ExitStack) -> dict[str, Any]:
