@@ -185,6 +185,7 @@ class Evaluator:
             self._open(slot)
         for slot in running:
             self._begin_episode(slot, policy)
+        self.device = policy.device  # Finding it at each step would take a tenth of the time.
         state, episode_start = policy.initial_state(count), np.ones(count, bool)
         line_due = time.monotonic() + SECONDS_BETWEEN_LINES
         while running:
@@ -219,7 +220,7 @@ class Evaluator:
     def _act(
         self, policy: Policy, slots: list[_Slot], state: State, episode_start: NDArray[np.bool_]
     ) -> tuple[NDArray[Any], State]:
-        explore = self.settings.eval.sample
+        explore, device = self.settings.eval.sample, self.device
         if explore and self._is_shared(slots[0].remaining[0]):
             if len(slots) > 1:  # One by one, so that an episode's draws don't depend on what is played beside it.
                 rows = [
@@ -228,12 +229,12 @@ class Evaluator:
                 ]
                 actions, states = zip(*rows, strict=True)
                 return np.concatenate(actions), tuple(map(torch.cat, zip(*states, strict=True)))
-            randomness.seed_torch(episode_seed(slots[0].remaining[0], 1 + slots[0].length), policy.device)
+            randomness.seed_torch(episode_seed(slots[0].remaining[0], 1 + slots[0].length), device)
         arrays = concatenate([slot.observation for slot in slots])
         self.spaces.monitor.check(arrays)
         with torch.no_grad():
-            starts = torch.from_numpy(episode_start).to(policy.device)
-            action, _, state = policy(to_tensors(arrays, policy.device), state, starts, explore=explore)
+            starts = torch.from_numpy(episode_start).to(device)
+            action, _, state = policy(to_tensors(arrays, device), state, starts, explore=explore)
         return action.cpu().numpy(), state
 
     def _is_shared(self, episode: SeedKey) -> bool:
