@@ -8,7 +8,7 @@ from helpers import assert_same_training, checkpoint, full, identical, metrics, 
 
 import rlrun
 from rlrun.errors import RunError
-from rlrun.experience.returns import REWARD_LIMIT, RewardLimit
+from rlrun.experience.returns import RewardLimit
 from rlrun.nets.normalizer import GuardedNormalizer
 from rlrun.nets.robust_normalizer import RobustNormalizer
 
@@ -105,7 +105,7 @@ def test_inherited_statistics_are_replaced_only_where_they_no_longer_fit(rows, w
 
 
 def limit_after(reward, terminated=None, rows=32):
-    limit, never = RewardLimit(), torch.zeros_like(reward, dtype=torch.bool)
+    limit, never = RewardLimit(300), torch.zeros_like(reward, dtype=torch.bool)
     for each in zip(
         *(x.split(rows) for x in (reward, never if terminated is None else terminated, never)), strict=True
     ):
@@ -121,10 +121,10 @@ def test_a_reward_is_limited_only_while_its_size_is_rare(rows, unit):
     def counted(is_large, others=unit, terminated=None):
         return limit_after(torch.where(is_large, large, others), terminated, rows)(large).item() / unit
 
-    assert counted(steps % 2000 == 0) == pytest.approx(-REWARD_LIMIT)
-    assert counted(steps % 2000 == 1999, terminated=steps % 10 == 9) == pytest.approx(-REWARD_LIMIT)
+    assert counted(steps % 2000 == 0) == pytest.approx(-300)
+    assert counted(steps % 2000 == 1999, terminated=steps % 10 == 9) == pytest.approx(-300)
     is_goal = steps % 5000 == 4999
-    in_full = counted(steps % 300 == 0), counted(steps > 19_900), counted(is_goal, 0), counted(is_goal, unit, is_goal)
+    in_full = counted(steps % 300 == 299), counted(steps > 19_900), counted(is_goal, 0), counted(is_goal, unit, is_goal)
     assert in_full == pytest.approx([-1e6] * 4)
 
 
@@ -172,7 +172,7 @@ def test_no_checkpoint_holds_nan(where):
     ],
 )
 def test_odd_numbers_are_learned_from(algo, kwargs):
-    assert hits(on_sign(f"algo={algo}", **kwargs)) > 9
+    assert hits(on_sign(f"algo={algo}", f"steps={2e4 if algo == 'ppo' else 1e4}", **kwargs)) > 9
 
 
 @pytest.mark.full
@@ -187,6 +187,11 @@ def test_a_timestamp_is_learned_from_and_exported(cli):
         1,
     ]
     assert [rlrun.load(run).act(time) for time in times] == [0, 0, 1, 1]
+
+
+def test_mps_refuses_a_reading_that_it_would_round_away(cli):
+    outcome = cli("env=odd_numbers:Sign", "env.kwargs.offset=1.7e9", "device=mps")
+    assert outcome.status == 2 and "observation changes too finely for float32" in outcome.err
 
 
 @pytest.mark.full

@@ -40,6 +40,7 @@ from rlrun.system.kernels import lerp_all
 Module = TypeVar("Module", bound=nn.Module)
 
 LONGEST_WARM_UP = 0.1  # of the schedule
+REWARD_LIMIT = 300  # usual sizes. From about 1,000 on, a few such rewards in the buffer spoil the values around them.
 
 
 class ReplaySettings(PolicySettings, AdamSettings):
@@ -68,9 +69,9 @@ class ReplaySettings(PolicySettings, AdamSettings):
         return self
 
     @property
-    def has_reward_unit(self) -> bool:
-        """Whether it divides rewards by their running size."""
-        return False
+    def reward_limit(self) -> float | None:
+        """The most that an outlying reward counts, in usual sizes."""
+        return None
 
     def startup_note(self, spaces: Spaces, steps: int) -> str | None:
         if steps > self.learning_starts:
@@ -111,8 +112,8 @@ class OffPolicySettings(ReplaySettings):
         return self.hindsight
 
     @property
-    def has_reward_unit(self) -> bool:
-        return self.scale_rewards
+    def reward_limit(self) -> float | None:
+        return REWARD_LIMIT if self.robust_statistics and self.scale_rewards else None
 
     def obstacle(self, spaces: Spaces) -> str | None:
         if self.hindsight and not has_goals(spaces):
@@ -148,7 +149,7 @@ class ReplayBuffer:
 
     def __init__(self, settings: ReplaySettings, inputs: Inputs, context: Context) -> None:
         self.settings: Any = settings
-        self.inputs, self.reward_limit = inputs, RewardLimit()
+        self.inputs, self.reward_limit = inputs, RewardLimit(settings.reward_limit)
         self.reward_scale: RewardScale | None = None
         self.bonus, priority_exponent = NoveltyBonus(0), 0.0
         if isinstance(settings, OffPolicySettings):
@@ -175,8 +176,7 @@ class ReplayBuffer:
         self.replay.add(host, reward)
         self.inputs.update(flatten_time(segment.observation))
         self.bonus.update(segment)
-        if self.settings.robust_statistics and self.settings.has_reward_unit:
-            self.reward_limit.update(reward, host.terminated, host.truncated)
+        self.reward_limit.update(reward, host.terminated, host.truncated)
         if self.reward_scale:
             self.reward_scale.update(self.reward_limit(reward))
         filling = min(steps, self.steps_to_fill)

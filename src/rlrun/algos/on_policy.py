@@ -22,6 +22,7 @@ from rlrun.nets.inputs import VECTOR, has_vectors
 from rlrun.nets.policy import Tensors
 from rlrun.nets.settings import ActorCriticSettings
 
+REWARD_LIMIT = 1000  # usual sizes. A rollout is used once, so a policy gradient bears more than a replay buffer does.
 NEXT = "next."  # before the name of each part of a next observation, in a rollout
 
 
@@ -151,7 +152,9 @@ class AdvantageEstimator:
     ) -> None:
         self.settings, self.policy, self.gather = settings, policy, gather
         self.running_return = torch.zeros(context.num_envs, device=policy.device)
-        self.horizon, self.reward_limit = Horizon(*settings.gamma_range), RewardLimit()
+        self.horizon = Horizon(*settings.gamma_range)
+        is_limited = settings.robust_statistics and settings.normalize_rewards and not settings.clip_rewards
+        self.reward_limit = RewardLimit(REWARD_LIMIT if is_limited else None)
         self.bonus = NoveltyBonus(settings.novelty_bonus if has_vectors(context.spaces) else 0)
 
     def sequences(self, segment: Segment) -> Tensor:
@@ -163,12 +166,11 @@ class AdvantageEstimator:
 
     def targets(self, segment: Segment) -> Tensors:
         """The advantage and the value target of each step, [time, env]. Call it once for a segment."""
-        host, settings = segment.on_host, self.settings
+        host = segment.on_host
         outcomes = self.gather(torch.stack([host.reward.T, host.terminated.T, host.truncated.T], 2)).transpose(0, 1)
         reward, terminated, truncated = outcomes[..., 0], outcomes[..., 1].bool(), outcomes[..., 2].bool()
         self.horizon.update(terminated | truncated)
-        if settings.robust_statistics and settings.normalize_rewards and not settings.clip_rewards:
-            self.reward_limit.update(reward, terminated, truncated)
+        self.reward_limit.update(reward, terminated, truncated)
         self.reward = self._with_bonus(self._learning_reward(segment), segment)
         return self._targets(segment, segment.extras["value"])
 

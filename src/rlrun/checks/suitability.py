@@ -24,6 +24,11 @@ MAIN_ALGORITHMS = ("ppo", "a2c", "dqn", "td3", "sac", "ppo_gnn")
 
 def check_suitable(settings: Settings, facts: EnvFacts) -> None:
     inspect_eval_env(settings, facts)
+    if settings.device == "mps" and (wide := [part.name for part in facts.spaces.parts if part.dtype == "float64"]):
+        raise UsageError(
+            f"the env's {wide[0]} changes too finely for float32, and MPS has no float64.\n"
+            "Use device=cpu, subtract the large offset in the env, or allow the rounding with env.keep_precision=false."
+        )
     if not (obstacle := settings.algo.obstacle(facts.spaces)):
         if settings.algo.relabels_goals:
             GoalRules(settings.env)

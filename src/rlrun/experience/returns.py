@@ -14,9 +14,9 @@ log = logging.getLogger(__name__)
 HORIZONS_PER_EPISODE = 3
 MEMORY = 2_000  # steps of each env, over which the length is averaged
 
-REWARD_LIMIT = 300  # usual sizes. One reward of that outweighs all others within a discount's horizon.
-WINDOWS = {"steps": 16_384, "terminations": 100, "truncations": 100}  # the last so many of each are remembered
-ENOUGH_REWARDS, STEPS_PER_USUAL_REWARD = 10, 550
+# Of each kind of step: how many are remembered, and in one of how many a reward's size must come to be usual.
+KINDS_OF_STEP = {"all": (16_384, 600), "terminated": (100, 16), "truncated": (100, 16)}
+BY_CHANCE = 3  # so many more are needed, as rare rewards may come close together
 
 
 def advantages(reward: Tensor, value: Tensor, next_value: Tensor, discount: Tensor, trace: Tensor) -> Tensor:
@@ -103,53 +103,55 @@ class RewardScale:
 
 
 class RewardLimit:
-    """A rare reward of a size that would drown all others counts as `REWARD_LIMIT` times the `usual` size.
+    """A rare reward of a size that would drown all others counts as `multiple` times the `usual` size.
 
-    A size is usual, for good, once it has come in one of about 550 steps, or at one in ten of the episodes' ends.
+    A size is usual, for good, once it has come in one of about 500 steps, or at one in ten of the episodes' ends.
     So a glitch is cut down, while a goal, a disaster that keeps happening and a scale that grows all count in full.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, multiple: float | None) -> None:
+        self.multiple, self.has_warned = multiple or 0, False
         self.usual = self.largest = 0.0
-        self.counts = dict.fromkeys(WINDOWS, 0)
-        self.unusual: dict[str, list[tuple[int, float]]] = {
-            kind: [] for kind in WINDOWS
-        }  # when each came, and its size
-        self.has_warned = False
+        self.counts = dict.fromkeys(KINDS_OF_STEP, 0)
+        self.unusual: dict[str, list[tuple[int, float]]] = {kind: [] for kind in KINDS_OF_STEP}  # when, and how large
 
     def __call__(self, reward: Tensor) -> Tensor:
-        limit = REWARD_LIMIT * self.usual
+        limit = self.multiple * self.usual
         return reward.clamp(-limit, limit) if 0 < limit < self.largest else reward
 
     def update(self, reward: Tensor, terminated: Tensor, truncated: Tensor) -> None:
         """All are on the CPU."""
+        if not self.multiple:
+            return
         sizes = np.abs(reward.numpy())
-        self._count("steps", sizes.ravel())
-        self._count("terminations", sizes[terminated.numpy()])
-        self._count("truncations", sizes[truncated.numpy()])
-        self.largest = max(self.largest, float(sizes.max()))
-        if 0 < REWARD_LIMIT * self.usual < sizes.max() and not self.has_warned:
+        self._count("all", sizes.ravel())
+        self._count("terminated", sizes[terminated.numpy()])
+        self._count("truncated", sizes[truncated.numpy()])
+        largest = float(sizes.max())
+        self.largest = max(self.largest, largest)
+        if 0 < self.multiple * self.usual < largest and not self.has_warned:
             self.has_warned = True
             log.warning(
                 "the env's reward was %.3g, an outlier: others reach %.3g. While such rewards are rare, they are "
                 "learned from as %d times that. To count them in full, set algo.robust_statistics=false.",
-                *(reward.flatten()[sizes.argmax()], self.usual, REWARD_LIMIT),
+                *(reward.flatten()[sizes.argmax()], self.usual, self.multiple),
             )
 
     def _count(self, kind: str, sizes: NDArray[np.float32]) -> None:
-        first, self.counts[kind] = self.counts[kind], self.counts[kind] + len(sizes)
+        first, (remembered, one_in) = self.counts[kind], KINDS_OF_STEP[kind]
+        total = self.counts[kind] = first + len(sizes)
         if not len(new := np.flatnonzero(sizes > self.usual)):
             return
-        window = min(self.counts[kind], max(WINDOWS[kind], len(sizes)))
+        window = min(total, max(remembered, len(sizes)))
         candidates = [*self.unusual[kind], *zip((first + new).tolist(), sizes[new].tolist(), strict=True)]
-        recent = [(when, size) for when, size in candidates if when >= self.counts[kind] - window]
-        needed = max(min(ENOUGH_REWARDS, math.ceil(window / ENOUGH_REWARDS)), window // STEPS_PER_USUAL_REWARD)
+        recent = [(when, size) for when, size in candidates if when >= total - window]
+        needed = min(math.ceil(window / 10), BY_CHANCE + math.ceil(window / one_in))
         if len(recent) >= needed:
             self.usual = max(self.usual, sorted(size for _, size in recent)[-needed])
         self.unusual[kind] = [(when, size) for when, size in recent if size > self.usual]
 
     def state_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
+        return {name: getattr(self, name) for name in ("usual", "largest", "counts", "unusual")}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

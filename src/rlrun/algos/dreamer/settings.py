@@ -18,6 +18,10 @@ from rlrun.config.schema import (
 from rlrun.envs.spaces import Spaces
 from rlrun.nets.settings import NetSettings, PolicySettings
 
+REWARD_LIMIT = (
+    20  # usual sizes, which outweighs a whole imagined trajectory. More would drown the model's other losses.
+)
+
 
 class WorldModelNet(NetSettings):
     """The `algo.net` section of Dreamer."""
@@ -91,8 +95,8 @@ class DreamerSettings(WorldModelSettings, ReplaySettings):
         return gamma
 
     @property
-    def has_reward_unit(self) -> bool:
-        return self.normalize_rewards
+    def reward_limit(self) -> float | None:
+        return REWARD_LIMIT if self.robust_statistics and self.normalize_rewards else None
 
     @property
     def imagined_starts(self) -> int:
