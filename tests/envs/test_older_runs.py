@@ -9,7 +9,12 @@ from helpers import checkpoint, metrics, train
 import rlrun
 from rlrun.compose.migration import GENERATIONS
 
-AS_BEFORE = ["env.action_masks=info", "env.seed_globals=false", "algo.guard_constant_features=false"]
+AS_BEFORE = [
+    "env.action_masks=info",
+    "env.seed_globals=false",
+    "algo.guard_constant_features=false",
+    "algo.robust_statistics=false",
+]
 
 
 def without_newer_keys(run):
