@@ -15,8 +15,8 @@ from PIL import Image
 
 from rlrun.algos.dreamer.behaviour import ImaginedRollout, imagine
 from rlrun.algos.dreamer.diagnostics import imagined_and_real_return, open_loop
-from rlrun.algos.dreamer.latents import Gaussian
-from rlrun.algos.dreamer.model_loss import model_loss, observe
+from rlrun.algos.dreamer.rule import model_loss
+from rlrun.algos.dreamer.world_model import Gaussian
 from rlrun.experience.returns import lambda_returns, survival
 
 CPU = torch.device("cpu")
@@ -180,7 +180,7 @@ def test_the_model_forgets_at_an_episodes_start_and_only_there():
     batch = learner.sequences.sample(16, 9, CPU)
     shown = batch.observation["observation"]
     other = batch._replace(observation={"observation": torch.cat([shown[:1] + 1, shown[1:]])})
-    features, changed = (observe(learner.policy, each, noisy=False)[0] for each in (batch, other))
+    features, changed = (learner.policy.observe(each, noisy=False)[0] for each in (batch, other))
     assert torch.equal((features != changed).any(2), batch.is_first.cumsum(0) == 1)
 
 
@@ -210,9 +210,9 @@ def test_the_model_predicts_a_deterministic_env_many_steps_ahead():
     learner.update(collect(collector, 400), 0)
     batch = learner.sequences.sample(200, 20, CPU)
     real = learner.policy.model.inputs({"observation": batch.observation["observation"][-1]})["vector"]
-    predicted = open_loop(learner.policy, batch, seen_steps=2)["vector"].view(20, 200, 2)[-1]
+    predicted = open_loop(learner.policy, batch, context_steps=2)["vector"].view(20, 200, 2)[-1]
     batch.observation["observation"][2:] = 0
-    assert torch.equal(open_loop(learner.policy, batch, seen_steps=2)["vector"].view(20, 200, 2)[-1], predicted)
+    assert torch.equal(open_loop(learner.policy, batch, context_steps=2)["vector"].view(20, 200, 2)[-1], predicted)
     unbroken = ~batch.is_first[1:].any(0)
     assert unbroken.sum() > 50
     # The two numbers have variance 1. The four places lie 2 apart, and 18 turns either way were not seen.

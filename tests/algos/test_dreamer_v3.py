@@ -6,10 +6,10 @@ import pytest
 import torch
 from helpers import learner_and_segment
 
-from rlrun.algos.dreamer.behaviour import ImaginedRollout, ReturnRange, imagine, without_outliers
-from rlrun.algos.dreamer.latents import Categoricals
-from rlrun.algos.dreamer.model_loss import beyond_free_nats
+from rlrun.algos.dreamer.behaviour import ImaginedRollout, ReturnRange, clip_to_median, imagine
+from rlrun.algos.dreamer.rule import beyond_free_nats
 from rlrun.algos.dreamer.twohot import Regression, TwoHot, symexp, symlog
+from rlrun.algos.dreamer.world_model import Categoricals
 
 LOG_2 = math.log(2)
 
@@ -124,7 +124,7 @@ def test_reinforce_takes_no_gradient_through_the_dynamics(env):
 def test_outlying_gradients_are_shortened_to_a_multiple_of_their_own_members_median():
     gradient = torch.tensor([[[3.0, 4], [0, 0], [60, 80]], [[0, 100], [100, 0], [0, -150]], [[0, 0], [0, 0], [0, 0]]])
     expected = [[[3, 4], [0, 0], [6, 8]], [[0, 100], [100, 0], [0, -150]], [[0, 0], [0, 0], [0, 0]]]
-    assert without_outliers(gradient, 2).tolist() == expected
+    assert clip_to_median(gradient, 2).tolist() == expected
 
 
 def test_the_gradient_limit_keeps_one_trajectory_from_drowning_the_others():

@@ -4,7 +4,7 @@ import pytest
 import torch
 from helpers import checkpoint, learner_and_segment, metrics, train
 
-from rlrun.algos.ppo import PPO, approximate_kl, clipped_share, value_loss
+from rlrun.algos.ppo import PPO, approximate_kl, clip_fraction, value_loss
 
 
 def test_the_surrogate_clips_only_changes_that_would_pay():
@@ -36,7 +36,7 @@ def test_the_whole_loss_against_numbers_worked_out_by_hand():
     loss, log_ratio, _ = ppo.loss({"observation": torch.ones(2, 1)}, batch, length=1, clip=0.2)
     assert loss.item() == pytest.approx(-(1.2 - 1) / math.sqrt(2) / 2 + 0.5 * 5 - 0.1 * math.log(2))
     assert approximate_kl(log_ratio).item() == pytest.approx((1 - math.log(2)) / 2)
-    assert clipped_share(log_ratio, 0.2).item() == 0.5
+    assert clip_fraction(log_ratio, 0.2).item() == 0.5
 
 
 @pytest.mark.parametrize(

@@ -102,6 +102,20 @@ def test_an_auxiliary_loss_is_refused_where_there_is_no_row_of_features(variant,
     assert outcome.status == 2 and "Variant.auxiliary_loss needs one row of features" in outcome.err
 
 
+@pytest.mark.parametrize("name", ["policy_los", "next_value", "make_head"])
+def test_a_variant_whose_methods_are_never_called_is_refused(name, variant, cli):
+    outcome = cli(*small("Drift", *variant("ppo", **{name: lambda self, *_: None}), *BRIEF))
+    assert outcome.status == 2 and f"Variant would train just as PPO does, as nothing calls its {name}" in outcome.err
+    assert "Override one of: policy_loss, auxiliary_loss." in outcome.err
+
+
+@pytest.mark.parametrize("algo", ["dqn", full("td3"), full("sac")])
+def test_next_values_that_would_be_broadcast_are_refused(algo, variant, cli):
+    arguments = variant(algo, next_value=lambda self, q, *_: q.amax(-1, keepdim=True))
+    outcome = cli(*small("Drift", *arguments, *BRIEF))
+    assert outcome.status == 2 and ", 1]. It should be [batch]" in outcome.err
+
+
 @pytest.mark.parametrize("example", ["spo", "predictive_ppo"])
 def test_a_variant_has_its_bases_presets_and_compiles_when_that_does(example, monkeypatch):
     monkeypatch.setattr("rlrun.training.schedule.missing_for_compiling", lambda: None)

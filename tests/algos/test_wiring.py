@@ -6,7 +6,7 @@ import pytest
 import torch
 from helpers import checkpoint, identical, learner_and_segment, train
 
-from rlrun.algos.ppo import shuffled
+from rlrun.algos.ppo import shuffled_minibatches
 from rlrun.experience.replay import Batch
 from rlrun.nets.normalizer import Normalizer
 
@@ -35,7 +35,7 @@ def test_a_setting_changes_the_weights_that_are_learned(run, change, shared_run)
 def test_minibatches_hold_each_sequence_once_in_a_new_order_each_epoch():
     torch.manual_seed(0)
     sequences = torch.arange(40).view(2, 20)
-    first, second = (torch.cat(shuffled(sequences, 3), 1) for _ in range(2))
+    first, second = (torch.cat(shuffled_minibatches(sequences, 3), 1) for _ in range(2))
     assert sorted(first.T.tolist()) == sequences.T.tolist() and not torch.equal(first, second)
 
 

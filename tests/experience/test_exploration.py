@@ -23,8 +23,8 @@ from rlrun.compose.plan import Sources, compose
 from rlrun.compose.stored import stored_layers
 from rlrun.compose.validation import validate
 from rlrun.config.reading import read_yaml
-from rlrun.experience.novelty import novelty, signals
-from rlrun.experience.returns import Horizon
+from rlrun.experience.novelty import informative_rewards, novelty
+from rlrun.experience.returns import AdaptiveDiscount
 from rlrun.nets.noise import initial_noise, repeated
 from rlrun.nets.policy import CPU
 
@@ -33,12 +33,12 @@ NEVER = torch.zeros(STEPS, dtype=torch.bool)
 
 
 @pytest.mark.parametrize("scale", [1e-3, 1, 1e4])
-def test_only_rewards_that_depend_on_the_state_are_signals(scale):
+def test_only_rewards_that_depend_on_the_state_are_informative(scale):
     action = torch.rand(STEPS, generator=torch.manual_seed(0), dtype=torch.float64)
     effort, goals = torch.stack([action, action.square()], 1), torch.arange(STEPS) < 3
 
     def count(reward, terminated=NEVER):
-        return signals((scale * reward).float().double(), terminated, effort)
+        return informative_rewards((scale * reward).float().double(), terminated, effort)
 
     assert count(0 * action) == count(0 * action - 1) == count(2 - 0.1 * action.square()) == count(-action) == 0
     assert count(100 * goals - 0.1 * action.square()) == pytest.approx(3, rel=0.05)
@@ -108,7 +108,7 @@ def test_random_continuous_actions_are_held_only_while_rewards_say_nothing(env, 
 
 @pytest.mark.parametrize(("length", "gamma"), [(20, 0.99), (200, 0.99), (600, 0.995), (5000, 0.997), (None, 0.997)])
 def test_the_horizon_is_a_third_of_an_episode_within_its_limits(length, gamma):
-    horizon, fixed = Horizon(0.99, 0.997), Horizon(0.99, 0.99)
+    horizon, fixed = AdaptiveDiscount(0.99, 0.997), AdaptiveDiscount(0.99, 0.99)
     ended = (
         torch.arange(12_000)[:, None] % length == torch.arange(10) * length // 10
         if length

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from rlrun.algos.contract import Context, means
 from rlrun.algos.off_policy import OffPolicySettings, ReplayBuffer, TargetNetwork
-from rlrun.algos.variants import UpdateRule
+from rlrun.algos.variants import UpdateRule, one_per_sample
 from rlrun.config.schema import Additions, Positive, Share, Unused
 from rlrun.envs.spaces import MASK, Spaces
 from rlrun.experience.replay import Batch
@@ -137,5 +137,5 @@ class DQN(UpdateRule):
         mask, (choices, actions) = batch.next_observation.get(MASK), policy.choices.grid
         target_q = policy.choices.arrange(self.target.network(inputs), mask).view(-1, actions)
         q = policy.choices.arrange(policy.q(inputs), mask).view(-1, actions) if self.settings.double else target_q
-        value = self.next_value(q, target_q)
+        value = one_per_sample(self.next_value(q, target_q), len(q))
         return batch.reward.addcmul(batch.discount, value if choices == 1 else value.view(-1, choices).sum(1))

@@ -14,7 +14,7 @@ from rlrun.config.schema import AdamSettings, Additions, Count, Natural, NonNega
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.novelty import NoveltyBonus, novelty
 from rlrun.experience.replay import Batch
-from rlrun.experience.returns import Horizon, RewardLimit, advantages, running_returns
+from rlrun.experience.returns import AdaptiveDiscount, RewardLimit, advantages, running_returns
 from rlrun.experience.segment import Segment, flatten_time, select
 from rlrun.nets.actor_critic import ActorCritic, Assessment
 from rlrun.nets.heads import CategoricalHead
@@ -152,7 +152,7 @@ class AdvantageEstimator:
     ) -> None:
         self.settings, self.policy, self.gather = settings, policy, gather
         self.running_return = torch.zeros(context.num_envs, device=policy.device)
-        self.horizon = Horizon(*settings.gamma_range)
+        self.horizon = AdaptiveDiscount(*settings.gamma_range)
         is_limited = settings.robust_statistics and settings.normalize_rewards and not settings.clip_rewards
         self.reward_limit = RewardLimit(REWARD_LIMIT if is_limited else None)
         self.bonus = NoveltyBonus(settings.novelty_bonus if has_vectors(context.spaces) else 0)
@@ -196,8 +196,8 @@ class AdvantageEstimator:
 
         reward, discount = self.reward, self.horizon.gamma * ~segment.terminated
         advantage = advantages(reward, value, next_value, discount, settings.gae_lambda * ~ended)
-        is_plain = settings.value_target == "n_step"
-        target = value + (advantages(reward, value, next_value, discount, ~ended) if is_plain else advantage)
+        is_n_step = settings.value_target == "n_step"
+        target = value + (advantages(reward, value, next_value, discount, ~ended) if is_n_step else advantage)
         return {"advantage": advantage, "target": target}
 
     def _learning_reward(self, segment: Segment) -> Tensor:

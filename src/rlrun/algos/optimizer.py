@@ -1,4 +1,4 @@
-"""Where a gradient goes. Algorithms change weights through this alone."""
+"""Adam and Muon. Algorithms change weights only through an `Optimizer`, which is how ranks and workers share them."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -11,9 +11,9 @@ from rlrun.config.schema import AdamSettings
 from rlrun.system import kernels
 from rlrun.system.compiling import is_capturing
 
-ADAMS_MOMENTS = "mean", "square", "largest_square", "steps"  # in the order that its kernel takes them
-SMALLEST_SIDE = 16  # Thinner matrices, such as those of most output layers, are left to Adam.
-UPDATE_SIZE = 0.3  # the root mean square of a step, in learning rates; about Adam's, so one rate serves both
+ADAM_MOMENTS = "mean", "square", "largest_square", "steps"  # in the order that its kernel takes them
+MUON_SMALLEST_SIDE = 16  # Thinner matrices, such as those of most output layers, are left to Adam.
+MUON_STEP_SIZE = 0.3  # its root mean square, in learning rates; about Adam's, so one rate serves both
 ITERATIONS, COEFFICIENTS = 5, (3.4445, -4.775, 2.0315)
 
 
@@ -72,7 +72,7 @@ class Optimizer:
         if settings.max_grad_norm:
             gradient *= self.largest_norm / torch.maximum(norm, self.largest_norm)
         self.steps_taken.add_(1)
-        groups = [self.weights, self.gradient_parts, *(moments[name] for name in ADAMS_MOMENTS)]
+        groups = [self.weights, self.gradient_parts, *(moments[name] for name in ADAM_MOMENTS)]
         if self.matrices:
             for index in self.matrices:
                 muon_step(
@@ -112,13 +112,13 @@ class Optimizer:
 
 def suits_muon(weight: Tensor) -> bool:
     """A convolution's weight counts as a matrix with a row for each filter."""
-    return weight.ndim > 1 and min(weight.flatten(1).shape) >= SMALLEST_SIDE
+    return weight.ndim > 1 and min(weight.flatten(1).shape) >= MUON_SMALLEST_SIDE
 
 
 def muon_step(weight: Tensor, gradient: Tensor, momentum: Tensor, beta: float, lr: float) -> None:
     """With Nesterov momentum. Changes `weight` and `momentum` in place."""
     direction = gradient.lerp(momentum.lerp_(gradient, 1 - beta), beta).flatten(1)
-    size = lr * UPDATE_SIZE * math.sqrt(max(direction.shape))
+    size = lr * MUON_STEP_SIZE * math.sqrt(max(direction.shape))
     weight.sub_(orthogonalised(direction).mul_(size).reshape(weight.shape))
 
 

@@ -56,12 +56,12 @@ def approximate_kl(log_ratio: Tensor) -> Tensor:
     return (log_ratio.expm1() - log_ratio).mean()
 
 
-def clipped_share(log_ratio: Tensor, clip: float) -> Tensor:
+def clip_fraction(log_ratio: Tensor, clip: float) -> Tensor:
     return (log_ratio.expm1().abs() > clip).float().mean()
 
 
-def shuffled(sequences: Tensor, minibatches: int) -> tuple[Tensor, ...]:
-    """Deal the columns of [time, sequence] into parts."""
+def shuffled_minibatches(sequences: Tensor, minibatches: int) -> tuple[Tensor, ...]:
+    """Split the columns of [time, sequence] at random."""
     order = torch.randperm(sequences.shape[1], device=sequences.device)
     return sequences.index_select(1, order).tensor_split(minibatches, 1)
 
@@ -90,13 +90,13 @@ class PPO(OnPolicyRule):
         # Equal minibatches: a remainder of a few samples would make one wild step.
         minibatches = min(math.ceil(length * count / settings.batch_size), count)
 
-        as_collected = self.rollout_metrics(rollout)
+        rollout_metrics = self.rollout_metrics(rollout)
         history: list[Tensors] = []
         log_ratios: list[Tensor] = []
         for epoch in range(settings.epochs):
             if epoch and settings.recompute_advantages:
                 rollout |= flatten_time(self.rollouts.recomputed_targets(segment))
-            for chosen in shuffled(sequences, minibatches) if minibatches > 1 else [sequences]:
+            for chosen in shuffled_minibatches(sequences, minibatches) if minibatches > 1 else [sequences]:
                 batch = select(observation, chosen.flatten()), select(rollout, chosen.flatten())
                 log_ratio, metrics = self.step(*batch, length, clip, lr)
                 history.append(metrics)
@@ -109,8 +109,8 @@ class PPO(OnPolicyRule):
         return {
             **means(history),
             "loss/approx_kl": approximate_kl(log_ratio),
-            "loss/clip_fraction": clipped_share(log_ratio, clip),
-            **as_collected,
+            "loss/clip_fraction": clip_fraction(log_ratio, clip),
+            **rollout_metrics,
             "train/lr": lr,
         }
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from rlrun.algos.contract import Context
 from rlrun.algos.twin_critics import ContinuousSettings, TwinCriticRule
+from rlrun.algos.variants import one_per_sample
 from rlrun.config.schema import Additions, Positive, Real
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.replay import Batch
@@ -72,7 +73,8 @@ class SAC(TwinCriticRule):
         critics = self.critics.target.network
         features = critics.encoder(self.policy.inputs(batch.next_observation))
         action, log_probability = squashed_sample(self.policy.actor(features))
-        return self.next_value(critics.q(features, action), log_probability, self.temperature)
+        value = self.next_value(critics.q(features, action), log_probability, self.temperature)
+        return one_per_sample(value, len(action))
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"log_temperature": self.log_temperature}

@@ -8,6 +8,7 @@ from torch import Tensor
 from rlrun.algos.contract import Context
 from rlrun.algos.off_policy import TargetNetwork
 from rlrun.algos.twin_critics import ContinuousSettings, TwinCriticRule
+from rlrun.algos.variants import one_per_sample
 from rlrun.config.schema import Additions, NonNegative, Unused
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.replay import Batch
@@ -78,7 +79,8 @@ class TD3(TwinCriticRule):
         features = critics.encoder(self.policy.inputs(batch.next_observation))
         action = self.target_actor.network(features).tanh()
         noise = (self.settings.target_noise * torch.randn_like(action)).clamp(-limit, limit)
-        return self.next_value(critics.q(features, (action + noise).clamp(-1, 1)))
+        target_q = critics.q(features, (action + noise).clamp(-1, 1))
+        return one_per_sample(self.next_value(target_q), len(action))
 
     def update_targets(self) -> None:
         super().update_targets()
@@ -93,9 +95,8 @@ class ModularTD3Settings(TD3Settings):
 
     def obstacle(self, spaces: Spaces) -> str | None:
         is_one_vector = [(part.kind, len(part.shape)) for part in spaces.parts] == [("vector", 1)]
-        return super().obstacle(spaces) or (
-            None if is_one_vector else "needs an observation that is one flat Box, unstacked"
-        )
+        own = None if is_one_vector else "needs an observation that is one flat Box, unstacked"
+        return super().obstacle(spaces) or own
 
     def unused(self, spaces: Spaces) -> Unused:
         yield from super().unused(spaces)

@@ -1,5 +1,6 @@
-"""What lets a subclass of PPO, A2C, DQN, TD3 or SAC add a loss of its own, and have it saved."""
+"""What a subclass of PPO, A2C, DQN, TD3 or SAC builds on: a loss with a head of its own, and checks of its methods."""
 
+import inspect
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
@@ -10,13 +11,16 @@ from rlrun.errors import UsageError
 from rlrun.experience.replay import Batch
 from rlrun.nets.policy import Policy, Tensors
 
+OVERRIDABLE = "policy_loss", "value_loss", "next_value", "auxiliary_loss"
+
 
 class UpdateRule:
-    """The base of those five. `head` is no part of the policy, so a variant acts and exports as its base does."""
+    """The base of the five. `head` is no part of the policy, so a variant acts and exports as its base does."""
 
     saved: ClassVar[tuple[str, ...]]  # the attributes that a checkpoint holds
 
     def __init__(self, policy: Policy, context: Context) -> None:
+        _refuse_if_nothing_is_overridden(type(self))
         self.has_auxiliary_loss = type(self).auxiliary_loss is not UpdateRule.auxiliary_loss
         self.head: nn.Module = nn.Identity()
         if self.has_auxiliary_loss:
@@ -44,3 +48,23 @@ class UpdateRule:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         load_states(self, state)
+
+
+def one_per_sample(next_value: Tensor, batch_size: int) -> Tensor:
+    """Another shape would be broadcast into wrong targets."""
+    if next_value.shape != (batch_size,):
+        raise UsageError(f"next_value returned the shape {list(next_value.shape)}. It should be [batch].")
+    return next_value
+
+
+def _refuse_if_nothing_is_overridden(variant: type) -> None:
+    """With a misspelt method, or one of another base's, the variant's results would be the baseline's."""
+    base = next(each for each in variant.__mro__ if each.__module__.startswith("rlrun.algos."))
+    own_classes = [each for each in variant.__mro__ if each not in base.__mro__]
+    methods = [name for each in own_classes for name, member in vars(each).items() if inspect.isroutine(member)]
+    has_effect = any(hasattr(base, name) for name in methods if name != "make_head")
+    if not has_effect and (unused := [name for name in methods if not name.startswith("_")]):
+        raise UsageError(
+            f"{variant.__name__} would train just as {base.__name__} does, as nothing calls its {', '.join(unused)}.\n"
+            f"Override one of: {', '.join(name for name in OVERRIDABLE if hasattr(base, name))}."
+        )

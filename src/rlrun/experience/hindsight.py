@@ -21,7 +21,7 @@ RELABELLED_SHARE = 0.8
 
 
 class HindsightReplay(Replay):
-    """The stored rows stay as they were lived. Goals, rewards and endings are replaced as a batch is read."""
+    """The stored rows stay as they were collected. Goals, rewards and endings are replaced as a batch is read."""
 
     def __init__(self, *arguments: Any, rules: GoalRules, clips_rewards: bool) -> None:
         super().__init__(*arguments)
@@ -36,19 +36,20 @@ class HindsightReplay(Replay):
         ids = np.arange(max(first, self.rows.oldest), self.rows.total)
         self._index(ids)
         if len(steps := ids[self.is_whole(ids)]):
-            self._study(steps)
+            self._check_against_env(steps)
 
     def sample(self, size: int, n_step: int, gamma: float, importance_exponent: float, device: torch.device) -> Batch:
         ids = self.draw(size)
         is_relabelled = (torch.rand(size) < RELABELLED_SHARE).numpy()
-        outcome = partial(self._outcome_for, goals := self.rows.read(ACHIEVED, self._future(ids)), is_relabelled)
+        goals = self.rows.read(ACHIEVED, self._draw_future_steps(ids))
+        outcome = partial(self._outcome_for, goals, is_relabelled)
         batch = self._read(ids, n_step, gamma, importance_exponent, device, outcome)
         new = to_tensors({"goal": goals[is_relabelled], "at": np.flatnonzero(is_relabelled)}, device)
         for observation in (batch.observation, batch.next_observation):
             observation[DESIRED][new["at"]] = new["goal"].to(observation[DESIRED].dtype)
         return batch
 
-    def _future(self, steps: Ids) -> Ids:
+    def _draw_future_steps(self, steps: Ids) -> Ids:
         """For each step, one from itself to the newest of its episode, drawn uniformly."""
         slots = steps % self.rows.capacity
         episodes, place = [self.episode_of[slot] for slot in slots.tolist()], self.place[slots]
@@ -56,12 +57,12 @@ class HindsightReplay(Replay):
         return np.array([episode[index] for episode, index in zip(episodes, place + ahead.astype(int), strict=True)])
 
     def _outcome_for(self, goals: NDArray[Any], is_relabelled: NDArray[np.bool_], steps: Ids) -> Outcome:
-        achieved, (lived_reward, lived_ending) = self.rows.read(ACHIEVED, steps), self._outcome(steps)
+        achieved, (real_reward, real_ending) = self.rows.read(ACHIEVED, steps), self._outcome(steps)
         # An ending that the step's own goal doesn't explain, such as a crash, would have come under any goal.
-        crashed = lived_ending & ~self._ends(achieved, self._goal_of(steps))
-        terminated = crashed | self._ends(achieved, goals)
-        reward = np.where(is_relabelled, self._reward(achieved, goals), lived_reward)
-        return reward, np.where(is_relabelled, terminated, lived_ending)
+        crashed = real_ending & ~self._terminates(achieved, self._goal_of(steps))
+        terminated = crashed | self._terminates(achieved, goals)
+        reward = np.where(is_relabelled, self._reward(achieved, goals), real_reward)
+        return reward, np.where(is_relabelled, terminated, real_ending)
 
     def _goal_of(self, steps: Ids) -> NDArray[Any]:
         return self.rows.read(DESIRED, self.rows.read("earlier", steps)[:, -1])
@@ -69,7 +70,7 @@ class HindsightReplay(Replay):
     def _reward(self, achieved: NDArray[Any], desired: NDArray[Any]) -> NDArray[np.float32]:
         return self.rules.reward(achieved, desired).clip(-self.reward_limit, self.reward_limit)
 
-    def _ends(self, achieved: NDArray[Any], desired: NDArray[Any]) -> NDArray[np.bool_]:
+    def _terminates(self, achieved: NDArray[Any], desired: NDArray[Any]) -> NDArray[np.bool_]:
         if self.rules.terminated:
             return self.rules.terminated(achieved, desired) > 0
         return self._reaches(achieved, desired) if self.ends_at_goal else np.zeros(len(achieved), bool)
@@ -85,13 +86,10 @@ class HindsightReplay(Replay):
             self.episode_of[row % capacity], self.place[row % capacity] = episode, len(episode)
             episode.append(row)
 
-    def _study(self, steps: Ids) -> None:
-        """Learn from lived steps whether reaching the goal ends an episode, and check the env's reward function."""
-        achieved, desired, (reward, terminated) = (
-            self.rows.read(ACHIEVED, steps),
-            self._goal_of(steps),
-            self._outcome(steps),
-        )
+    def _check_against_env(self, steps: Ids) -> None:
+        """Infer from real steps whether reaching the goal ends an episode, and check the env's reward function."""
+        achieved, desired = self.rows.read(ACHIEVED, steps), self._goal_of(steps)
+        reward, terminated = self._outcome(steps)
         if (reached := self._reaches(achieved, desired)).any():
             self.ends_at_goal = bool(terminated[reached].all())
         differs = ~np.isclose(computed := self._reward(achieved, desired), reward, rtol=1e-3, atol=1e-4)

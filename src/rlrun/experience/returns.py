@@ -12,7 +12,7 @@ from torch import Tensor
 log = logging.getLogger(__name__)
 
 HORIZONS_PER_EPISODE = 3
-MEMORY = 2_000  # steps of each env, over which the length is averaged
+LENGTH_WINDOW = 2_000  # steps of each env, over which the length is averaged
 
 # Of each kind of step: how many are remembered, and in one of how many a reward's size must come to be usual.
 KINDS_OF_STEP = {"all": (16_384, 600), "terminated": (100, 16), "truncated": (100, 16)}
@@ -51,7 +51,7 @@ def running_returns(reward: Tensor, ended: Tensor, gamma: float, carried: Tensor
     return torch.stack(sums), carried
 
 
-class Horizon:
+class AdaptiveDiscount:
     """`gamma` is such that 1 / (1 - gamma) is a third of the recent episodes' length, within two limits.
 
     A long horizon from the start teaches a body that can fall to stand still. It is safe once episodes last.
@@ -68,7 +68,7 @@ class Horizon:
 
     def update(self, ended: Tensor) -> None:
         """`ended` is [time, env]."""
-        (steps, envs), kept = ended.shape, math.exp(-len(ended) / MEMORY)
+        (steps, envs), kept = ended.shape, math.exp(-len(ended) / LENGTH_WINDOW)
         self.steps, self.endings = kept * self.steps + steps, kept * self.endings + int(ended.sum()) / envs
 
     def state_dict(self) -> dict[str, Any]:

@@ -68,9 +68,9 @@ class Bounds(nn.Module):
 
     def action(self, scaled: Tensor) -> Tensor:
         action = (self.centre + self.radius * scaled).clamp(self.low, self.high)
-        return (torch.where(self.is_integer, action.round(), action) if self.has_integers else action).view(
-            -1, *self.shape
-        )
+        if self.has_integers:
+            action = torch.where(self.is_integer, action.round(), action)
+        return action.view(-1, *self.shape)
 
 
 def _refuse_hybrid(actions: Actions) -> None:

@@ -60,10 +60,8 @@ class ConvNet(nn.Module):
         channels, height, width = shape
         layers: list[nn.Module] = []
         is_small = net.grid_convs is not None and min(height, width) < SMALLEST_IMAGE_SIDE
-        remaining, activation = (
-            list((net.grid_convs or []) if is_small else net.convs),
-            ACTIVATIONS[net.conv_activation],
-        )
+        remaining = list((net.grid_convs or []) if is_small else net.convs)
+        activation = ACTIVATIONS[net.conv_activation]
         while remaining or height * width > LARGEST_FEATURE_MAP:
             filters, kernel, stride = remaining.pop(0) if remaining else (max(channels, 32), 3, 2)
             padding = min(net.conv_padding, (kernel - 1) // 2)

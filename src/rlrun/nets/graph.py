@@ -35,9 +35,8 @@ class Slots(NamedTuple):
     @staticmethod
     def of(is_real: Tensor) -> "Slots":
         flat = is_real.flatten()
-        return Slots(
-            is_real, flat.nonzero()[:, 0] if shapes_may_vary(flat) else torch.arange(len(flat), device=flat.device)
-        )
+        places = flat.nonzero()[:, 0] if shapes_may_vary(flat) else torch.arange(len(flat), device=flat.device)
+        return Slots(is_real, places)
 
     def rows(self, padded: Tensor) -> Tensor:
         """[graph, slot, ...] -> [row, ...]"""
@@ -77,10 +76,8 @@ class MessagePassing(nn.Module):
 
     def similarity(self, observation: Tensors, goals: list[Tensor]) -> Tensor:
         """The cosine of each node's features with each goal, [graph, slot, goal]."""
-        nodes, directions = (
-            observation[f"{self.name}.nodes"].float(),
-            functional.normalize(torch.stack(goals, 2), dim=1),
-        )
+        nodes = observation[f"{self.name}.nodes"].float()
+        directions = functional.normalize(torch.stack(goals, 2), dim=1)
         return nodes @ directions / nodes.norm(dim=2, keepdim=True).clamp(min=1e-12)
 
     def forward(self, observation: Tensors, similarity: Tensor | None = None) -> tuple[Slots, Tensor]:
@@ -143,9 +140,8 @@ class GraphNetwork(nn.Module):
             MessagePassing(part, graph, normalizer, similarities if part is parts[0] else 0) for part in parts
         )
         self.similarity_weight = nn.Parameter(torch.zeros(similarities)) if similarities else None
-        self.inputs = Inputs.of(
-            replace(spaces, parts=tuple(p for p in spaces.parts if p not in parts + goals)), settings
-        )
+        others = tuple(part for part in spaces.parts if part not in parts + goals)
+        self.inputs = Inputs.of(replace(spaces, parts=others), settings)
         self.encoder, features = None, 0
         if self.inputs.parts:
             self.encoder, features = build_encoder(settings.encoder, self.inputs, settings.net)

@@ -87,11 +87,7 @@ class ImageReader(nn.Module):
 
     def __init__(self, part: Part, normalize: bool, robust: bool = False) -> None:
         super().__init__()
-        self.span, self.shape, self.channels_last = (
-            part.span,
-            _image_shape(part),
-            channels_are_last(part.shape),
-        )
+        self.span, self.shape, self.channels_last = part.span, _image_shape(part), channels_are_last(part.shape)
         self.is_colour = len(part.shape) > 2 and part.shape[-1 if self.channels_last else -3] == 3
         # Standardising each pixel removes the background, so that small moving things stand out. The floor,
         # 5 grey levels in 255, keeps a pixel that hardly changes from being amplified.

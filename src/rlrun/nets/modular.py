@@ -54,7 +54,7 @@ class LimbTree(nn.Module):
         self.register_buffer("source", torch.tensor([row[: self.width] for row in source]).flatten(), persistent=False)
         self.register_buffer("driven", torch.tensor(driven), persistent=False)
         self.register_buffer("types", types.float(), persistent=False)
-        inputs = self.width + settings.limb_types + reads_actions
+        inputs = self.width + settings.limb_types + (1 if reads_actions else 0)
         self.up = plain_mlp([inputs + slots * self.units, *settings.hidden, self.units], "relu")
         self.down = plain_mlp([2 * self.units, *settings.hidden, 1 + slots * self.units], "relu")
 

@@ -21,7 +21,7 @@ class QNetwork(nn.Module):
         super().__init__()
         self.encoder, features = build_encoder(settings.encoder, inputs, settings.net)
         self.dueling = dueling
-        self.output = initialised(nn.Linear(features, choices.width + dueling), gain=0.1)
+        self.output = initialised(nn.Linear(features, choices.width + 1 if dueling else choices.width), gain=0.1)
 
     def forward(self, inputs: Tensors) -> Tensor:
         return self.scores(self.encoder(inputs))

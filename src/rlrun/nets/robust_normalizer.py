@@ -1,4 +1,4 @@
-"""Running statistics that no unit and no stray value can blind. On ordinary data they are `Normalizer`'s, bit for bit.
+"""Running statistics that are robust to outliers and to extreme units. On ordinary data they equal `Normalizer`'s.
 
 Nothing here branches on a value that a GPU holds, as that would mean waiting for it.
 """
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 FAR = 100  # deviations from the mean, beyond which a value is an outlier
 USUAL_SHARE, MEMORY = 0.02, 8192  # If outliers make up more than this of about so many rows, the scale has grown.
-SAMPLE_ROWS, SAMPLE_NUMBERS = 256, 2**18  # the most that is held for the first look
+SAMPLE_ROWS, SAMPLE_NUMBERS = 256, 2**18  # the most that is held for the calibration
 BULK = 0.9  # of that sample, by which the rest is judged
 MISFIT = 20  # the factor by which an inherited deviation may be off
 RELATIVE_FLOOR = 1e-3  # of a variance
@@ -26,9 +26,9 @@ LARGEST_IN_UNITS, LARGEST = 1e15, 1e33  # whose squares and sums stay finite
 
 
 class RobustNormalizer(Normalizer):
-    """Takes one close look at a run's first rows, and from then on keeps rare outliers out of its statistics.
+    """Calibrates itself on a run's first rows, and from then on keeps rare outliers out of its statistics.
 
-    The look chooses each element's unit, and replaces statistics that an early outlier has spoilt, or that were
+    Calibration chooses each element's unit, and replaces statistics that an early outlier has spoilt, or that were
     inherited from other data. An outlier still reaches the network, at the limit, so a rare flag stays visible.
 
     With `outliers_of`, the name of the values, it screens them. Without, they must have been screened.
@@ -42,7 +42,7 @@ class RobustNormalizer(Normalizer):
     outlier: Tensor  # the largest of each element
     sample: Tensor
     sampled: Tensor
-    first_mean: Tensor  # as the look found them
+    first_mean: Tensor  # as the calibration found them
     first_deviation: Tensor
 
     def __init__(
@@ -125,7 +125,7 @@ class RobustNormalizer(Normalizer):
         return batch.clamp(self.mean - reach, self.mean + reach)
 
     def _collect(self, batch: Tensor, is_real: Tensor | None) -> None:
-        """Inherited statistics stay as they are until the look."""
+        """Inherited statistics stay as they are until the calibration."""
         is_fresh, rows = self.count <= self.rows_sampled, torch.cat([self.sample[: self.rows_sampled], batch])
         count, mean, variance = self._moments(batch.clamp(-LARGEST_IN_UNITS, LARGEST_IN_UNITS), is_real)
         self._merge(count * is_fresh, torch.where(is_fresh, mean, self.mean), torch.where(is_fresh, variance, 0))
@@ -135,9 +135,9 @@ class RobustNormalizer(Normalizer):
             self.sample[: len(rows)] = rows
         else:
             self.sample.zero_()
-            self._look(rows, is_real, is_fresh)
+            self._calibrate(rows, is_real, is_fresh)
 
-    def _look(self, rows: Tensor, is_real: Tensor | None, is_fresh: Tensor) -> None:
+    def _calibrate(self, rows: Tensor, is_real: Tensor | None, is_fresh: Tensor) -> None:
         is_kept = torch.ones_like(rows, dtype=torch.bool) if is_real is None else is_real[:, None].expand_as(rows)
         total = self.count.new_full((), len(rows)) if is_real is None else is_real.sum()
         median = _quantile(rows, 0.5, is_kept, total)

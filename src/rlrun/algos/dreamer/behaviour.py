@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.algos.contract import Context, load_states, states
-from rlrun.algos.dreamer.heads import ClippedHead, OneHotHead
-from rlrun.algos.dreamer.policy import Behaviours
+from rlrun.algos.dreamer.policy import Behaviours, ClippedHead, OneHotHead
 from rlrun.algos.dreamer.settings import DreamerSettings
 from rlrun.algos.dreamer.world_model import WorldModel
 from rlrun.algos.off_policy import TargetNetwork
@@ -27,7 +26,7 @@ class ImaginedRollout(NamedTuple):
     log_probability: Tensor | None = None  # likewise; only for REINFORCE
 
 
-def without_outliers(gradient: Tensor, limit: float) -> Tensor:
+def clip_to_median(gradient: Tensor, limit: float) -> Tensor:
     """Shortens each row of [member, start, ...] to at most `limit` times the median length of that member's rows."""
     length = gradient.norm(dim=2, keepdim=True)
     longest = limit * length.sort(1).values[:, length.shape[1] // 2, None]
@@ -66,7 +65,7 @@ def imagine(
             code = action.clamp(-1, 1) if isinstance(head, ClippedHead) else action
             if through_dynamics and gradient_limit:  # A few chaotic trajectories would otherwise drown all the others.
                 code = code.clone()
-                code.register_hook(lambda gradient: without_outliers(gradient, gradient_limit))
+                code.register_hook(lambda gradient: clip_to_median(gradient, gradient_limit))
             memory, latent = model.dynamics.imagine(memory, latent, code.flatten(0, 1), noise[time])
         features.append(torch.cat([memory, latent], 1).view_as(features[0]))
     path, codes, distributions = torch.stack(features), torch.stack(actions), torch.stack(dist_params)
@@ -108,45 +107,45 @@ class BehaviourLearner:
         self.target = TargetNetwork(behaviours.critic)
         self.return_range = ReturnRange(len(behaviours.holds), model.largest_reward.device)
         self.reinforce = settings.uses_reinforce(context.spaces)
-        self.descend = context.compiled_step(self.gradient_step)
+        self.compiled_step = context.compiled_step(self.gradient_step)
 
     def step(self, start: Tensor, progress: float) -> Tensors:
-        metrics = self.descend(start, annealed(1.0, self.settings.anneal_lr_to, progress))
+        metrics = self.compiled_step(start, annealed(1.0, self.settings.anneal_lr_to, progress))
         self.target.update(self.settings.tau)
         return metrics
 
     def gradient_step(self, start: Tensor, lr_share: float) -> Tensors:
         settings, members = self.settings, len(self.behaviours.holds)
-        dream = imagine(self.model, self.behaviours, start, settings.horizon, self.reinforce, settings.gradient_limit)
-        actor_loss, value_loss = self.losses(dream)
+        rollout = imagine(self.model, self.behaviours, start, settings.horizon, self.reinforce, settings.gradient_limit)
+        actor_loss, value_loss = self.losses(rollout)
         # One mean for each member, summed: so a member learns as it would alone.
         self.actor_optimizer.step(members * actor_loss, lr_share * settings.actor_lr)
         self.value_optimizer.step(members * value_loss, lr_share * settings.value_lr)
-        return {"policy": actor_loss.detach(), "value": value_loss.detach(), "entropy": dream.entropy.detach().mean()}
+        return {"policy": actor_loss.detach(), "value": value_loss.detach(), "entropy": rollout.entropy.detach().mean()}
 
-    def losses(self, dream: ImaginedRollout) -> tuple[Tensor, Tensor]:
+    def losses(self, rollout: ImaginedRollout) -> tuple[Tensor, Tensor]:
         """The actor ascends the lambda-return G, and the value regresses on it. Steps count by their survival."""
         settings, scalar, critic = self.settings, self.model.scalar, self.behaviours.critic
         if settings.slow_value_coef is None:
-            outputs, value = critic(dream.features[:-1].detach()), scalar.mean(self.target.network(dream.features))
+            outputs, value = critic(rollout.features[:-1].detach()), scalar.mean(self.target.network(rollout.features))
         else:
-            outputs = critic(dream.features.detach())
-            value = scalar.mean(critic(dream.features) if dream.features.requires_grad else outputs.detach())
+            outputs = critic(rollout.features.detach())
+            value = scalar.mean(critic(rollout.features) if rollout.features.requires_grad else outputs.detach())
             outputs = outputs[:-1]
-        discount = settings.gamma * dream.continuation[:-1]
-        returns = lambda_returns(dream.reward[:-1], value, discount, settings.gae_lambda)
+        discount = settings.gamma * rollout.continuation[:-1]
+        returns = lambda_returns(rollout.reward[:-1], value, discount, settings.gae_lambda)
         weight = survival(discount.detach())
 
         objective = returns
-        if dream.log_probability is not None:
-            objective = dream.log_probability * (returns - value[:-1])
+        if rollout.log_probability is not None:
+            objective = rollout.log_probability * (returns - value[:-1])
         if settings.scale_returns:
             objective = objective / self.return_range(returns)
         error = scalar.loss(outputs, returns.detach())
         if settings.slow_value_coef:
-            slow_value = scalar.mean(self.target.network(dream.features[:-1].detach()))
+            slow_value = scalar.mean(self.target.network(rollout.features[:-1].detach()))
             error = error + settings.slow_value_coef * scalar.loss(outputs, slow_value)
-        return -(weight * (objective + settings.entropy_coef * dream.entropy)).mean(), (weight * error).mean()
+        return -(weight * (objective + settings.entropy_coef * rollout.entropy)).mean(), (weight * error).mean()
 
     def state_dict(self) -> dict[str, Any]:
         scaling = ["return_range"] if self.settings.scale_returns else []

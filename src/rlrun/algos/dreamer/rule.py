@@ -4,17 +4,18 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from rlrun.algos.contract import Context, Pictures, load_states, means, states
 from rlrun.algos.dreamer.behaviour import BehaviourLearner
 from rlrun.algos.dreamer.diagnostics import imagined_and_real_return, open_loop_pictures
-from rlrun.algos.dreamer.model_loss import model_loss
 from rlrun.algos.dreamer.policy import DreamerPolicy
 from rlrun.algos.dreamer.settings import DreamerSettings, PoolSettings
 from rlrun.algos.off_policy import ReplayBuffer
-from rlrun.envs.spaces import Spaces
+from rlrun.envs.spaces import MASK, Spaces
 from rlrun.experience.segment import Segment, select
 from rlrun.experience.sequences import Sequences, SequenceSampler
+from rlrun.nets.inputs import VECTOR
 from rlrun.nets.policy import Tensors
 
 
@@ -38,7 +39,7 @@ class Dreamer:
     def update(self, segment: Segment, progress: float) -> dict[str, Tensor | float]:
         settings, policy, reward = self.settings, self.policy, self.buffer.reward(segment)
         lr, history = settings.learning_rate(progress), []
-        check = imagined_and_real_return(policy, segment, reward, settings) if self.buffer.updates else {}
+        returns = imagined_and_real_return(policy, segment, reward, settings) if self.buffer.updates else {}
         policy.model.adapt_to_endings(select(segment.final_observation, segment.endings("terminated")[1]))
         due, limited = self.buffer.store(segment), self.buffer.reward_limit
         policy.model.adapt_to_rewards(limited(reward).flatten())
@@ -48,7 +49,7 @@ class Dreamer:
             chosen = torch.randperm(batch.reward.numel(), device=policy.device)[: settings.imagined_starts]
             history.append(metrics | self.learn_behaviour(features.flatten(0, 1)[chosen], progress))
         policy.is_warming_up &= not history
-        return {**means(history), **check, "train/lr": lr}
+        return {**means(history), **returns, "train/lr": lr}
 
     def model_step(self, batch: Sequences, lr: float) -> tuple[Tensor, Tensors]:
         """Returns the features of the batch's states, and metrics."""
@@ -89,3 +90,54 @@ class PoolDreamer(Dreamer):
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | states(self, "pool")
+
+
+def model_loss(policy: DreamerPolicy, batch: Sequences, settings: DreamerSettings) -> tuple[Tensor, Tensor, Tensors]:
+    """-log p(observation, reward, continuation | h, s) + max(free nats, KL(posterior || prior)), for each step.
+
+    Observations are Gaussian with unit variance. Returns the loss, the detached features, and metrics.
+    """
+    model, steps = policy.model, batch.reward.numel()
+    features, posterior, inputs = policy.observe(batch)
+    prior = model.dynamics.prior(features[..., : settings.net.gru])
+    # The same number twice: one moves the prior, and the other the posterior.
+    kl, posterior_kl = posterior.detach().kl_from(prior), posterior.kl_from(prior.detach())
+
+    predicted = model.decoder(features.flatten(0, 1))
+    errors = []
+    for name, target in inputs.items():
+        weight = 1.0 if name == VECTOR else _pixel_weight(target, settings.image_weight)
+        errors.append(0.5 * weight * functional.mse_loss(predicted[name], target, reduction="sum"))
+    if model.mask_head:
+        allowed = batch.observation[MASK].float()
+        errors.append(functional.binary_cross_entropy_with_logits(model.mask_head(features), allowed, reduction="sum"))
+    observation_loss = torch.stack(errors).sum() / steps
+
+    reward, continuation = model.outcome(features)
+    reward_loss = (model.scalar.loss(reward, batch.reward / model.reward_unit) * ~batch.is_first).mean()
+    continuation_loss = functional.binary_cross_entropy_with_logits(continuation, (~batch.terminated).float())
+
+    loss = (
+        observation_loss
+        + settings.reward_coef * reward_loss
+        + settings.continuation_coef * continuation_loss
+        + settings.prior_coef * beyond_free_nats(kl, settings)
+        + settings.kl_coef * beyond_free_nats(posterior_kl, settings)
+    )
+    metrics = {
+        "observation": observation_loss,
+        "reward": reward_loss,
+        "continuation": continuation_loss,
+        "kl": kl.mean(),
+    }
+    return loss, features.detach(), {f"loss/{name}": each.detach() for name, each in metrics.items()}
+
+
+def beyond_free_nats(kl: Tensor, settings: DreamerSettings) -> Tensor:
+    """The mean of the states' KLs, with a floor under each of them or under that mean."""
+    return (kl if settings.free_nats_per_state else kl.mean()).clamp(min=settings.free_nats).mean()
+
+
+def _pixel_weight(images: Tensor, most: float | None) -> Tensor | float:
+    """Thousands of pixels that move together would otherwise drown the reward and the KL."""
+    return 1.0 if most is None else most / (images - images.mean(0)).square_().mean(0).sum().clamp(min=most)

@@ -1,11 +1,15 @@
-"""A recurrent state-space model (Hafner et al. 2019). Its features are a GRU's memory h and a stochastic latent s."""
+"""A recurrent state-space model (Hafner et al. 2019). Its features are a GRU's memory h and a stochastic latent s.
+
+A latent's noise is an argument of `sample`, so that a whole sequence's is one draw.
+"""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from rlrun.algos.dreamer.latents import Categoricals, Gaussian, Latent
 from rlrun.algos.dreamer.settings import WorldModelNet, WorldModelSettings
 from rlrun.algos.dreamer.twohot import build_scalar, symlog
 from rlrun.envs.spaces import MASK, Spaces
@@ -16,9 +20,69 @@ from rlrun.nets.policy import Tensors
 from rlrun.nets.robust_normalizer import RobustNormalizer
 from rlrun.nets.settings import NetSettings
 
-FIRST_SPREAD = -2.0  # a deviation of 0.23
+LEAST_STD = 0.1
+UNIFORM_SHARE = 0.01  # mixed into each categorical, which bounds the KL
+INITIAL_RAW_STD = -2.0  # a deviation of 0.23
 LARGEST_SCALED_REWARD = 10  # Rare rewards have a tiny root mean square.
-FIRST_CONTINUATION_LOGIT = 4.0  # Most steps don't end their episode.
+INITIAL_CONTINUATION_LOGIT = 4.0  # Most steps don't end their episode.
+
+
+class Gaussian(NamedTuple):
+    """A diagonal Gaussian."""
+
+    mean: Tensor
+    std: Tensor
+
+    @staticmethod
+    def of(outputs: Tensor) -> "Gaussian":
+        mean, raw_std = outputs.chunk(2, -1)
+        return Gaussian(mean, functional.softplus(raw_std) + LEAST_STD)
+
+    def sample(self, noise: Tensor) -> Tensor:
+        return torch.addcmul(self.mean, self.std, noise)
+
+    def detach(self) -> "Gaussian":
+        return Gaussian(self.mean.detach(), self.std.detach())
+
+    def kl_from(self, other: "Latent") -> Tensor:
+        """KL(self || other), summed over the last axis."""
+        assert isinstance(other, Gaussian)
+        ratio, shift = self.std / other.std, (self.mean - other.mean) / other.std
+        return (0.5 * (ratio.square() + shift.square() - 1) - ratio.log()).sum(-1)
+
+
+class Categoricals(NamedTuple):
+    """Independent categoricals. A sample is their one-hot codes, flattened."""
+
+    probabilities: Tensor  # [..., class, variable]: sums over a few classes are slow along the last axis
+
+    @staticmethod
+    def of(outputs: Tensor, classes: int) -> "Categoricals":
+        probabilities = outputs.unflatten(-1, (classes, -1)).softmax(-2)
+        return Categoricals((1 - UNIFORM_SHARE) * probabilities + UNIFORM_SHARE / classes)
+
+    @property
+    def mean(self) -> Tensor:
+        """Finer than the mode, whose rounding makes a policy's actions jitter."""
+        return self.probabilities.flatten(-2)
+
+    def sample(self, noise: Tensor) -> Tensor:
+        """By Gumbel noise; with zeros, the mode. The gradient passes straight through to the probabilities."""
+        fixed = self.probabilities.detach()
+        chosen = (fixed.log() + noise.view_as(fixed)).max(-2, keepdim=True).indices
+        code = chosen == torch.arange(fixed.shape[-2], device=fixed.device)[:, None]
+        return (code + (self.probabilities - fixed)).flatten(-2)
+
+    def detach(self) -> "Categoricals":
+        return Categoricals(self.probabilities.detach())
+
+    def kl_from(self, other: "Latent") -> Tensor:
+        """KL(self || other), summed over the variables."""
+        assert isinstance(other, Categoricals)
+        return (self.probabilities * (self.probabilities / other.probabilities).log()).sum((-2, -1))
+
+
+Latent = Gaussian | Categoricals
 
 
 class RSSM(nn.Module):
@@ -42,7 +106,7 @@ class RSSM(nn.Module):
         else:
             # A latent that starts out as mostly noise teaches the rest of the model to ignore it.
             for layer in (self.to_posterior, self.to_prior.linears[-1]):
-                nn.init.constant_(layer.bias[net.latent :], FIRST_SPREAD)
+                nn.init.constant_(layer.bias[net.latent :], INITIAL_RAW_STD)
 
     def prior(self, memory: Tensor) -> Latent:
         return self._distribution(self.to_prior(memory))
@@ -130,7 +194,7 @@ class WorldModel(nn.Module):
         The reward is in `reward_unit`s.
         """
         outputs = self.outcome_head(features)
-        return outputs[..., :-1], outputs[..., -1] + FIRST_CONTINUATION_LOGIT
+        return outputs[..., :-1], outputs[..., -1] + INITIAL_CONTINUATION_LOGIT
 
     def mask(self, features: Tensor) -> Tensor | None:
         return self.mask_head(features) > 0 if self.mask_head else None
