@@ -29,6 +29,7 @@ def test_a_rule_reads_the_envs_own_observation_and_its_action_arrives_exactly(wo
     assert json.loads(cli("eval", run, "episodes=2", "--json").out)["returns"] == [6, 6]
     assert play(rlrun.load(run))[0] == 6
     assert json.loads(cli("status", run, "--json").out)["runs"][0]["score"] == 6
+    assert f"A baseline takes no steps. To evaluate it again: rlrun eval {run}" in cli("resume", run).err
 
 
 def test_a_class_has_an_instance_for_each_episode():

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from helpers import summary, train
+from helpers import full, summary, train
 from own_code import edit, train_maze, write_project
 from tiny_envs import Constant
 
@@ -27,6 +27,19 @@ def as_if_older(run):
     Path(run, "summary.json").write_text(
         json.dumps({key: each for key, each in summary(run).items() if key not in newer})
     )
+
+
+@pytest.mark.parametrize("oddity", ["part=null", *map(full, ["part=reward", "part=observation", "scale=1e-6"])])
+def test_a_safeguard_parts_newer_runs_from_older_ones_only_if_it_acted(oddity, compared):
+    common = ["judged_envs:Glitch-v0", f"env.kwargs.{oddity}", "env.num_envs=1", "env.probe=false"]
+    train(*common, "eval.seed=null", "algo.robust_statistics=false", "env.keep_precision=false", "out=runs/old")
+    train(*common, "seed=1", "out=runs/new")
+    groups, said = compared("runs")
+    if oddity == "part=null":
+        assert groups == [["new", "old"]]
+    else:
+        assert groups == [["new"], ["old"]] and "the default or the meaning of algo.robust_statistics has" in said
+        assert compared("runs", "pool=algo.robust_statistics")[0] == [["new", "old"]]
 
 
 def test_an_edit_makes_another_experiment_and_a_comment_does_not(compared):

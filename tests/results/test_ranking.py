@@ -107,10 +107,25 @@ def test_a_stress_test_is_ranked_under_each_of_its_settings(report, cli):
     assert reasons == ["no evaluation named stress", "trained on after its evaluation stress, at step 100"]
     robust = found["aggregate"][0]  # Its three seeds stay three, though each was tested twice.
     assert robust["ci_high"] - robust["mean"] == pytest.approx(stats.t.ppf(0.975, 2) * (1 / 5 + 1 / 7) / 2 / 3**0.5)
+    assert "CartPole-v1 env.kwargs.noise=10, by return in the evaluation" in cli("compare", "runs", "on=stress").out
+    for key in ("env.kwargs.noise", "eval.env.kwargs.noise"):
+        assert [each["mean"] for each in report("on=stress", f"{key}=10", "seed=0")["groups"]] == [5, 0]
     assert (
-        "CartPole-v1 eval.env.kwargs.noise=10, by return in the evaluation stress"
-        in cli("compare", "runs", "on=stress").out
+        "no run has env.kwargs.noise=3. They have: 2, 10."
+        in cli("compare", "runs", "on=stress", "env.kwargs.noise=3").err
     )
+
+
+def test_an_event_that_is_never_reported_counts_as_zero(report, cli):
+    crashes = [0, 4, 0, 2]
+    reckless = [{"return": 0} | ({"sum/crash": each} if each else {}) for each in crashes]
+    store_episodes("reckless", reckless, 0, algo_name="random")
+    store_episodes("careful", [0] * 4, 0, algo_name="scripted")
+    careful, other = report("metric=sum/crash", "goal=min")["groups"]
+    assert (careful["name"], careful["mean"], other["mean"]) == ("algo=scripted", 0, 1.5)
+    paired = stats.ttest_1samp(crashes, 0).confidence_interval()
+    assert (careful["difference_low"], careful["difference_high"]) == pytest.approx(paired)
+    assert "Did you mean sum/crash?" in cli("compare", "runs", "metric=sum/crush").err
 
 
 def test_a_filter_keeps_runs_by_their_settings(report):

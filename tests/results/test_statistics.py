@@ -114,12 +114,21 @@ def test_the_first_wins_only_if_it_beats_every_other_on_enough_seeds():
     best, close, wild = unpaired("a", [10, 10.1, 10.2]), unpaired("b", [9, 9.1, 9.2]), unpaired("c", [0, 0, 20.0])
     assert verdict(ranking(a=best, b=close)) == "a wins: it beats b by 1 (95% interval 0.773 to 1.23)."
     assert verdict(ranking(a=best, b=close, c=wild)).startswith("The data can't tell a from c: the lead is 3.43 (")
-    for count in (1, 2):
-        assert verdict(ranking(a=best[:count], b=close[:count])).endswith("at least 3 seeds of each to tell.")
+    assert verdict(ranking(a=best[:1], b=close[:1])).endswith("at least 3 seeds of each to tell.")
+    assert verdict(ranking(a=best[:2], b=close[:2])) == (
+        "a beats b by 1 (95% interval 0.696 to 1.3), but two seeds can agree by luck: confirm it with a third."
+    )
     rule = sample("rule", [[1.0, 2, 3]], is_baseline=True)
     assert verdict(ranking(a=best, c=wild, rule=rule)).endswith("would tell; it does beat rule.")
     same = ranking(a=unpaired("a", [500.0] * 3), b=unpaired("b", [500.0] * 3))
     assert "the lead is 0 (95% interval 0 to 0), and no practical number" in verdict(same)
+
+
+def test_rounding_is_no_lead():
+    thrice, once = (sample(count, [[0.1, 0.1]] * count, is_baseline=True) for count in (3, 1))
+    for first, second in ((thrice, once), (once, thrice)):
+        lead = estimate([(1, first), (-1, second)])
+        assert (lead.low, lead.value, lead.high) == (0, 0, 0)
 
 
 def test_the_advised_number_of_seeds_or_episodes_does_tell():

@@ -21,6 +21,13 @@ def test_a_metric_that_the_env_never_reports_is_an_error_that_a_resume_mends(cli
     assert (summary("run")["step"], summary("run")["eval_score"]) == (256, 1)
 
 
+def test_a_policy_that_never_causes_an_event_scores_zero(cli):
+    rule = ["algo=scripted", "algo.policy=judged_envs:never_crash", "env=judged_envs:Crashing-v0", "eval.episodes=2"]
+    assert cli(*rule, "eval.metric=sum/crash", "out=run").status == 0
+    assert summary("run")["eval_score"] == 0
+    assert "no episode ended with that number" in cli(*rule, "eval.metric=sum/crush").err
+
+
 def test_the_live_display_shows_the_success_rate_and_the_metric(monkeypatch):
     screen = io.StringIO()
     monkeypatch.setenv("TERM", "xterm")

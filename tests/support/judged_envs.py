@@ -27,6 +27,32 @@ class Boasting(Tiny):
         return {"is_success": True, "seconds_to_goal": 2} if self.lifetime % 4 == 0 else {}
 
 
+class Crashing(Tiny):
+    """Reports a crash after action 1, and nothing otherwise."""
+
+    def step(self, action):
+        return *super().step(action)[:4], {"crash": 1} if action else {}
+
+
+class Glitch(Tiny):
+    """In its 200th step, its `part` is a million times too large."""
+
+    part, scale = None, 1
+
+    def observe(self):
+        return self.np_random.random(1, np.float32) * self.scale * self.factor("observation")
+
+    def reward(self, action):
+        return self.factor("reward")
+
+    def factor(self, part):
+        return 1e6 if (part, self.lifetime) == (self.part, 200) else 1.0
+
+
+def never_crash(observation):
+    return 0
+
+
 class Lottery(Tiny):
     """Action 0 pays nothing and 1 pays 1. 2 pays 5 in seed 0's periodic evaluations, and 3 in the test episodes."""
 

@@ -122,7 +122,7 @@ def test_poor_trials_are_pruned_and_the_winner_is_confirmed_and_written_down(goa
     assert confirmation["defaults"] == [-(1.5**2)] * 2 and not set(confirmation["seeds"]) & {1}
     assert confirmation["winner"] == [sign * max(complete)] * 2
     lead = formatted(abs(confirmation["winner"][0] - confirmation["defaults"][0]))
-    assert f"the lead is {lead} (95% interval {lead} to {lead}), and it takes at least 3 seeds" in outcome.err
+    assert f" by {lead} (95% interval {lead} to {lead}), but two seeds can agree by luck" in outcome.err
     episode_seeds = {
         kind: {RunFolder(run).config()["eval"]["seed"] for run in Path("search").glob(f"{kind}=*")}
         for kind in ("trial", "confirm")

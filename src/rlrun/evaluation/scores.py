@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from statistics import fmean, pvariance, stdev
 from typing import Any, NamedTuple
 
@@ -70,6 +71,13 @@ class Criterion(NamedTuple):
 def absent_is_zero(name: str) -> bool:
     """An episode that reports no success has failed, and an event that it never reports didn't happen."""
     return name in SUCCESS_NAMES or name.startswith("sum/")
+
+
+def fill_absent(episodes: Sequence[Episode], *names: str) -> None:
+    """Write those zeros, for these names and all that any episode has. A faultless policy reports no violations."""
+    for name in filter(absent_is_zero, dict.fromkeys(chain(names, *episodes))):
+        for episode in episodes:
+            episode.setdefault(name, 0.0)
 
 
 def episode_means(episodes: Episodes, prefix: str = "") -> dict[str, float]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from rlrun.config import keys
 from rlrun.errors import UsageError, did_you_mean
-from rlrun.evaluation.scores import SUCCESS_NAMES, Criterion
+from rlrun.evaluation.scores import SUCCESS_NAMES, Criterion, fill_absent
 from rlrun.evaluation.stored import FINAL, evaluation_names, read_evaluations
 from rlrun.results import statistics
 from rlrun.results.groups import TASK_KEYS, Group, Namer, Run, as_json, difference_fields, group_runs, mean_fields
@@ -21,7 +21,6 @@ from rlrun.results.stored import find, is_run
 from rlrun.runs.console import printable
 from rlrun.runs.folder import last_row
 
-SAME_TEST = ("episodes", "device", "threads")  # Evaluations that differ only in these are ranked together.
 ACROSS_ENVS = "across envs"
 
 
@@ -98,14 +97,18 @@ def compare(folders: list[Path], options: Options) -> Comparison:
     comparison = Comparison(options)
     if not (runs := list(_read_all(folders, comparison))):
         return comparison  # which says why, where a filter or `on` would blame itself
-    runs = _selected(runs, options.only)
+    # A filter on what the runs don't differ in may mean a setting that `rlrun eval` was given.
+    trained = keys.differing_keys([_filterable(run) for run in runs])
+    runs = _selected(runs, {key: values for key, values in options.only.items() if key in trained})
     by_env: dict[str, list[Run]] = defaultdict(list)
     for run in runs:
         by_env[run.settings["env.id"]].append(run)
     pool = pooled_keys(options.pool, runs)
     for env, own_runs in sorted(by_env.items()):
         comparison.warnings += tell_apart(env, own_runs, pool)
-    _rank(runs if options.on == FINAL else _evaluated(runs, comparison), comparison)
+    if options.on != FINAL and not (runs := _evaluated(runs, comparison)):
+        return comparison
+    _rank(_selected(runs, {key: values for key, values in options.only.items() if key not in trained}), comparison)
     _check_metrics(comparison)
     _apply_labels(comparison)
     for ranking in comparison.rankings:
@@ -137,9 +140,21 @@ def _read_all(folders: list[Path], comparison: Comparison) -> Iterator[Run]:
             comparison.leave_unscored(folder.path, "unreadable", str(error))
 
 
+def _filterable(run: Run) -> dict[str, Any]:
+    return run.settings | {"seed": run.seed} | run.conditions | _as_typed(run.conditions)
+
+
+def _as_typed(conditions: dict[str, Any]) -> dict[str, Any]:
+    return {key.replace("eval.env.", "env."): value for key, value in conditions.items()}
+
+
+def _described(conditions: dict[str, Any]) -> list[str]:
+    return [keys.describe({key: value}) for key, value in _as_typed(conditions).items()]
+
+
 def _selected(runs: list[Run], only: dict[str, list[Any]]) -> list[Run]:
     """A filter on one algorithm's setting spares the algorithms that lack it."""
-    flats = [run.settings | {"seed": run.seed} for run in runs]
+    flats = [_filterable(run) for run in runs]
     kept = set(range(len(runs)))
     for key, values in only.items():
         if not (present := [flat[key] for flat in flats if key in flat]):
@@ -188,12 +203,15 @@ def _evaluated(runs: list[Run], comparison: Comparison) -> list[Run]:
 def _rank(runs: list[Run], comparison: Comparison) -> None:
     options, tests = comparison.options, defaultdict(list)
     conditions: dict[str, dict[str, Any]] = {}
+    episodes: dict[str, list[dict[str, float]]] = defaultdict(list)
     for run in runs:
-        given = run.evaluation.settings if run.evaluation and options.on != FINAL else {}
-        given = {key: given[key] for key in sorted(given) if key not in SAME_TEST}
+        given = run.conditions
         env = str(given.pop("env", None) or given.pop("env.id", None) or run.settings["env.id"])
         conditions[text := keys.describe(given)] = given
         tests[env, text].append(run)
+        episodes[env] += run.evaluation.episodes if run.evaluation else []
+    for of_one_env in episodes.values():
+        fill_absent(of_one_env)
     criteria = {(env, text): _criterion(env, each, comparison) for (env, text), each in tests.items()}
     for test, each in tests.items():
         for run in each:
@@ -203,7 +221,8 @@ def _rank(runs: list[Run], comparison: Comparison) -> None:
         criterion = criteria[env, text]
         groups = group_runs(tests[env, text], criterion, *namers)
         metrics = [criterion.metric, *options.metrics[1:]]
-        title = printable(" ".join(options.labels.get(each, each) for each in (env, text) if each))
+        words = (options.labels.get(each, each) for each in (env, *_described(conditions[text])))
+        title = printable(" ".join(filter(None, words)))
         comparison.all_rankings.append(Ranking(env, conditions[text], title, metrics, groups))
 
 
@@ -242,7 +261,7 @@ def _check_metrics(comparison: Comparison) -> None:
 def _apply_labels(comparison: Comparison) -> None:
     labels, known = comparison.options.labels, []
     for ranking in comparison.all_rankings:
-        known += [ranking.env, keys.describe(ranking.conditions)]
+        known += [ranking.env, *_described(ranking.conditions)]
         for group in ranking.all_groups:
             known += [group.name, group.method, *ranking.metrics, *group.members[0].means]
             if label := labels.get(group.name) or labels.get(group.method):
@@ -253,7 +272,7 @@ def _apply_labels(comparison: Comparison) -> None:
     if unused := [name for name in labels if name not in known]:
         raise UsageError(
             f"labels: nothing is called '{unused[0]}'.{did_you_mean(unused[0], known)} "
-            f"There are: {'; '.join(filter(None, dict.fromkeys(known)))}."
+            f"There are: {'; '.join(dict.fromkeys(known))}."
         )
 
 

@@ -10,7 +10,7 @@ from statistics import fmean
 from typing import Any
 
 from rlrun.config import keys
-from rlrun.evaluation.scores import SUCCESS_NAMES, Criterion, episode_means
+from rlrun.evaluation.scores import Criterion, episode_means
 from rlrun.evaluation.stored import FINAL, StoredEvaluation, read_evaluations
 from rlrun.results import statistics
 from rlrun.results.statistics import Contender, Estimate, Score
@@ -20,6 +20,7 @@ from rlrun.runs.folder import RunFolder, last_row
 
 SCORING_KEYS = ("eval.sample", "eval.max_steps", "eval.env")  # They change the score, but not what is learned.
 TASK_KEYS = ("env.id", "env.kwargs", "env.wrappers", "env.time_limit", *SCORING_KEYS)
+SAME_TEST = ("episodes", "device", "threads")  # Evaluations that differ only in these are ranked together.
 BASELINES = ("random", "scripted")
 
 
@@ -33,6 +34,7 @@ class Run:
     summary: dict[str, Any]
     criterion: Criterion  # its own
     evaluation: StoredEvaluation | None  # Older runs have only their summary.
+    is_older: bool  # Its settings are those of an earlier release.
     score: float | None = None  # by the comparison's criterion
 
     @staticmethod
@@ -44,7 +46,8 @@ class Run:
         if settings.get("algo.name") in BASELINES:
             settings.pop("steps", None)  # which a sweep may vary for the other algorithms
         final = next(iter(read_evaluations(folder)), None)
-        return Run(folder, settings.pop("seed"), settings, summary, Criterion.of(config), final)
+        is_older = scoring["eval.seed"] is None
+        return Run(folder, settings.pop("seed"), settings, summary, Criterion.of(config), final, is_older)
 
     @property
     def kind(self) -> tuple[str, str]:
@@ -59,22 +62,27 @@ class Run:
         return self.summary["status"] == "finished"
 
     @property
+    def conditions(self) -> dict[str, Any]:
+        """The settings that `rlrun eval` was given."""
+        given = self.evaluation.settings if self.evaluation else {}
+        return {key: given[key] for key in sorted(given) if key not in SAME_TEST}
+
+    @property
     def final_means(self) -> dict[str, Any]:
         return self.summary.get("eval_metrics") or {"return": self.summary.get("eval_return")}
 
     @cached_property
     def means(self) -> dict[str, Any]:
-        if self.evaluation and self.evaluation.name != FINAL:
-            return episode_means(self.evaluation.episodes)
-        return self.final_means
+        if not self.evaluation:
+            return self.final_means
+        return episode_means(self.evaluation.episodes) | (self.final_means if self.evaluation.name == FINAL else {})
 
     def scored(self, metric: str) -> Score | None:
         """A number of the evaluation, or else of the summary, or else the last that was logged under that name."""
         name, file = metric.removeprefix("eval/"), self.folder.metrics_file
         value, episodes = self.means.get(name), []
         if self.evaluation and value is not None:
-            missing = 0.0 if name in SUCCESS_NAMES else math.nan
-            episodes = [missing if each.get(name) is None else each[name] for each in self.evaluation.episodes]
+            episodes = [each.get(name, math.nan) for each in self.evaluation.episodes]
         if value is None and name not in self.final_means:
             logged = {} if self.evaluation else last_row(file)  # The oldest summaries hold only the return.
             value = logged.get(f"eval/{name}", self.summary.get(name))

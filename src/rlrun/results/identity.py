@@ -35,10 +35,12 @@ class Run(Protocol):
     seed: int
     summary: dict[str, Any]
     settings: dict[str, Any]
+    is_older: bool
 
 
 def tell_apart(env: str, runs: Sequence[Run], pool: Sequence[str] = ()) -> list[str]:
     """Add what differs to the settings of one env's runs, and say why. `pool` names differences to overlook."""
+    _overlook_idle_safeguards(runs)
     known = {
         raw: each.summary["code_meanings"][name]
         for each in runs
@@ -65,7 +67,38 @@ def tell_apart(env: str, runs: Sequence[Run], pool: Sequence[str] = ()) -> list[
             run.settings["init_from"] = origin
         for key in [key for key in run.settings if keys.is_under(key, pool) and key != "env.id"]:
             del run.settings[key]
-    return list(_explanations(env, runs, differing, task_reason))
+    return [*_explanations(env, runs, differing, task_reason), *_changes_between_releases(env, runs)]
+
+
+def _across_releases(runs: Sequence[Run]) -> Iterator[tuple[list[Run], list[Run]]]:
+    """The older and the newer runs of each algorithm that has both."""
+    for algo in dict.fromkeys(run.settings.get("algo.name") for run in runs):
+        own = [run for run in runs if run.settings.get("algo.name") == algo]
+        older, newer = [run for run in own if run.is_older], [run for run in own if not run.is_older]
+        if older and newer:
+            yield older, newer
+
+
+def _overlook_idle_safeguards(runs: Sequence[Run]) -> None:
+    """It is no difference that an older run lacks a safeguard which never acted in any newer run."""
+    for older, newer in _across_releases(runs):
+        idle = [set(run.summary["idle_safeguards"]) for run in newer if "idle_safeguards" in run.summary]
+        for key in set.intersection(*idle) if idle else ():
+            for run in older:
+                if key in run.settings and all(each.settings.get(key) for each in newer):
+                    run.settings[key] = True
+
+
+def _changes_between_releases(env: str, runs: Sequence[Run]) -> Iterator[str]:
+    changed = dict.fromkeys([*(each.key for added in GENERATIONS for each in added), "algo.gamma", "algo.entropy_coef"])
+    for sides in _across_releases(runs):
+        values = {key: [{repr(run.settings.get(key)) for run in side} for side in sides] for key in changed}
+        if named := [key for key, (older, newer) in values.items() if older.isdisjoint(newer)]:
+            yield (
+                f"{env}: runs of an earlier release, such as {sides[0][0].folder.path}, are kept apart because they "
+                f"may have learned differently: the default or the meaning of {', '.join(named)} has changed since. "
+                f"To pool them, add pool={','.join(named)}."
+            )
 
 
 def _differs(key: str, traits: list[dict[str, Any]], twins: list[str]) -> bool:

@@ -57,7 +57,7 @@ def as_html(comparison: Comparison, plot: list[str]) -> str:
     parts = [f'<p class="verdict"><b>{_text(title)}:</b> {_text(sentence)}</p>' for title, sentence in verdicts]
     parts += [f'<p class="warning">{_text(warning)}</p>' for warning in comparison.warnings]
     if comparison.aggregate:
-        parts += ["<h2>Across envs</h2>", _table(tables.aggregate_table(comparison), "figures")]
+        parts += ["<h2>Overall</h2>", _table(tables.aggregate_table(comparison), "figures")]
     rankings = comparison.all_rankings
     wanted = [training_key(each, metric) for each in rankings for metric in _metrics(each)]
     painter = Painter(comparison, plot, [*wanted, "eval/*", "loss/*"], names_envs=False)

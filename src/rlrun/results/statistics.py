@@ -19,7 +19,8 @@ from scipy.special import stdtrit
 from rlrun.runs.console import number
 
 ERROR_RATE = 0.05
-LEAST_SEEDS = 3  # for a verdict: where runs either learn or fail, two against two split by luck once in eight times
+LEAST_SEEDS = 3  # for a win: where runs either learn or fail, two against two split by luck once in eight times
+ROUNDING = 1e-12  # of the scores' size. Equal scores can give means that differ by less.
 POWER = 0.84  # standard errors to spare, for a repeat to tell four times in five
 MOST_SEEDS, MOST_TIMES_THE_EPISODES = 1000, 10_000  # that a verdict would advise
 
@@ -65,9 +66,8 @@ class Contender(NamedTuple):
         return [*self.terms, *((-weight, sample) for weight, sample in other.terms)]
 
     def beats(self, other: "Contender", error_rate: float = ERROR_RATE) -> bool:
-        terms = self.minus(other)
-        low = estimate(terms, error_rate).low
-        return low is not None and low > 0 and all(len(each) >= LEAST_SEEDS for each in _seed_scores(terms))
+        low = estimate(self.minus(other), error_rate).low
+        return low is not None and low > 0
 
 
 def mean(sample: Sample) -> Estimate:
@@ -76,12 +76,14 @@ def mean(sample: Sample) -> Estimate:
 
 
 def estimate(terms: Terms, error_rate: float = ERROR_RATE) -> Estimate:
-    value = math.fsum(weight * fmean(each.value for each in sample) for weight, sample in terms)
-    seeds = _seed_scores(terms)
+    parts = [weight * fmean(each.value for each in sample) for weight, sample in terms]
+    rounding, seeds = ROUNDING * max(map(abs, parts)), _seed_scores(terms)
+    value = math.fsum(parts) if abs(math.fsum(parts)) > rounding else 0.0
     if any(len(scores) < 2 for scores in seeds):
         return Estimate(value)
-    margins = [_episode_margin(each, error_rate) for each in _episode_sets(terms)]
-    return Estimate(value, math.hypot(_seed_margin(seeds, error_rate), *margins))
+    of_episodes = [_episode_margin(each, error_rate) for each in _episode_sets(terms)]
+    margin = math.hypot(_seed_margin(seeds, error_rate), *of_episodes)
+    return Estimate(value, margin if margin > rounding else 0.0)
 
 
 def band(curves: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -130,7 +132,11 @@ def verdict(ranking: Sequence[Contender]) -> str:
     if lead.margin is not None:
         size += f" (95% interval {number(lead.low)} to {number(lead.high)})"
     if rival is None:
-        return f"{first.name} wins: it beats {others[0].name} by {size}."
+        if all(len(scores) >= LEAST_SEEDS for each in others for scores in _seed_scores(first.minus(each))):
+            return f"{first.name} wins: it beats {others[0].name} by {size}."
+        return (
+            f"{first.name} beats {others[0].name} by {size}, but two seeds can agree by luck: confirm it with a third."
+        )
     sentence = f"The data can't tell {first.name} from {rival.name}: the lead is {size}, and {_what_would_tell(terms)}"
     baselines = [each for each in others if all(sample[0].is_baseline for _, sample in each.terms)]
     # Any of the contenders could have come first by luck, so they share the error rate.
@@ -142,7 +148,7 @@ def verdict(ranking: Sequence[Contender]) -> str:
 def _what_would_tell(terms: Terms) -> str:
     """If the lead and the spreads stay as they are. Where seeds vary, the episodes get at most half of the margin."""
     lead, seeds, sets = estimate(terms), _seed_scores(terms), list(_episode_sets(terms))
-    if lead.margin is None or lead.value > lead.margin:
+    if lead.margin is None:
         return f"it takes at least {LEAST_SEEDS} seeds of each to tell"
     wanted, allowed = [], lead.value**2
     seed_variance = sum(scores.var(ddof=1) for scores in seeds)

@@ -73,7 +73,8 @@ def ranking_table(comparison: Comparison, ranking: Ranking, other_metrics: Seque
 
 
 def aggregate_table(comparison: Comparison) -> Table:
-    title = f"Across {', '.join(comparison.aggregate[0]['by_env'])}, from 0 (an env's worst run) to 1 (its best)"
+    count = len(comparison.aggregate[0]["by_env"])
+    title = f"Across the {count} rankings, each scaled from 0 (its worst run) to 1 (its best)"
     rows = [[each["name"], str(each["runs"]), *_score_cells(each)] for each in comparison.aggregate]
     return Table(title, ["settings", "runs", "mean", "95% interval", "IQM", "lead over next"], rows)
 

@@ -197,7 +197,23 @@ class Execution:
                 log.warning("%s", gap)
         self._attach_results(trainer)
         self.stretch.end()
-        return tested.summary(trainer.criterion) if tested else {}
+        scores = tested.summary(trainer.criterion) if tested else {}
+        return scores | {"idle_safeguards": self._idle_safeguards(policy)}
+
+    def _idle_safeguards(self, policy: Policy) -> list[str]:
+        """Those that never acted, so that the run has learned as it would have without them."""
+        # The log has the outliers of every stretch, in rewards and in observations.
+        has_met_outlier = not self.folder.log_file.is_file() or b"an outlier" in self.folder.log_file.read_bytes()
+        has_own_scale = any(
+            not each.deviation.equal((each.variance + each.variance_floor).sqrt())
+            for each in policy.modules()
+            if isinstance(each, RobustNormalizer)
+        )
+        has_acted = {
+            "algo.robust_statistics": has_met_outlier or has_own_scale or self.settings.init_from,
+            "env.keep_precision": any(part.dtype == "float64" for part in self.facts.spaces.parts),
+        }
+        return [key for key in has_acted if not has_acted[key]]
 
     def _store(self, name: str, step: int, evaluation: Evaluation) -> None:
         stored = StoredEvaluation(name, {}, self.settings.eval.seed, step, evaluation.episodes)

@@ -129,11 +129,10 @@ def resume(
         if changed and (reason := without_effect(folder, settings, changed)):
             raise UsageError(reason)
         if summary["status"] == "finished" and not changed:
-            log.info(
-                "%s is already finished. To extend it: rlrun resume %s steps=N",
-                folder.path,
-                quoted(folder.path),
-            )
+            advice = f"To extend it: rlrun resume {quoted(folder.path)} steps=N"
+            if isinstance(settings.algo, BaselineSettings):
+                advice = f"A baseline takes no steps. To evaluate it again: rlrun eval {quoted(folder.path)}"
+            log.info("%s is already finished. %s", folder.path, advice)
             return folder.path
         if any(key.startswith("wandb.") for key in changed):
             check_wandb(settings.wandb)

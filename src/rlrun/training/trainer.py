@@ -13,7 +13,7 @@ from rlrun.config.schema import Settings
 from rlrun.envs.batch import FINAL_EVALUATION, PERIODIC_EVALUATION, SELECTION
 from rlrun.errors import EnvFailure, RunError, Stopped
 from rlrun.evaluation.evaluator import Evaluation, Evaluator
-from rlrun.evaluation.scores import Criterion, episode_means
+from rlrun.evaluation.scores import Criterion, episode_means, fill_absent
 from rlrun.evaluation.selection import Shortlist, Tested
 from rlrun.experience.source import UpdateReport
 from rlrun.nets.policy import Policy
@@ -184,10 +184,14 @@ class Trainer:
         self.evaluator.longest_episode = self.recorder.longest_episode
         try:
             with self.timing("evaluation"):
-                return self.evaluator.run(policy, episodes, purpose)
+                evaluation = self.evaluator.run(policy, episodes, purpose)
         except Exception:
             self._save_after_failure()
             raise
+        metric = self.criterion.metric
+        if {metric, metric.removeprefix("sum/")} & self.recorder.env_names:  # so it is no typing error
+            fill_absent(evaluation.episodes, metric)
+        return evaluation
 
     def _candidate(self, validation: Evaluation | None) -> Checkpoint:
         return self.policy_checkpoint() | {"validation": validation.summary() if validation else {}}
