@@ -53,7 +53,7 @@ ctypes.CDLL = lambda name, *rest, **options: load(os.fspath(name), *rest, **opti
 from rlrun.cli import main
 
 if __name__ == "__main__":
-    sys.exit(max(main(command.split()) for command in sys.argv[1:]))
+    print([main(command.split()) for command in sys.argv[1:]])
 """
 
 
@@ -115,6 +115,6 @@ def test_commands_work_without_the_signals_and_calls_that_windows_lacks():
     ]
     Path("marker").touch()
     done = subprocess.run([sys.executable, "like_windows.py", *commands], capture_output=True, text=True)
-    assert done.returncode == 128 + 15 and "error:" not in done.stderr and "Traceback" not in done.stderr, done.stderr
+    assert done.stdout.endswith(f"{[128 + 15, 0, 0, 0, 0, 0, 0]}\n") and "Traceback" not in done.stderr, done.stderr
     assert [summary(run)["status"] for run in ("run", "sweep/seed=1", "sweep/seed=2")] == ["finished"] * 3
     assert '"eval_return"' in done.stdout

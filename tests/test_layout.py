@@ -5,7 +5,8 @@ import re
 import subprocess
 import sys
 
-from helpers import ROOT
+import pytest
+from helpers import ROOT, small
 
 SOURCE = ROOT / "src/rlrun"
 ROWS = ["cli", "sweeps", "training", "checks", "results", "evaluation", "parallel", "agent", "runs", "compose"]
@@ -42,6 +43,19 @@ def test_learning_code_loads_neither_hydra_nor_wandb_nor_rich():
     code = f"import sys, {', '.join(modules)}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not set(loaded) & {"hydra", "wandb", "rich"}
+
+
+@pytest.mark.full
+def test_a_local_eager_run_or_sweep_loads_neither_parallel_nor_compile():
+    run = small("Drift", "steps=64", "eval.episodes=1")
+    code = f"import sys, rlrun; rlrun.train({run}); rlrun.train({['-m', *run, 'seed=1,2']}); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "rlrun.sweeps.job" in loaded
+    assert not [name for name in loaded if name.startswith(("rlrun.parallel", "rlrun.compile", "torch._dynamo"))]
+
+
+def test_the_architecture_page_lists_the_packages_in_this_order():
+    assert re.findall(r"^\| `(\w+)(?:/|\.py)` \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE) == ROWS
 
 
 def test_public_classes_have_docstrings():

@@ -28,6 +28,15 @@ class Stopped(KeyboardInterrupt):
         self.signal_number = signal_number
 
 
+def is_explained(error: BaseException) -> bool:
+    """Whether its message says all, so that it needs no traceback."""
+    return isinstance(error, UsageError | RunError)
+
+
+def message_of(error: BaseException) -> str:
+    return str(error) if is_explained(error) else f"{type(error).__name__}: {error}"
+
+
 def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
     by_lower_case = {choice.lower(): choice for choice in choices}
     matches = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=cutoff)

@@ -127,6 +127,14 @@ def test_a_users_presets_lie_over_the_built_in_ones_however_the_env_is_spelt(cli
     assert "line 2: unknown family 'atary'. Did you mean atari?" in cli("env=CartPole", "-cd", "mine").err
 
 
+def test_an_algorithm_in_the_working_folder_is_refused_with_the_flag_that_finds_it(cli):
+    Path("algo").mkdir()
+    Path("algo/mine.yaml").write_text("defaults: [ppo, _self_]")
+    outcome = cli("algo=mine", "--cfg", "job")
+    assert outcome.status == 2 and outcome.err.endswith("add --config-dir .\n")
+    assert cli("algo=mine", "--cfg", "job", "--config-dir", ".").status == 0
+
+
 def test_a_variant_inherits_presets_and_overrules_them():
     write("mine/algo/variant.yaml", "defaults: [ppo, _self_]\ngamma: 0.5\n")
     algo = resolved("algo=variant", "env=CartPole", config_dir=Path("mine")).algo

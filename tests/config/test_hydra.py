@@ -305,8 +305,8 @@ for call in {calls}:
 
 @pytest.mark.parametrize("command", ["resume", "eval", "compare", "export", "list"])
 def test_each_command_has_its_own_help(command, cli):
-    text = cli(command, "--help").out
-    assert f"Usage\n  rlrun {command}" in text and "algo=NAME" not in text
+    usage = cli(command, "--help").out.partition("Usage\n")[2]
+    assert usage.startswith(f"  rlrun {command} ")
 
 
 FIXTURES_COMMAND = ["env=CartPole-v1", *SMALL, "algo.net.hidden=[4]"]

@@ -80,7 +80,7 @@ def test_a_resume_says_that_carried_state_starts_anew(name, words, cli):
 def test_carried_state_with_a_state_dict_resumes_exactly(cli):
     half = train("SavedDays", "schedule_steps=128")
     outcome = cli("resume", half, "steps=128")
-    assert outcome.status == 0 and "warning" not in outcome.err
+    assert outcome.is_clean
     assert_same_training(half, train("SavedDays", "steps=128"))
 
 

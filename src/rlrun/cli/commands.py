@@ -112,7 +112,7 @@ def export(arguments: list[str]) -> None:
 
 
 def list_contents(arguments: list[str]) -> None:
-    from rlrun.cli.listing import print_listing
+    from rlrun.cli.show import print_listing
 
     flags, rest = split_flags(arguments, [], ["--config-dir"])
     if rest:

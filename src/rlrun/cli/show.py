@@ -1,18 +1,21 @@
-"""Hydra's flags that train nothing: `--cfg`, `--info` and tab completion."""
+"""Showing what there is, without training: `rlrun list`, and Hydra's `--cfg`, `--info` and tab completion."""
 
 import os
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from rlrun.cli.train import TrainingRequest, parse_training
 from rlrun.compose.configs import ROOT
 from rlrun.compose.internals import current_hydra
+from rlrun.compose.library import Library, read_presets
 from rlrun.compose.overrides import assignments, for_hydra
 from rlrun.compose.session import hydra_session, refusing_hydra_errors, with_plus_where_needed
 from rlrun.config import keys
-from rlrun.config.reading import to_yaml
+from rlrun.config.reading import read_text, to_yaml
+from rlrun.envs.catalog import FAMILIES
 from rlrun.errors import UsageError, did_you_mean
-from rlrun.runs.console import stdout_to_stderr
+from rlrun.runs.console import print_table, stdout_to_stderr
 
 TOPICS = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 EXAMPLE_ENV = "CartPole-v1"
@@ -89,3 +92,22 @@ def _complete(request: TrainingRequest) -> None:
     ignored = (UsageError, SystemExit) if is_query else ()
     with hydra_session(configs), suppress(*ignored), refusing_hydra_errors(configs):
         current_hydra().shell_completion(config_name=ROOT, overrides=request.overrides)
+
+
+def print_listing(user_folders: list[Path]) -> None:
+    library = Library(*user_folders)
+    algorithms, presets = [], []
+    for algo in library.options("algo"):
+        first_line = read_text(library.find(f"algo/{algo}") or Path()).partition("\n")[0]
+        algorithms.append((algo, first_line.lstrip("# ").strip() if first_line.startswith("#") else ""))
+        for preset in ("tuned", "published"):
+            if paths := library.find_all(f"presets/{preset}/{algo}"):
+                entries = keys.merge(*map(read_presets, paths))
+                families_named, envs = (", ".join(entries[key]) for key in ("families", "envs"))
+                presets.append((algo, preset, families_named, envs if envs or families_named else "all"))
+    families = [(name, family.examples, family.extra or "") for name, family in FAMILIES.items()]
+    families.append(("your own", "my_module:MyEnv-v0", ""))
+
+    print_table("Algorithms", ("algo", "what it is"), algorithms, to_stdout=True)
+    print_table("\nPresets", ("algo", "preset", "families", "envs"), presets, to_stdout=True)
+    print_table("\nEnv families", ("family", "env, for example", "extra to install"), families, to_stdout=True)

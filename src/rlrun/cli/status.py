@@ -13,7 +13,7 @@ from rlrun.errors import UsageError
 from rlrun.results.status import COLOURS, Overview, overview, sweep_line, table, tally
 from rlrun.runs.console import counted, printable
 
-SECONDS_BETWEEN_LOOKS = 2
+SECONDS_BETWEEN_POLLS = 2
 
 
 def show_status(folders: list[Path], as_json: bool, watch: bool) -> None:
@@ -29,11 +29,11 @@ def show_status(folders: list[Path], as_json: bool, watch: bool) -> None:
         with Live(console=screen, auto_refresh=False, redirect_stdout=False, redirect_stderr=False) as live:
             while True:
                 live.update(Group(*_lines(overview(folders), folders, screen.size)), refresh=True)
-                time.sleep(SECONDS_BETWEEN_LOOKS)
+                time.sleep(SECONDS_BETWEEN_POLLS)
     else:
         while True:
             _print(screen, [*_lines(overview(folders), folders), Text()])
-            time.sleep(SECONDS_BETWEEN_LOOKS)
+            time.sleep(SECONDS_BETWEEN_POLLS)
 
 
 def _print(screen: Console, lines: list[Text]) -> None:

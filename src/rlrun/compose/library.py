@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rlrun.compose.trust import working_folder
 from rlrun.config.keys import Tree
-from rlrun.config.origins import RLRUNS
+from rlrun.config.origins import OWN_PREFIX
 from rlrun.config.reading import line_of, read_yaml
 from rlrun.envs.catalog import FAMILIES, EnvName
 from rlrun.errors import UsageError, did_you_mean
@@ -88,7 +88,7 @@ class Library:
 
 
 def origin_of(file: Path) -> str:
-    return f"{RLRUNS}conf/{file.relative_to(BUILT_IN).as_posix()}" if file.is_relative_to(BUILT_IN) else str(file)
+    return f"{OWN_PREFIX}conf/{file.relative_to(BUILT_IN).as_posix()}" if file.is_relative_to(BUILT_IN) else str(file)
 
 
 def searchpath_folder(entry: str) -> Path:

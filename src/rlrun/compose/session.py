@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -59,9 +60,8 @@ class RlrunSource(ConfigSource):
         config = self.configs.load(config_path.removesuffix(".yaml"))
         assert config is not None
         try:
-            node = OmegaConf.create(
-                config.body | ({"defaults": config.defaults} if config.defaults != ["_self_"] else {})
-            )
+            defaults = {} if config.defaults == ["_self_"] else {"defaults": config.defaults}
+            node = OmegaConf.create(config.body | defaults)
         except OmegaConfBaseException as error:
             place = f"{config.file}, line {line_of(config.file, str(error.full_key))}: " if config.file else ""
             raise UsageError(f"{place}{error.full_key} can't be stored: {str(error).splitlines()[0]}.") from error
@@ -147,6 +147,8 @@ def _refusal(error: Exception, configs: Configs | None) -> UsageError:
         known = [each for each in error.options or [] if each != "ray_aws"]
         if group == "hydra/launcher" and option in LAUNCHER_EXTRAS:
             return missing_extra(f"hydra/launcher={option}", LAUNCHER_EXTRAS[option])
+        if Path(group, f"{option}.yaml").is_file():
+            return UsageError(f"{group}/{option}.yaml is in this folder. To use its YAML files, add --config-dir .")
         if known:
             kind = {"algo": "algorithm"}.get(group, group.removeprefix("hydra/"))
             return UsageError(f"unknown {kind} '{option}'.{did_you_mean(option, known)}\nKnown: {', '.join(known)}.")

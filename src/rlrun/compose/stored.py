@@ -68,10 +68,8 @@ def stored_layers(config: keys.Tree, file: Path | None = None) -> list[Layer]:
 
 def check_config_applies(stored: Layer, algo: str, env: EnvName, preset: str, defaults: keys.Tree) -> None:
     """A config with a run's whole settings overrules all that another algorithm, preset or family would bring."""
-    values, way_out = (
-        keys.flatten(stored.values),
-        "Start without the file, and give the settings that you want to keep.",
-    )
+    values = keys.flatten(stored.values)
+    way_out = "Start without the file, and give the settings that you want to keep."
     problem = "can't be applied to a config file that holds the settings of"
     if values.get("algo.name", algo) != algo:
         raise UsageError(f"algo={algo} {problem} {values['algo.name']}.")
@@ -97,7 +95,8 @@ def changes(old: Settings, new: Settings) -> dict[str, Any]:
 def check_resumable(old: Settings, new: Settings, step: int) -> None:
     """Refuse changes that can't apply to a run that has reached `step`."""
     adjustable = sorted(f"algo.{key}" for key in old.algo.adjustable)
-    allowed = ["steps", "schedule_steps", "stop_at_return", *keys.OPERATIONAL[1:], "collector.lag", *adjustable]
+    operational = [key for key in keys.OPERATIONAL if key != "out"]
+    allowed = ["steps", "schedule_steps", "stop_at_return", *operational, "collector.lag", *adjustable]
     changed = changes(old, new)
     if refused := [key for key in changed if not keys.is_under(key, allowed)]:
         raise UsageError(

@@ -1,4 +1,4 @@
-"""Who set each of a run's values, and so what a repeated command may change.
+"""Which file or argument set each of a run's values, and so what a repeated command may change.
 
 An origin is the text of a comment in config.yaml. All that aren't rlrun's own say what the user asked for.
 """
@@ -12,7 +12,7 @@ from rlrun.system.imports import is_trusted
 Origins = dict[str, str]  # by dotted key. A plain default has none.
 
 COMMAND_LINE, RESUME = "command line", "rlrun resume"
-RLRUNS = "rlrun's "  # begins the origin of a value that the user didn't ask for
+OWN_PREFIX = "rlrun's "  # begins the origin of a value that the user didn't ask for
 INCLUDED = "defaults"  # under this key: what the defaults lists of the user's files include
 
 
@@ -26,7 +26,7 @@ def traced(set_by: Origins, draft: keys.Tree, settings: Mapping[str, Any]) -> Or
             related = [each for each in settings if key.startswith(f"{each}.") or each.startswith(f"{key}.")]
             origins |= dict.fromkeys(related or [key], origin)
     if draft["schedule_steps"] is None and "steps" in origins:
-        origins["schedule_steps"] = f"{RLRUNS}default: steps at the start"
+        origins["schedule_steps"] = f"{OWN_PREFIX}default: steps at the start"
     if not is_trusted(target := settings["algo._target_"]):
         in_files = keys.flatten(draft["algo"], "algo.").keys() | origins.keys()
         own = [key for key in settings if key.startswith("algo.") and key not in in_files]
@@ -35,7 +35,7 @@ def traced(set_by: Origins, draft: keys.Tree, settings: Mapping[str, Any]) -> Or
 
 
 def asked_for(*records: Origins | None) -> set[str]:
-    asked = {key for record in records for key, origin in (record or {}).items() if not origin.startswith(RLRUNS)}
+    asked = {key for record in records for key, origin in (record or {}).items() if not origin.startswith(OWN_PREFIX)}
     return asked | {"algo.name", "env.id"}
 
 

@@ -18,7 +18,7 @@ from rlrun.errors import UsageError
 DEEPEST_NESTING, MOST_VALUES = 30, 100_000
 
 _FastLoader: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_SLIPS = {
+_HINTS = {
     "\t": "Indent with spaces, not tabs.",
     "\N{NO-BREAK SPACE}": "There is a no-break space here or on the line before: type a plain one.",
     "```": "Remove the ``` lines.",
@@ -73,7 +73,7 @@ def read_yaml(path: Path) -> Tree:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         nearby = "".join(text.split("\n")[max(0, line - 2) : line])
-        hint = next((f" {advice}" for slip, advice in _SLIPS.items() if slip in nearby), "")
+        hint = next((f" {advice}" for mistake, advice in _HINTS.items() if mistake in nearby), "")
         raise UsageError(f"{path}, line {line}: invalid YAML: {error.problem}.{hint}") from error
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1

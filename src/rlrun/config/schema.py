@@ -68,8 +68,8 @@ NonNegative = Annotated[Real, Field(ge=0)]
 Share = Annotated[Real, Field(ge=0, le=1)]
 Decay = Annotated[Real, Field(ge=0, lt=1)]
 Names = Annotated[list[str], BeforeValidator(_as_list)]
-Unused = Iterator[tuple[str, list[str]]]
-Additions = Iterator[tuple[str, str]]
+Unused = Iterator[tuple[str, list[str]]]  # a condition in words, and the keys that have no effect under it
+Additions = Iterator[tuple[str, str]]  # a feature in words, and the key=value that turns it off
 
 
 class Section(BaseModel):
@@ -263,12 +263,12 @@ class AlgoSettings(Section):
         return None
 
     def additions(self, spaces: "Spaces") -> Additions:
-        """What it does beyond its paper's algorithm: each in words, with the `key=value` that leaves it out."""
+        """What it does beyond its paper's algorithm."""
         if getattr(self, "muon", False):
             yield "the Muon optimiser", "muon=false"
 
     def unused(self, spaces: "Spaces") -> Unused:
-        """The keys that have no effect in these spaces or beside the others, each list with words that say when."""
+        """The keys that have no effect in these spaces, or beside the other settings."""
         yield from ()
 
     def stored_bytes(self, spaces: "Spaces", settings: "Settings") -> dict[str, int]:

@@ -25,7 +25,7 @@ from rlrun.experience.source import UpdateReport
 from rlrun.nets.normalizer import Normalizer
 from rlrun.nets.policy import Policy
 from rlrun.parallel import wire
-from rlrun.parallel.own_state import load_own_state, own_state
+from rlrun.parallel.wire import load_own_state, own_state
 from rlrun.runs import randomness
 from rlrun.system.kernels import copy_all
 from rlrun.system.processes import SECONDS_BETWEEN_CHECKS, Child, answers, close_all, shares
@@ -158,15 +158,14 @@ class WorkerPool:
         self.settings, self.spaces, self.policy, self.should_pause = settings, spaces, policy, should_pause
         self.optimizers: list[Optimizer] = []
         # Built only to make the optimisers that the workers share.
-        make_algorithm(settings, spaces, policy, 1, self._make)
+        make_algorithm(settings, spaces, policy, 1, self._make_optimizer)
         self.shared = Shared.of(policy, self.optimizers)
         self.other_weights = self.shared.parameters[len(list(policy.parameters())) :]
         parcel = Parcel.of(settings.env.id)
-        self.rollout_sizes = {
-            Child("a worker", parcel.open_for, Worker, settings, spaces, self.shared, envs, learner): len(envs)
-            * settings.algo.rollout_steps
-            for envs in shares(settings.env.num_envs, settings.algo.workers)
-        }
+        self.rollout_sizes: dict[Child, int] = {}
+        for envs in shares(settings.env.num_envs, settings.algo.workers):
+            worker = Child("a worker", parcel.open_for, Worker, settings, spaces, self.shared, envs, learner)
+            self.rollout_sizes[worker] = len(envs) * settings.algo.rollout_steps
         self.workers, self.source = list(self.rollout_sizes), self
         self.busy: list[Child] = []
         self.held: list[UpdateReport] = []  # that came in while a command waited
@@ -223,7 +222,7 @@ class WorkerPool:
         self.shared.pause.fill_(True)
         close_all(self.workers)
 
-    def _make(self, parameters: Iterable[nn.Parameter], settings: AdamSettings) -> Optimizer:
+    def _make_optimizer(self, parameters: Iterable[nn.Parameter], settings: AdamSettings) -> Optimizer:
         self.optimizers.append(Optimizer(parameters, settings))
         return self.optimizers[-1]
 

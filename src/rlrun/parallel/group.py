@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor, distributed
 
-from rlrun.errors import RunError, UsageError
+from rlrun.errors import RunError, UsageError, message_of
 from rlrun.parallel import wire
 from rlrun.system import torchrun
 
-PATIENCE = timedelta(days=1)  # The others wait, on the CPU, while rank 0 evaluates. Gloo notices a death at once.
+TIMEOUT = timedelta(days=1)  # The others wait, on the CPU, while rank 0 evaluates. Gloo notices a death at once.
 FAILURE = "failure"
 SECONDS_TO_JOIN, SECONDS_BETWEEN_ANSWERS = 1800, 0.005
 
@@ -29,13 +29,12 @@ def joined() -> Iterator[None]:
     store, rank, ranks = next(distributed.rendezvous("env://"))
     store = distributed.PrefixStore(_fresh_prefix(store, rank, ranks), store)
     distributed.init_process_group("gloo", store=store, rank=rank, world_size=ranks)
-    _open.update(store=store, cpu=distributed.new_group(timeout=PATIENCE))
+    _open.update(store=store, cpu=distributed.new_group(timeout=TIMEOUT))
     try:
         yield
     except Exception as error:
-        reason = str(error) if isinstance(error, RunError | UsageError) else f"{type(error).__name__}: {error}"
         with suppress(RuntimeError):
-            store.compare_set(FAILURE, "", f"rank {rank} failed: {reason}")  # The first reason stays.
+            store.compare_set(FAILURE, "", f"rank {rank} failed: {message_of(error)}")  # The first reason stays.
         if "cuda" in _open:
             _open["cuda"].abort()  # An orderly end would wait for the ranks that are waiting for this one.
         raise
@@ -74,7 +73,7 @@ def add_device(device: torch.device) -> None:
 
 def average(tensor: Tensor) -> None:
     """In place."""
-    with _explaining_losses():
+    with _naming_the_failed_rank():
         distributed.all_reduce(tensor, group=_open[tensor.device.type])
     tensor.div_(torchrun.ranks())
 
@@ -82,32 +81,32 @@ def average(tensor: Tensor) -> None:
 def gather(tensor: Tensor) -> Tensor:
     """Every rank's, joined along the first axis."""
     parts = [torch.empty_like(tensor) for _ in range(torchrun.ranks())]
-    with _explaining_losses():
+    with _naming_the_failed_rank():
         distributed.all_gather(parts, tensor.contiguous(), group=_open[tensor.device.type])
     return torch.cat(parts)
 
 
 def broadcast(tensor: Tensor) -> None:
-    with _explaining_losses():
+    with _naming_the_failed_rank():
         distributed.broadcast(tensor, 0, group=_open[tensor.device.type])
 
 
 def gather_values(value: Any) -> list[Any]:
     parts: list[Any] = [None] * torchrun.ranks()
-    with _explaining_losses():
+    with _naming_the_failed_rank():
         distributed.all_gather_object(parts, wire.dumps(value), group=_open["cpu"])
     return list(map(wire.loads, parts))
 
 
 def broadcast_value(value: Any = None) -> Any:
     box = [wire.dumps(value)]
-    with _explaining_losses():
+    with _naming_the_failed_rank():
         distributed.broadcast_object_list(box, 0, group=_open["cpu"])
     return wire.loads(box[0])
 
 
 @contextmanager
-def _explaining_losses() -> Iterator[None]:
+def _naming_the_failed_rank() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:

@@ -1,4 +1,4 @@
-"""Training under torchrun. Rank 0 is an ordinary run, whose learner has the other ranks do as it does."""
+"""Training under torchrun. Rank 0 is an ordinary run, and the other ranks repeat each call on its learner."""
 
 import signal
 from collections.abc import Callable, Sequence
@@ -23,8 +23,7 @@ from rlrun.experience.source import WORKERS_CHANGED, Collected, Source, UpdateRe
 from rlrun.nets.normalizer import Normalizer
 from rlrun.nets.policy import Policy, to_device
 from rlrun.parallel import group
-from rlrun.parallel.own_state import load_own_state, own_state
-from rlrun.parallel.wire import Payload
+from rlrun.parallel.wire import Payload, load_own_state, own_state
 from rlrun.runs import randomness
 from rlrun.runs.console import prefixed
 from rlrun.system import torchrun
@@ -62,12 +61,13 @@ class RankSource:
             self.source.fill(length, should_pause)
         except EnvFailure as error:
             failure = EnvFailure(f"rank {torchrun.rank()} failed: {in_words('the env', error.__cause__ or error)}")
-        heard, has_failed = group.gather(torch.tensor([[self.stop.signal_number or 0, bool(failure)]])).amax(0).tolist()
+        own = torch.tensor([[self.stop.signal_number or 0, bool(failure)]])
+        signal_number, has_failed = group.gather(own).amax(0).tolist()
         if has_failed:
             _raise_on_first_rank(group.gather_values(failure))
-        elif heard:
-            self.stop.request(signal.Signals(heard))  # A signal to any rank stops them all.
-        return not (has_failed or heard)
+        elif signal_number:
+            self.stop.request(signal.Signals(signal_number))  # A signal to any rank stops them all.
+        return not (has_failed or signal_number)
 
     def take(self) -> Collected:
         collected = self.source.take()
@@ -148,9 +148,8 @@ class Rank:
         own = ranks[torchrun.rank()]
         if "horizon" in (first := saved["algorithm"].get("rollouts", {})):  # In older runs, each rank's differed.
             own["algorithm"]["rollouts"] |= {part: first[part] for part in ("horizon", "bonus")}
-        obstacle = load_own_state(
-            self.learner, own | {"algorithm": to_device(own["algorithm"], device)}, self.has_own_rows
-        )
+        own = own | {"algorithm": to_device(own["algorithm"], device)}
+        obstacle = load_own_state(self.learner, own, self.has_own_rows)
         return next(filter(None, group.gather_values(obstacle)), None)
 
     def _copy_rows(self) -> None:
@@ -193,30 +192,30 @@ class FirstRank:
         return self.rank.learner.unreported_steps
 
     def start(self) -> None:
-        self._all("learner.start")
+        self._call_all("learner.start")
 
     def advance(self, step: int) -> list[UpdateReport]:
-        return self._all("advance", step)
+        return self._call_all("advance", step)
 
     def wait_for_workers(self) -> list[UpdateReport]:
         return []
 
     def command(self, commands: Sequence[Command]) -> list[Any]:
-        return self._all("learner.source.command", list(commands))
+        return self._call_all("learner.source.command", list(commands))
 
     def pictures(self) -> Pictures:
         return self.rank.learner.pictures()
 
     def state_dict(self) -> dict[str, Any]:
-        return self._all("state_dict")
+        return self._call_all("state_dict")
 
     def load_state_dict(self, state: dict[str, Any]) -> str | None:
-        return self._all("load_state_dict", {part: state[part] for part in ("policy", "algorithm", "collector")})
+        return self._call_all("load_state_dict", {part: state[part] for part in ("policy", "algorithm", "collector")})
 
     def close(self) -> None:
         self.rank.learner.close()
 
-    def _all(self, method: str, *arguments: Any) -> Any:
+    def _call_all(self, method: str, *arguments: Any) -> Any:
         group.broadcast_value((method, *arguments))
         return attrgetter(method)(self.rank)(*arguments)
 
@@ -242,7 +241,5 @@ def _follow() -> Path:
 def _build(payload: Payload, stop: StopRequest) -> Rank:
     settings, spaces, threads, *makers = payload.open()
     torch.set_num_threads(threads)
-    policy = make_policy(settings.algo, spaces)
-    return Rank(
-        settings, spaces, policy.to(choose_device(settings.device, JobSlot.of_rank())).eval(), threads, stop, *makers
-    )
+    policy = make_policy(settings.algo, spaces).to(choose_device(settings.device, JobSlot.of_rank())).eval()
+    return Rank(settings, spaces, policy, threads, stop, *makers)

@@ -20,10 +20,8 @@ log = logging.getLogger(__name__)
 Checkpoint = dict[str, Any]
 
 _ARRAY, _ON_GPU = "__ndarray__", "__on_gpu__"
-_USERS_STATE = (
-    "checkpoint.collector",
-    "checkpoint.callbacks",
-)  # Only an env or a callback knows where its tensors belong.
+# Tensors under these return to the GPU if they were on one. Only an env or a callback knows where its own belong.
+_USERS_STATE = "checkpoint.collector", "checkpoint.callbacks"
 Shard = tuple[int, int]  # the id of its first row, and one past its last
 
 SHARD_BYTES = 16_000_000

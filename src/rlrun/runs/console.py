@@ -22,6 +22,7 @@ _logger = logging.getLogger("rlrun")
 
 FILE_ONLY = {"file_only": True}  # as a log call's `extra`
 SECONDS_BETWEEN_LINES = 10
+LABELS = {logging.WARNING: ("warning: ", "yellow"), logging.ERROR: ("error: ", "red")}
 
 
 class _ConsoleHandler(logging.Handler):
@@ -31,9 +32,7 @@ class _ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if getattr(record, "file_only", False):
             return
-        label, style = {logging.WARNING: ("warning: ", "yellow"), logging.ERROR: ("error: ", "red")}.get(
-            record.levelno, ("", "")
-        )
+        label, style = LABELS.get(record.levelno, ("", ""))
         message = "\n".join(map(printable, redact(self.format(record)).expandtabs().split("\n")))
         if not record.exc_info:
             lines = _fitted(message, console.width - len(label)) if console.is_terminal else message.split("\n")
@@ -146,7 +145,7 @@ def quoted(path: Path | str) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def duration(seconds: float) -> str:

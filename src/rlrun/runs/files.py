@@ -87,8 +87,8 @@ def require_unused(folder: Path) -> None:
             )
     for path in folder.glob("[!.]*"):
         # A lone summary is what a kill leaves in the moment between a new run's first two files.
-        is_stillborn = path.name == "summary.json" and '"step": 0,' in read_text(path)
-        if path.suffix not in (".out", ".err", ".log") and not is_stillborn:
+        is_leftover = path.name == "summary.json" and '"step": 0,' in read_text(path)
+        if path.suffix not in (".out", ".err", ".log") and not is_leftover:
             raise UsageError(f"{folder} already holds other files, such as {path.name}. Choose another out=.")
 
 

@@ -37,10 +37,8 @@ class RunFolder:
         if (folder.path / SWEEP_FILE).is_file():
             raise UsageError(f"{path} is a sweep. Name one of the runs inside it.")
         if not folder.holds_run():
-            missing = " and ".join(
-                each.name for each in (folder.config_file, folder.summary_file) if not each.is_file()
-            )
-            problem = f"has no {missing}" if folder.path.is_dir() else "is not a folder"
+            missing = [each.name for each in (folder.config_file, folder.summary_file) if not each.is_file()]
+            problem = f"has no {' and '.join(missing)}" if folder.path.is_dir() else "is not a folder"
             raise UsageError(f"{path} is not a run: it {problem}.")
         folder.summary()  # refuses a newer format before anything else is read
         return folder

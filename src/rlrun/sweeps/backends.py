@@ -9,7 +9,6 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from rlrun.errors import RunError
-from rlrun.parallel.ray_session import ray_session
 from rlrun.system.machine import cores
 
 NAMES = {  # by the plugin's class, as a user's own file may have any name
@@ -63,6 +62,8 @@ def overwritten_variables(name: str, hydra: DictConfig) -> dict[str, str | None]
 def launching(name: str, settings: DictConfig) -> Iterator[None]:
     """Raises `BrokenExecutor` if a job's process died and none of the others is left running."""
     if name == "ray":
+        from rlrun.parallel.ray import ray_session
+
         options: Any = OmegaConf.to_container(settings.ray.init, resolve=True)
         with ray_session(options.pop("address", None), **options) as ray:
             try:

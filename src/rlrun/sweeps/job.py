@@ -4,21 +4,21 @@ import logging
 import os
 import signal
 import socket
-import threading
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 from omegaconf import DictConfig, OmegaConf
 
-from rlrun.compose.trust import Consent, consenting
+from rlrun.compose.trust import Consent, consent, consenting
 from rlrun.config.secrets import redact
 from rlrun.envs.factories import Parcel
-from rlrun.errors import RunError, Stopped, UsageError
+from rlrun.errors import Stopped, is_explained, message_of
 from rlrun.runs.console import prefixed, show_messages
 from rlrun.runs.folder import SWEEP_FILE, RunFolder
 from rlrun.runs.sweep_folder import Job
@@ -27,6 +27,7 @@ from rlrun.sweeps.progress import messages_file
 from rlrun.system.imports import search_in
 from rlrun.system.machine import JobSlot
 from rlrun.system.signals import STOP_SIGNALS, StopRequest, handling_signals, lift_shield
+from rlrun.system.timing import repeating
 from rlrun.training.hydra_callbacks import notifying_of_job
 
 log = logging.getLogger(__name__)
@@ -59,15 +60,16 @@ class Task:
     sweep: Path
     jobs: list[Job]
     code_folders: list[str]
-    consent: Consent  # which covers all that the launching program has admitted
-    search_path: list[str]  # that program's
     side_by_side: int
     launcher: str
-    launcher_pid: int
-    working_folder: Path
     hydra_node: DictConfig | None  # if it has callbacks
     envs: dict[str, Parcel]  # by id
     variables: dict[str, str | None]  # the launching program's, where its launcher overwrites them. None: not set
+    # These are taken from the launching program.
+    consent: Consent = field(default_factory=consent)  # which covers all the code that it has admitted
+    search_path: list[str] = field(default_factory=lambda: list(sys.path))
+    launcher_pid: int = field(default_factory=os.getpid)
+    working_folder: Path = field(default_factory=Path.cwd)
 
     @property
     def is_in_pool(self) -> bool:
@@ -130,10 +132,8 @@ class Task:
         try:
             self._run(job, stop)
         except (Exception, SystemExit) as error:
-            is_explained = isinstance(error, RunError | UsageError)
-            message = str(error) if is_explained else f"{type(error).__name__}: {error}"
-            log.error("%s", message, exc_info=not is_explained)
-            return redact(message)
+            log.error("%s", message_of(error), exc_info=not is_explained(error))
+            return redact(message_of(error))
         return None
 
     def _run(self, job: Job, stop: StopRequest) -> None:
@@ -182,21 +182,18 @@ class Task:
     @contextmanager
     def _watching(self, stop: StopRequest, is_worker: bool) -> Iterator[None]:
         """Stop this job when the sweep is stopped, or when the process that launched it is killed."""
-        is_over = threading.Event()
 
         def is_orphan() -> bool:
             return is_worker and os.getppid() != self.launcher_pid
 
         def watch() -> None:
-            while not is_over.wait(SECONDS_BETWEEN_POLLS):
-                if number := StopFile(self.sweep).read() or (signal.SIGTERM if is_orphan() else None):
-                    stop.request(number)
+            if number := StopFile(self.sweep).read() or (signal.SIGTERM if is_orphan() else None):
+                stop.request(number)
 
-        threading.Thread(target=watch, daemon=True).start()
         try:
-            yield
+            with repeating(watch, lambda: SECONDS_BETWEEN_POLLS):
+                yield
         finally:
-            is_over.set()
             if is_orphan():
                 os._exit(1)
 
@@ -206,20 +203,20 @@ def requeueing(stop: StopRequest, sweep_is_stopped: Callable[[], object]) -> Ite
     """Make submitit's signal a request to stop, and pass it on once the work has stopped."""
     number = signal.Signals[f"SIG{os.environ.get('SUBMITIT_PREEMPT_SIGNAL', 'USR2')}"]
     requeue: Any = signal.getsignal(number)
-    heard = StopRequest()
+    preemption = StopRequest()
 
-    def hear(*_: object) -> None:
-        heard.request(number)
+    def on_preemption(*_: object) -> None:
+        preemption.request(number)
         stop.request(number)
 
-    with handling_signals(hear, [number]):
+    with handling_signals(on_preemption, [number]):
         try:
             yield
         finally:
             # Slurm may send SIGTERM first. Alone it means a cancellation, and SIGKILL follows.
             deadline = time.monotonic() + (SECONDS_TO_HEAR_OF_A_REQUEUE if stop.signal_number == signal.SIGTERM else 0)
             signal.signal(signal.SIGTERM, lambda *_: None)  # A requeue brings another.
-            while not (heard() or sweep_is_stopped()) and time.monotonic() < deadline:
+            while not (preemption() or sweep_is_stopped()) and time.monotonic() < deadline:
                 time.sleep(0.1)
-            if heard():
+            if preemption():
                 requeue(number, None)  # which exits

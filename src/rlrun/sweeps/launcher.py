@@ -1,11 +1,8 @@
 """Handing jobs to one of Hydra's launchers."""
 
 import logging
-import os
 import shutil
-import sys
 from concurrent.futures import BrokenExecutor
-from pathlib import Path
 from types import FrameType
 
 from hydra.core.config_loader import ConfigLoader
@@ -19,7 +16,6 @@ from rlrun.compose.hydra_block import HydraBlock
 from rlrun.compose.internals import Callbacks, outcome_of
 from rlrun.compose.overrides import for_hydra, quote
 from rlrun.compose.session import hydra_session, refusing_hydra_errors
-from rlrun.compose.trust import consent
 from rlrun.config import keys, secrets
 from rlrun.envs.factories import Parcel
 from rlrun.errors import Stopped, UsageError
@@ -87,8 +83,8 @@ def _launch(sweep: Sweep, jobs: list[Job], hydra_node: DictConfig | None) -> Non
         config = _hydra_config(loader, [*sweep.launcher, f"hydra.sweep.dir={quote(str(path))}", "hydra.sweep.subdir=."])
         side_by_side = backends.side_by_side(name, config.hydra.launcher, len(jobs))
         envs = {env_id: Parcel.of(env_id) for env_id in {job.config["env"]["id"] for job in jobs}}
-        place = os.getpid(), Path.cwd(), hydra_node, envs, backends.overwritten_variables(name, config.hydra)
-        task = Task(path, jobs, sweep.code_folders, consent(), list(sys.path), side_by_side, name, *place)
+        variables = backends.overwritten_variables(name, config.hydra)
+        task = Task(path, jobs, sweep.code_folders, side_by_side, name, hydra_node, envs, variables)
         launcher = Plugins.instance().instantiate_launcher(HydraContext(loader, Callbacks()), task, config)
         size = backends.batch_size(name, len(jobs), side_by_side)
         with backends.launching(name, config.hydra.launcher):

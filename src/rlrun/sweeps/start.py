@@ -209,16 +209,15 @@ def _run_grid(sweep: Sweep, hydra_node: DictConfig | None) -> None:
 
 
 def _run_search(sweep: Sweep, hydra_node: DictConfig | None) -> None:
-    from rlrun.sweeps import winner  # They import Optuna, which is an extra.
-    from rlrun.sweeps.trials import SearchRunner
+    from rlrun.sweeps import trials  # It imports Optuna, which is an extra.
 
-    runner = SearchRunner(sweep, hydra_node)
+    runner = trials.SearchRunner(sweep, hydra_node)
     try:
         with progress.showing_progress(sweep):
             runner.run()
-            winner.confirm(runner)
+            trials.confirm(runner)
     finally:
-        winner.report(runner)
+        trials.report(runner)
 
 
 def _print_next_steps(sweep: Sweep) -> None:

@@ -83,14 +83,8 @@ def choose_threads(has_images: bool, products: int, slot: JobSlot) -> int:
 def cores() -> int:
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quotas = [text.split() for text in _cgroup_values("", "cpu.max")]
-    quotas += map(
-        list,
-        zip(
-            _cgroup_values("cpu", "cpu.cfs_quota_us"),
-            _cgroup_values("cpu", "cpu.cfs_period_us"),
-            strict=False,
-        ),
-    )
+    version_1 = _cgroup_values("cpu", "cpu.cfs_quota_us"), _cgroup_values("cpu", "cpu.cfs_period_us")
+    quotas += map(list, zip(*version_1, strict=False))
     return max(1, min([count, *(int(quota) // int(period) for quota, period in quotas if quota.isdigit())]))
 
 

@@ -18,7 +18,7 @@ def _available(*names: str) -> tuple[signal.Signals, ...]:
 STOP_SIGNALS = _available("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1")
 PARENTS_SIGNALS = (*STOP_SIGNALS, *_available("SIGUSR2"))  # The last is submitit's.
 CAN_MASK = hasattr(signal, "pthread_sigmask")
-SECONDS_BETWEEN_LOOKS = 0.2
+SECONDS_BETWEEN_POLLS = 0.2
 
 
 class StopRequest:
@@ -74,13 +74,13 @@ def interruptible(stop: StopRequest) -> Iterator[None]:
         yield
         return
 
-    def look(*_: object) -> None:
+    def poll(*_: object) -> None:
         if stop():
             signal.setitimer(signal.ITIMER_REAL, 0)
             stop.raise_if_requested()
 
-    with handling_signals(look, [signal.SIGALRM]):
-        usual = signal.setitimer(signal.ITIMER_REAL, SECONDS_BETWEEN_LOOKS, SECONDS_BETWEEN_LOOKS)
+    with handling_signals(poll, [signal.SIGALRM]):
+        usual = signal.setitimer(signal.ITIMER_REAL, SECONDS_BETWEEN_POLLS, SECONDS_BETWEEN_POLLS)
         try:
             yield
         finally:
@@ -89,7 +89,10 @@ def interruptible(stop: StopRequest) -> Iterator[None]:
 
 @contextmanager
 def shielding_children() -> Iterator[None]:
-    """Processes that start now get no stop signal, which Ctrl-C and schedulers send to all. Ours comes afterwards."""
+    """Block the stop signals, which Ctrl-C and schedulers send to all, so that new processes inherit the mask.
+
+    One that comes meanwhile reaches this process afterwards.
+    """
     if not CAN_MASK:  # They are then safe only once they have started.
         yield
         return

@@ -33,15 +33,14 @@ from rlrun.system import torchrun
 from rlrun.system.machine import cores
 from rlrun.system.timing import repeating
 
+if TYPE_CHECKING:
+    from rlrun.training.trainer import Trainer
+
 log = logging.getLogger(__name__)
 
 
 SECONDS_BETWEEN_FRAMES = 0.25
 TREND_WIDTH = 40
-if TYPE_CHECKING:
-    from rlrun.training.trainer import Trainer
-
-
 SECONDS_BETWEEN_LOOKS = 2
 SLOW_STEP = 1e-3  # seconds; below this, sending actions to a subprocess costs more than it saves
 
@@ -111,23 +110,23 @@ def sparkline(values: Sequence[float]) -> str:
 @contextmanager
 def reporting_pace(trainer: "Trainer") -> Iterator[None]:
     """From a thread that only reads, since the training loop itself has no turn during a rollout."""
-    pace = _Pace(trainer)
+    watcher = _RolloutWatcher(trainer)
 
     def look() -> None:
-        pace.show_rollout()
-        pace.suggest_workers()
+        watcher.show_rollout()
+        watcher.suggest_workers()
 
     with repeating(look, lambda: SECONDS_BETWEEN_LOOKS):
         yield
 
 
-class _Pace:
+class _RolloutWatcher:
     def __init__(self, trainer: "Trainer") -> None:
         self.trainer, self.settings = trainer, trainer.settings
         self.started = self.line_due = time.monotonic()
         self.first_step = self.step = trainer.step
         self.first_count = trainer.step + trainer.learner.unreported_steps
-        self.source = getattr(trainer.learner, "source", None)
+        self.source: Any = trainer.learner.source
         self.may_suggest = isinstance(getattr(self.source, "envs", None), LocalEnvs) and self.settings.env.num_envs > 1
 
     def show_rollout(self) -> None:
@@ -150,7 +149,6 @@ class _Pace:
         trainer, env = self.trainer, self.settings.env
         if not (self.may_suggest and (steps := trainer.step + trainer.learner.unreported_steps)):
             return
-        assert self.source is not None
         seconds = sum(each.stopwatch.seconds.get("env", 0) for each in (trainer.recorder, self.source))
         share = seconds / trainer.recorder.seconds
         if seconds / steps > SLOW_STEP and share > 0.5:
@@ -185,7 +183,7 @@ def closing_summary(summary: dict[str, Any], folder: Path, facts: EnvFacts, logg
     run = quoted(folder)
     hints = {"Time": _time_shares(summary), "Run": str(folder), **logged_to}
     if summary["status"] == "finished":
-        evaluate = f"rlrun eval {run}" + " env=my_module:MyEnv" * facts.is_in_main
+        evaluate = f"rlrun eval {run} env=my_module:MyEnv" if facts.is_in_main else f"rlrun eval {run}"
         hints |= {"Watch": f"{evaluate} video=true"} if facts.can_draw else {"Evaluate": evaluate}
         hints |= {} if facts.spaces.has_graphs or not summary["step"] else {"Export": f"rlrun export {run}"}
     elif facts.is_in_main:
