@@ -29,6 +29,7 @@ env:
   kwargs: {}            # arguments for the env's class or function
   wrappers: []          # import paths, or {_target_: path, argument: value}; innermost first
   ignore: []            # parts of a Dict or Tuple observation to leave out, such as [mission]
+  privileged: null      # parts that only value functions read; null: those named critic, privileged or privileged_state
   action_masks: auto    # where masks come from: info, method (action_masks()), observation; auto: the first found; false
   binary_masks: auto    # MultiBinary masks. gymnasium: 0 and 1 force, 2 frees; allowed: 1 frees; auto: by the first mask
   max_categories: 65_536  # the most values that a discrete space may have; null: no limit

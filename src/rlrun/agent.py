@@ -63,7 +63,7 @@ class Agent:
 
     def __init__(self, saved: SavedPolicy) -> None:
         self._settings: Settings = saved.settings
-        self._spaces, self._policy = saved.spaces, saved.policy
+        self._spaces, self._policy = saved.spaces.for_actor, saved.policy
         self._factory = factories.factory_of(saved.folder.path)
         self._admit_env = saved.admit_env
         self._state: State = ()

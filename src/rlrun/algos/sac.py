@@ -71,7 +71,7 @@ class SAC(TwinCriticRule):
 
     def bootstrap(self, batch: Batch) -> Tensor:
         critics = self.critics.target.network
-        features = critics.encoder(self.policy.inputs(batch.next_observation))
+        features = critics.features(self.policy.inputs, batch.next_observation)
         action, log_probability = squashed_sample(self.policy.actor(features))
         value = self.next_value(critics.q(features, action), log_probability, self.temperature)
         return one_per_sample(value, len(action))

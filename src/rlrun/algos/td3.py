@@ -76,7 +76,7 @@ class TD3(TwinCriticRule):
     def bootstrap(self, batch: Batch) -> Tensor:
         """At the target actor's action plus clipped noise."""
         critics, limit = self.critics.target.network, self.settings.target_noise_clip
-        features = critics.encoder(self.policy.inputs(batch.next_observation))
+        features = critics.features(self.policy.inputs, batch.next_observation)
         action = self.target_actor.network(features).tanh()
         noise = (self.settings.target_noise * torch.randn_like(action)).clamp(-limit, limit)
         target_q = critics.q(features, (action + noise).clamp(-1, 1))

@@ -75,7 +75,7 @@ class TwinCriticRule(UpdateRule):
         critics = self.policy.critics
         with torch.no_grad():
             target = batch.reward + batch.discount * self.bootstrap(batch)
-        features = critics.encoder(self.policy.inputs(batch.observation))
+        features = critics.features(self.policy.inputs, batch.observation)
         q = critics.q(features, batch.sample)
         td_error = q - target
         loss = (batch.weight * td_error.square()).mean()

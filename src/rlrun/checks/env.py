@@ -59,6 +59,8 @@ def inspect_env(settings: EnvSettings) -> EnvFacts:
         observation, info = trial_reset(env, settings.id)
         spaces = describe(env, observation, info, settings)
         notes = [spaces.masks.describe(observation, info, spaces.actions)] if spaces.masked else []
+        if names := ", ".join(part.name for part in spaces.privileged):
+            notes.append(f"Only value functions may read {names}; the policy acts without (env.privileged).")
         if isinstance(inner := env.unwrapped, SingleEnv):
             notes.append(check_batching(inner.batch, settings))
             if not (per_env_options(settings) or isinstance(inner.batch.env.unwrapped, SyncVectorEnv | AsyncVectorEnv)):
@@ -190,7 +192,8 @@ def _refuse_running_statistics(env: gym.Env[Any, Any], within_batch: bool) -> No
 
 
 def describe(env: gym.Env[Any, Any], observation: Any, info: dict[str, Any], settings: EnvSettings) -> Spaces:
-    parts, actions = describe_parts(env.observation_space, settings.ignore), describe_actions(env.action_space)
+    parts = describe_parts(env.observation_space, settings.ignore, settings.privileged)
+    actions = describe_actions(env.action_space)
     spaces = Spaces(parts, actions, masked=False, batched=isinstance(env.unwrapped, SingleEnv))
     _check_size(spaces, settings.max_categories)
     if spaces.batched and spaces.has_graphs:

@@ -73,6 +73,7 @@ GENERATIONS = [
         Added("algo.continuous_entropy_coef", 0.0, beside="algo.value_target"),
         Added("algo.robust_statistics", False, beside="algo.encoder"),
         Added("env.keep_precision", False),
+        Added("env.privileged", []),
     ],
 ]
 

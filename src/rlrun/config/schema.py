@@ -146,6 +146,7 @@ class EnvSettings(Section):
     kwargs: EnvKwargs
     wrappers: Targets
     ignore: Names
+    privileged: Names | None
     action_masks: Annotated[Literal["auto", "info", "method", "observation", "none"], BeforeValidator(_as_mask_source)]
     binary_masks: Literal["auto", "gymnasium", "allowed"]
     max_categories: Count | None

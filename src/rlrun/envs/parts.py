@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -16,6 +16,7 @@ from rlrun.errors import UsageError, did_you_mean
 Path = tuple[Any, ...]  # the keys and indices that lead to a leaf of a Dict or Tuple
 
 SMALLEST_IMAGE_SIDE = 16  # Smaller grids learn better, and faster, as vectors.
+PRIVILEGED_NAMES = ("critic", "privileged", "privileged_state")  # as robot simulators call those groups
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Part:
     # The bounds of each element, or one for all. A policy can act within other bounds too.
     low: tuple[float, ...] = field(default=(-math.inf,), compare=False)
     high: tuple[float, ...] = field(default=(math.inf,), compare=False)
+    is_privileged: bool = False  # Only value functions may read it.
 
     @cached_property
     def name(self) -> str:
@@ -45,12 +47,16 @@ class Part:
         return self.kind == "vector" and len(self.shape) in (2, 3, 4)
 
 
-def describe_parts(observation_space: gym.Space[Any], ignore: Sequence[str]) -> tuple[Part, ...]:
+def describe_parts(
+    observation_space: gym.Space[Any], ignore: Sequence[str], privileged: Sequence[str] | None = ()
+) -> tuple[Part, ...]:
+    """With `privileged=None`, the usual names count as such."""
     named = {".".join(map(str, path)): (path, space) for path, space in leaves(observation_space)}
-    for name in ignore:
-        if not any(f"{leaf}.".startswith(f"{name}.") for leaf in named):
-            raise UsageError(f"env.ignore: the observation has no part '{name}'.{did_you_mean(name, named)}")
-    kept = {leaf: each for leaf, each in named.items() if not f"{leaf}.".startswith(tuple(f"{n}." for n in ignore))}
+    for key, names in {"env.ignore": ignore, "env.privileged": privileged or ()}.items():
+        for name in names:
+            if not any(_is_within(leaf, [name]) for leaf in named):
+                raise UsageError(f"{key}: the observation has no part '{name}'.{did_you_mean(name, named)}")
+    kept = {leaf: each for leaf, each in named.items() if not _is_within(leaf, ignore)}
     supported = Box | Discrete | MultiDiscrete | MultiBinary | Graph
     if refused := [leaf for leaf, (_, space) in kept.items() if not isinstance(space, supported)]:
         kind = type(kept[refused[0]][1]).__name__
@@ -62,7 +68,16 @@ def describe_parts(observation_space: gym.Space[Any], ignore: Sequence[str]) -> 
         )
     if not kept:
         raise UsageError("no part of the observation is left to learn from. Check env.ignore.")
-    return tuple(_part(path, space) for path, space in kept.values())
+    hidden = [leaf for leaf in kept if _is_within(leaf, PRIVILEGED_NAMES if privileged is None else privileged)]
+    if len(hidden) == len(kept):
+        raise UsageError("every part of the observation is privileged, so the policy has none. Check env.privileged.")
+    if graphs := [leaf for leaf in hidden if isinstance(kept[leaf][1], Graph)]:
+        raise UsageError(f"env.privileged: value functions can't read '{graphs[0]}', a Graph. Use env.ignore.")
+    return tuple(replace(_part(*each), is_privileged=leaf in hidden) for leaf, each in kept.items())
+
+
+def _is_within(leaf: str, names: Sequence[str]) -> bool:
+    return any(f"{leaf}.".startswith(f"{name}.") for name in names)
 
 
 def leaves(space: gym.Space[Any], path: Path = ()) -> Iterator[tuple[Path, gym.Space[Any]]]:

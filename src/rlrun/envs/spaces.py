@@ -47,6 +47,15 @@ class Spaces:
         return any(part.kind == "graph" for part in self.parts)
 
     @property
+    def for_actor(self) -> "Spaces":
+        """Without the privileged parts."""
+        return replace(self, parts=tuple(part for part in self.parts if not part.is_privileged))
+
+    @property
+    def privileged(self) -> tuple[Part, ...]:
+        return tuple(part for part in self.parts if part.is_privileged)
+
+    @property
     def observation_bytes(self) -> int:
         return sum(math.prod(part.shape) * np.dtype(part.dtype).itemsize for part in self.parts)
 
@@ -137,7 +146,10 @@ def _stack(arrays: list[NDArray[Any]]) -> NDArray[Any]:
 
 def _show(description: tuple[Part, ...] | Actions | bool) -> str:
     if isinstance(description, tuple):
-        return ", ".join(f"{part.name} {part.dtype}{list(part.sizes or part.shape)}" for part in description)
+        return ", ".join(
+            f"{part.name} {part.dtype}{list(part.sizes or part.shape)}{' (env.privileged)' * part.is_privileged}"
+            for part in description
+        )
     if isinstance(description, Actions):
         return str(description)
     return "masks" if description else "no masks"

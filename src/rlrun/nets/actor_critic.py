@@ -41,7 +41,7 @@ class ActorCritic(Policy):
 
     def __init__(self, spaces: Spaces, settings: ActorCriticSettings) -> None:
         super().__init__()
-        self.network = GraphNetwork(spaces, settings) if settings.net.graph else Network(spaces, settings)
+        self.network = GraphNetwork(spaces.for_actor, settings) if settings.net.graph else Network(spaces, settings)
         # The value is in its units, so it goes wherever the weights go.
         self.return_normalizer = RobustNormalizer(()) if settings.robust_statistics else Normalizer(())
         self.state_names = [f"state_{index}" for index in range(len(self.network.state_widths))]

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from rlrun.envs.spaces import Spaces
 from rlrun.nets.actions import Bounds
-from rlrun.nets.encoders import StackedMLP, build_encoder, plain_mlp
+from rlrun.nets.encoders import Encoder, StackedMLP, build_encoder, plain_mlp
 from rlrun.nets.heads import gaussian_log_density
 from rlrun.nets.inputs import Inputs
 from rlrun.nets.modular import Body, ModularActor, ModularCritics
@@ -36,11 +36,29 @@ class TwinCritics(StackedMLP):
 
 
 class Critics(nn.Module):
-    """The critics, and the encoder that their loss alone trains."""
+    """The critics, and the encoders that their loss alone trains."""
 
-    def __init__(self, encoder: nn.Module, q: nn.Module) -> None:
+    def __init__(self, encoder: nn.Module, q: nn.Module, privileged_encoder: nn.Module | None = None) -> None:
         super().__init__()
-        self.encoder, self.q = encoder, q
+        self.encoder, self.q, self.privileged_encoder = encoder, q, privileged_encoder
+
+    def features(self, inputs: Inputs, observation: Tensors) -> Tensor:
+        """What `q` reads: the actor's features, then those of any privileged parts."""
+        features = self.encoder(inputs(observation))
+        if inputs.privileged and self.privileged_encoder:
+            return torch.cat([features, self.privileged_encoder(inputs.privileged(observation))], 1)
+        return features
+
+
+class FirstColumns(nn.Module):
+    """Lets an actor be given its critics' features, and keeps the privileged ones from it."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features[:, : self.width]
 
 
 class ContinuousPolicy(Policy):
@@ -61,7 +79,8 @@ class ContinuousPolicy(Policy):
         net, self.noise, self.noise_repeat = settings.net, noise, noise_repeat
         self.inputs, self.bounds = Inputs.of(spaces, settings), Bounds(spaces.actions)
         # The hidden layers are the actor's and each critic's own, so the encoder passes vectors as they are.
-        encoder, features = build_encoder(settings.encoder, self.inputs, net.model_copy(update={"hidden": []}))
+        flat = net.model_copy(update={"hidden": []})
+        encoder, features = build_encoder(settings.encoder, self.inputs, flat)
         self.actor: nn.Module
         if modular:
             self.actor = ModularActor(*modular)
@@ -69,10 +88,15 @@ class ContinuousPolicy(Policy):
             self.actor = plain_mlp(
                 [features, *net.hidden, self.bounds.width * (2 if noise is None else 1)], net.activation
             )
+        privileged_encoder = None
+        if self.inputs.privileged:
+            self.actor = nn.Sequential(FirstColumns(features), self.actor)
+            privileged_encoder = Encoder(self.inputs.privileged.shapes, flat)
+            features += privileged_encoder.features
         if modular and modular[1].critics == "modular":
             self.critics, self.portable = Critics(encoder, ModularCritics(*modular)), ("actor.", "critics.q.")
         else:
-            self.critics = Critics(encoder, TwinCritics(features + self.bounds.width, net))
+            self.critics = Critics(encoder, TwinCritics(features + self.bounds.width, net), privileged_encoder)
             self.portable = ("actor.",) if modular else ()
             self.feature_width = 2 * (net.hidden[-1] if net.hidden else features + self.bounds.width)
         self.register_buffer("is_warming_up", torch.tensor(True))

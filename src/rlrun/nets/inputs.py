@@ -1,6 +1,7 @@
 """From raw observations to what an encoder reads."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -18,11 +19,18 @@ Shapes = dict[str, tuple[int, ...]]
 
 
 class Inputs(nn.Module):
-    """Gives floats: each image [batch, channel, height, width] under its own name, and all else as `vector`."""
+    """Gives floats: each image [batch, channel, height, width] under its own name, and all else as `vector`.
+
+    It leaves out the privileged parts, so that no policy reads them by accident. They have `privileged`.
+    """
 
     def __init__(self, spaces: Spaces, normalize: bool, guard_constants: bool = False, robust: bool = False) -> None:
         super().__init__()
-        self.parts = spaces.parts
+        self.parts = spaces.for_actor.parts
+        self.privileged: Inputs | None = None
+        if spaces.privileged:
+            parts = tuple(replace(part, is_privileged=False) for part in spaces.privileged)
+            self.privileged = Inputs(replace(spaces, parts=parts), normalize, guard_constants, robust)
 
         def normalizer(part: Part) -> Normalizer:
             if robust:
@@ -64,6 +72,8 @@ class Inputs(nn.Module):
         for part, reader in zip(self.parts, self.readers, strict=True):
             if isinstance(reader, _Vector | ImageReader) and reader.normalizer:
                 reader.normalizer.update(observation[part.name])
+        if self.privileged:
+            self.privileged.update(observation)
 
     def image_reader(self, name: str) -> "ImageReader":
         reader = self.readers[[part.name for part in self.parts].index(name)]
@@ -143,7 +153,7 @@ class _Categories(nn.Module):
 
 def has_vectors(spaces: Spaces) -> bool:
     """Whether the plain inputs of these spaces include `vector`."""
-    return not spaces.has_graphs and any(part.kind != "image" for part in spaces.parts)
+    return not spaces.has_graphs and any(part.kind != "image" for part in spaces.for_actor.parts)
 
 
 def _image_shape(part: Part) -> tuple[int, int, int]:

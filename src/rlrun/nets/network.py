@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rlrun.envs.spaces import MASK, Spaces
-from rlrun.nets.encoders import build_encoder
+from rlrun.nets.encoders import Encoder, build_encoder, mlp
 from rlrun.nets.heads import build_head
 from rlrun.nets.inputs import Inputs
 from rlrun.nets.noise import Branches, OutputLayer
@@ -31,10 +31,16 @@ class Network(nn.Module):
     def __init__(self, spaces: Spaces, settings: ActorCriticSettings) -> None:
         super().__init__()
         net = settings.net
-        shared = bool(spaces.has_images or net.lstm or net.branches) if net.shared is None else net.shared
+        shared = bool(spaces.for_actor.has_images or net.lstm or net.branches) if net.shared is None else net.shared
         self.inputs = Inputs.of(spaces, settings)
         self.encoder, features = build_encoder(settings.encoder, self.inputs, net)
-        self.value_encoder = None if shared else build_encoder(settings.encoder, self.inputs, net)[0]
+        # With privileged parts, the value's hidden layers come after those have joined the rest.
+        privileged, flat = self.inputs.privileged, net.model_copy(update={"hidden": []})
+        self.value_encoder, value_features = None, 0
+        if not shared:
+            self.value_encoder, value_features = build_encoder(
+                settings.encoder, self.inputs, flat if privileged else net
+            )
         self.memory, self.branches = None, None
         self.state_widths: list[int] = []
         self.noise_width = 0
@@ -50,7 +56,12 @@ class Network(nn.Module):
                 self.state_widths.append(net.branches)
         self.head = build_head(spaces.actions, settings.init_log_std)
         self.policy_output = OutputLayer(features, self.head.width, gain=0.01, noisy=settings.noise == "weights")
-        self.value_output = OutputLayer(features, 1, gain=1.0, noisy=settings.noise == "weights")
+        value_features = features if shared else value_features
+        if privileged:
+            self.privileged_encoder = Encoder(privileged.shapes, flat)
+            widths = [value_features + self.privileged_encoder.features, *net.hidden]
+            self.value_layers, value_features = mlp(widths, net.activation, net.layer_norm), widths[-1]
+        self.value_output = OutputLayer(value_features, 1, gain=1.0, noisy=settings.noise == "weights")
 
     def forward(
         self, observation: Tensors, state: State, episode_start: Tensor, draw: Tensor | None, explore: bool
@@ -70,10 +81,18 @@ class Network(nn.Module):
             features, z, kl = self.branches(features, draw, state[-1] if self.has_prior else None, episode_start)
             if self.has_prior:
                 next_state += (z,)
-        value_features = features if self.value_encoder is None else self.value_encoder(inputs)
         dist_params = self.head(self.policy_output(features, explore), observation.get(MASK))
-        value = torch.squeeze(self.value_output(value_features, explore), 1)
-        return Output(dist_params, value, kl, next_state, features)
+        return Output(dist_params, self._value(observation, inputs, features, explore), kl, next_state, features)
+
+    def _value(self, observation: Tensors, inputs: Tensors, features: Tensor, explore: bool) -> Tensor:
+        privileged = self.inputs.privileged
+        if privileged and privileged.parts[0].name not in observation:  # A deployed policy only acts.
+            return torch.full_like(features[:, 0], torch.nan)
+        if self.value_encoder is not None:
+            features = self.value_encoder(inputs)
+        if privileged:
+            features = self.value_layers(torch.cat([features, self.privileged_encoder(privileged(observation))], 1))
+        return torch.squeeze(self.value_output(features, explore), 1)
 
     def adapt(self, observation: Tensors) -> None:
         self.inputs.update(observation)

@@ -82,7 +82,7 @@ def export_run(run: Path, out: str | None, checkpoint: str | int) -> None:
             "a policy that reads graphs can't be exported: its shapes depend on each graph's size.\n"
             "Use it from Python, with rlrun.load."
         )
-    graph = _Graph(saved.policy, saved.spaces).eval()
+    graph = _Graph(saved.policy, saved.spaces.for_actor).eval()
     probes = probe_observations(saved.spaces, saved.policy, CHECKED_BATCH)
     if graph.mask_part:
         probes = [each | {graph.mask_part: _as_part(each[MASK], each[graph.mask_part])} for each in probes]
