@@ -94,4 +94,4 @@ def saturate(run):
         saved["policy"]["actor.tree.down.2.weight"] *= 8
     if SavedPolicy(run).settings.algo.net.layer_norm:
         saved["policy"]["behaviour.actor.weights.1"] *= 4  # LayerNorm has undone the size of the earlier layers.
-    write(max(run.glob("checkpoints/step-*")), saved)
+    write(max(run.glob("checkpoints/step-*")), saved | {"probe": None})  # Its answers were those of the old weights.

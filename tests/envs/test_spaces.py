@@ -89,8 +89,9 @@ def test_masks_that_cannot_be_obeyed_are_named():
     spaces = spaces_of(action_space=MultiDiscrete([2, 2]), info={MASK: None})
     with pytest.raises(RunError, match="has 3 flags"):
         spaces.encode(0, {MASK: np.ones(3)})
-    with pytest.raises(RunError, match="allows no action"):
-        check_observation(stack([spaces.encode(0, {MASK: np.int8([1, 1, 0, 0])})]), spaces)
+    observations = stack([spaces.encode(0, {MASK: np.int8(flags)}) for flags in ([1, 0, 0, 1], [1, 1, 0, 0])])
+    with pytest.raises(RunError, match="allows no action, in env 1"):
+        check_observation(observations, spaces, lambda row, _: f"env {row}")
     with pytest.raises(RunError, match=r"none from reset\(\)"):
         spaces_of().encode(0, {MASK: np.ones(2)})
 

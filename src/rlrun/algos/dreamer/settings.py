@@ -18,9 +18,7 @@ from rlrun.config.schema import (
 from rlrun.envs.spaces import Spaces
 from rlrun.nets.settings import NetSettings, PolicySettings
 
-REWARD_LIMIT = (
-    20  # usual sizes, which outweighs a whole imagined trajectory. More would drown the model's other losses.
-)
+REWARD_LIMIT = 20  # usual sizes, which outweighs an imagined trajectory. More would drown the model's other losses.
 
 
 class WorldModelNet(NetSettings):
