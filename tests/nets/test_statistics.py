@@ -1,5 +1,7 @@
 """Observations and rewards of any size: rare outliers, odd units, and statistics that no longer fit."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -8,7 +10,7 @@ from helpers import assert_same_training, checkpoint, full, identical, metrics, 
 
 import rlrun
 from rlrun.errors import RunError
-from rlrun.experience.returns import RewardLimit
+from rlrun.experience.reward_limit import RewardLimit
 from rlrun.nets.normalizer import GuardedNormalizer
 from rlrun.nets.robust_normalizer import RobustNormalizer
 
@@ -104,13 +106,21 @@ def test_inherited_statistics_are_replaced_only_where_they_no_longer_fit(rows, w
     assert all(map(is_standard, read.T[:3])) and torch.equal(read[:, 3], source(data)[:, 3])
 
 
-def limit_after(reward, terminated=None, rows=32):
+def limit_after(reward, terminated=None, rows=32, action=None):
+    """Unless given, the actions follow the number of outliers so far, so no one action comes with them all."""
     limit, never = RewardLimit(300), torch.zeros_like(reward, dtype=torch.bool)
-    for each in zip(
-        *(x.split(rows) for x in (reward, never if terminated is None else terminated, never)), strict=True
-    ):
-        limit.update(*each)
+    action = (reward < 0).cumsum(0) % 2 if action is None else action
+    series = reward, never if terminated is None else terminated, never, action
+    for rewards, *ends, actions in zip(*(each[:, None].split(rows) for each in series), strict=True):
+        limit.update(rewards, *ends, SimpleNamespace(reward=rewards, action=actions, extras={}))
     return limit
+
+
+def test_a_rare_reward_counts_in_full_once_it_is_seen_to_follow_from_an_action():
+    steps, large = torch.arange(40_000), torch.tensor(-1e6)
+    reward, action = torch.where(steps % 2000 == 1999, large, 1), steps % 2
+    assert limit_after(reward[:8000], action=action[:8000])(large) == -300
+    assert limit_after(reward, action=action)(large) == -1e6
 
 
 @pytest.mark.parametrize("rows", [32, 1024])
@@ -168,11 +178,12 @@ def test_no_checkpoint_holds_nan(where):
         ("ppo", {"disaster": 1e4}),
         ("dqn", {"glitch": 1e4, "spike": -1e6}),
         ("dqn", {"disaster": 1e4}),
+        ("dqn", {"disaster": 1e4, "risk": 0.001}),
         ("sac", {"continuous": True, "spike": 1e6, "scale": 30, "offset": 1.7e9}),
     ],
 )
 def test_odd_numbers_are_learned_from(algo, kwargs):
-    assert hits(on_sign(f"algo={algo}", f"steps={2e4 if algo == 'ppo' else 1e4}", **kwargs)) > 9
+    assert hits(on_sign(f"algo={algo}", f"steps={2e4 if algo == 'ppo' or 'risk' in kwargs else 1e4}", **kwargs)) > 9
 
 
 @pytest.mark.full

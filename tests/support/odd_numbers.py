@@ -7,9 +7,11 @@ import numpy as np
 class Sign(gym.Env):
     """Ten steps, each paying 1 for naming the sign of a reading. With `disaster`, action 1 is a gamble."""
 
-    def __init__(self, scale=1.0, offset=0.0, glitch=1.0, pay=1.0, spike=0.0, disaster=0.0, continuous=False):
+    def __init__(
+        self, scale=1.0, offset=0.0, glitch=1.0, pay=1.0, spike=0.0, disaster=0.0, risk=0.01, continuous=False
+    ):
         self.scale, self.offset, self.glitch, self.pay = scale, offset, glitch, pay
-        self.spike, self.disaster = spike, disaster
+        self.spike, self.disaster, self.risk = spike, disaster, risk
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (1,), np.float64)
         self.action_space = gym.spaces.Box(-1, 1, (1,)) if continuous else gym.spaces.Discrete(2)
 
@@ -27,6 +29,6 @@ class Sign(gym.Env):
         is_hit = not says_positive if self.disaster else says_positive == (self.x > 0)
         reward = self.spike if self.spike and chance < 5e-4 else self.pay * is_hit
         if self.disaster and says_positive:
-            reward = 2 - self.disaster * (chance < 0.01)
+            reward = 2 - self.disaster * (chance < self.risk)
         self.time, self.hits = self.time + 1, self.hits + int(is_hit)
         return self.read(), float(reward), self.time == 10, False, {"hits": self.hits}

@@ -29,7 +29,8 @@ from rlrun.errors import UsageError
 from rlrun.experience.hindsight import HindsightReplay
 from rlrun.experience.novelty import NoveltyBonus, novelty
 from rlrun.experience.replay import Batch, Replay, replay_bytes
-from rlrun.experience.returns import RewardLimit, RewardScale
+from rlrun.experience.returns import RewardScale
+from rlrun.experience.reward_limit import RewardLimit
 from rlrun.experience.ring import Ids
 from rlrun.experience.segment import Segment, flatten_time
 from rlrun.nets.inputs import VECTOR, Inputs, has_vectors
@@ -149,7 +150,8 @@ class ReplayBuffer:
 
     def __init__(self, settings: ReplaySettings, inputs: Inputs, context: Context) -> None:
         self.settings: Any = settings
-        self.inputs, self.reward_limit = inputs, RewardLimit(settings.reward_limit)
+        self.inputs = inputs
+        self.reward_limit = RewardLimit(settings.reward_limit, inputs if has_vectors(context.spaces) else None)
         self.reward_scale: RewardScale | None = None
         self.bonus, priority_exponent = NoveltyBonus(0), 0.0
         if isinstance(settings, OffPolicySettings):
@@ -176,7 +178,7 @@ class ReplayBuffer:
         self.replay.add(host, reward)
         self.inputs.update(flatten_time(segment.observation))
         self.bonus.update(segment)
-        self.reward_limit.update(reward, host.terminated, host.truncated)
+        self.reward_limit.update(reward, host.terminated, host.truncated, segment)
         if self.reward_scale:
             self.reward_scale.update(self.reward_limit(reward))
         filling = min(steps, self.steps_to_fill)

@@ -14,7 +14,8 @@ from rlrun.config.schema import AdamSettings, Additions, Count, Natural, NonNega
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.novelty import NoveltyBonus, novelty
 from rlrun.experience.replay import Batch
-from rlrun.experience.returns import AdaptiveDiscount, RewardLimit, advantages, running_returns
+from rlrun.experience.returns import AdaptiveDiscount, advantages, running_returns
+from rlrun.experience.reward_limit import RewardLimit
 from rlrun.experience.segment import Segment, flatten_time, select
 from rlrun.nets.actor_critic import ActorCritic, Assessment
 from rlrun.nets.heads import CategoricalHead
@@ -154,7 +155,8 @@ class AdvantageEstimator:
         self.running_return = torch.zeros(context.num_envs, device=policy.device)
         self.horizon = AdaptiveDiscount(*settings.gamma_range)
         is_limited = settings.robust_statistics and settings.normalize_rewards and not settings.clip_rewards
-        self.reward_limit = RewardLimit(REWARD_LIMIT if is_limited else None)
+        inputs = policy.inputs if has_vectors(context.spaces) else None
+        self.reward_limit = RewardLimit(REWARD_LIMIT if is_limited else None, inputs, gather)
         self.bonus = NoveltyBonus(settings.novelty_bonus if has_vectors(context.spaces) else 0)
 
     def sequences(self, segment: Segment) -> Tensor:
@@ -170,7 +172,7 @@ class AdvantageEstimator:
         outcomes = self.gather(torch.stack([host.reward.T, host.terminated.T, host.truncated.T], 2)).transpose(0, 1)
         reward, terminated, truncated = outcomes[..., 0], outcomes[..., 1].bool(), outcomes[..., 2].bool()
         self.horizon.update(terminated | truncated)
-        self.reward_limit.update(reward, terminated, truncated)
+        self.reward_limit.update(reward, terminated, truncated, segment)
         self.reward = self._with_bonus(self._learning_reward(segment), segment)
         return self._targets(segment, segment.extras["value"])
 

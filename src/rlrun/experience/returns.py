@@ -1,22 +1,13 @@
 """Returns and advantages, with the discount and the unit of rewards. Arguments are [time, env] unless noted."""
 
-import logging
 import math
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
-
-log = logging.getLogger(__name__)
 
 HORIZONS_PER_EPISODE = 3
 LENGTH_WINDOW = 2_000  # steps of each env, over which the length is averaged
-
-# Of each kind of step: how many are remembered, and in one of how many a reward's size must come to be usual.
-KINDS_OF_STEP = {"all": (16_384, 600), "terminated": (100, 16), "truncated": (100, 16)}
-BY_CHANCE = 3  # so many more are needed, as rare rewards may come close together
 
 
 def advantages(reward: Tensor, value: Tensor, next_value: Tensor, discount: Tensor, trace: Tensor) -> Tensor:
@@ -100,58 +91,3 @@ class RewardScale:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.squares, self.count = state["squares"], state["count"]
-
-
-class RewardLimit:
-    """A rare reward of a size that would drown all others counts as `multiple` times the `usual` size.
-
-    A size is usual, for good, once it has come in one of about 500 steps, or at one in ten of the episodes' ends.
-    So a glitch is cut down, while a goal, a disaster that keeps happening and a scale that grows all count in full.
-    """
-
-    def __init__(self, multiple: float | None) -> None:
-        self.multiple, self.has_warned = multiple or 0, False
-        self.usual = self.largest = 0.0
-        self.counts = dict.fromkeys(KINDS_OF_STEP, 0)
-        self.unusual: dict[str, list[tuple[int, float]]] = {kind: [] for kind in KINDS_OF_STEP}  # when, and how large
-
-    def __call__(self, reward: Tensor) -> Tensor:
-        limit = self.multiple * self.usual
-        return reward.clamp(-limit, limit) if 0 < limit < self.largest else reward
-
-    def update(self, reward: Tensor, terminated: Tensor, truncated: Tensor) -> None:
-        """All are on the CPU."""
-        if not self.multiple:
-            return
-        sizes = np.abs(reward.numpy())
-        self._count("all", sizes.ravel())
-        self._count("terminated", sizes[terminated.numpy()])
-        self._count("truncated", sizes[truncated.numpy()])
-        largest = float(sizes.max())
-        self.largest = max(self.largest, largest)
-        if 0 < self.multiple * self.usual < largest and not self.has_warned:
-            self.has_warned = True
-            log.warning(
-                "the env's reward was %.3g, an outlier: others reach %.3g. While such rewards are rare, they are "
-                "learned from as %d times that. To count them in full, set algo.robust_statistics=false.",
-                *(reward.flatten()[sizes.argmax()], self.usual, self.multiple),
-            )
-
-    def _count(self, kind: str, sizes: NDArray[np.float32]) -> None:
-        first, (remembered, one_in) = self.counts[kind], KINDS_OF_STEP[kind]
-        total = self.counts[kind] = first + len(sizes)
-        if not len(new := np.flatnonzero(sizes > self.usual)):
-            return
-        window = min(total, max(remembered, len(sizes)))
-        candidates = [*self.unusual[kind], *zip((first + new).tolist(), sizes[new].tolist(), strict=True)]
-        recent = [(when, size) for when, size in candidates if when >= total - window]
-        needed = min(math.ceil(window / 10), BY_CHANCE + math.ceil(window / one_in))
-        if len(recent) >= needed:
-            self.usual = max(self.usual, sorted(size for _, size in recent)[-needed])
-        self.unusual[kind] = [(when, size) for when, size in recent if size > self.usual]
-
-    def state_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("usual", "largest", "counts", "unusual")}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
