@@ -55,6 +55,13 @@ def test_a_score_depends_neither_on_earlier_evaluations_nor_on_the_number_of_env
     assert returns(cli, run) == returns(cli, run, "env.num_envs=3") == truth
 
 
+@pytest.mark.parametrize("copies", [1, 3])
+def test_state_that_only_a_good_policy_moves_gives_one_score_too(copies, cli):
+    rule = "algo=scripted", "algo.policy=probed_envs:first_switch"
+    run = rlrun.train(["env=probed_envs:Ladder", *rule, f"env.num_envs={copies}", "eval.episodes=5"])
+    assert summary(run)["eval_return"] == 24 and returns(cli, run, "episodes=5") == [0, 12, 24, 36, 48]
+
+
 @pytest.mark.parametrize("days", [3, full(2), full(4)])
 def test_a_cursor_that_soon_comes_full_circle_is_found(days):
     assert probe_of(lambda: Days(days)).carries_state

@@ -117,3 +117,24 @@ class Robot(Lamp):
 
     def close(self):
         Path("connection").unlink()
+
+
+class Ladder(Lamp):
+    """Pays one more a step after each episode whose 12 steps all chose the same switch, which chance never does."""
+
+    level = 0
+
+    def reset(self, **arguments):
+        self.chosen = set()
+        return super().reset(**arguments)
+
+    def step(self, action):
+        observation, *_ = super().step(action)
+        self.chosen.add(int(action))
+        reward = self.level
+        self.level += self.time == 12 and len(self.chosen) == 1
+        return observation, reward, self.time == 12, False, {}
+
+
+def first_switch(observation):
+    return 0

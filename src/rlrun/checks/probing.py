@@ -21,8 +21,8 @@ from rlrun.envs.adapters.vector_env import has_spare_envs
 from rlrun.envs.boundary import Boundary
 from rlrun.envs.catalog import identify
 from rlrun.envs.factories import Parcel, require_portable
-from rlrun.envs.playing import END, IMAGES, OBSERVATION, REWARD, Holdings, Player, weights
-from rlrun.envs.probe import FORMAT, ROUNDING, Probe, StoredProbe, blocks, difference
+from rlrun.envs.playing import END, IMAGES, OBSERVATION, REWARD, Player, holdings, weights
+from rlrun.envs.probe import FORMAT, ROUNDING, Holdings, Probe, StoredProbe, blocks, difference
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import RunError, UsageError
 from rlrun.system.processes import Child
@@ -133,6 +133,8 @@ def _examine(first: Copy, second: Copy, place: Place, is_known: bool = False) ->
     short = once_more[:SHORT_PLAY]
     sharing: Sharing = "seen" if _is_disturbed(first, second, short) else None
 
+    second("drop")  # so that no more than two are ever open, as in a run on one vector env
+
     # What a constructor draws from the global generators follows the copy's number, which the first two share.
     is_repeatable, constants = not unlike, _equal(at_start, in_both)
     further = FURTHER_COPIES if is_cheap else int(drew_when_built)
@@ -147,10 +149,12 @@ def _examine(first: Copy, second: Copy, place: Place, is_known: bool = False) ->
         counters = sorted((at_start.keys() & counters) - _equal(at_start, first("holdings")).keys())
         if shares_variables and not (sharing or repeats_itself):
             sharing = "suspected"  # A cursor that all copies move looks like chance, until each has a process.
+    constants = _equal(at_start, constants)
     return Probe(
-        _stored(play if is_repeatable else None, _equal(at_start, constants)),
+        _stored(play if is_repeatable else None, constants),
         carries_state=is_repeatable and not repeats_itself,
         counters=tuple(counters),
+        constants={} if unlike else constants,
         copies_differ_in=unlike,
         **first("traits"),
     ), sharing
@@ -253,8 +257,11 @@ class _Copies:
     def play_another(self, slot: int, number: int, rows: int) -> tuple[Holdings, Play]:
         self.open(-1, number)
         result = self.holdings(-1), self.play(-1, rows)
-        self.players.pop(-1).close()
+        self.drop(-1)
         return result
+
+    def drop(self, slot: int) -> None:
+        self.players.pop(slot).close()
 
     def begin(self, slot: int, episode: int) -> None:
         self.players[slot].begin(episode)
@@ -263,7 +270,7 @@ class _Copies:
         return self.players[slot].advance()
 
     def holdings(self, slot: int) -> Holdings:
-        return self.players[slot].holdings()
+        return holdings(self.players[slot].env)
 
     def traits(self, slot: int) -> dict[str, Any]:
         player = self.players[slot]

@@ -20,6 +20,7 @@ from rlrun.envs.batch import TRAINING
 from rlrun.envs.episodes import numbers_in
 from rlrun.envs.interface import check_step_result
 from rlrun.envs.masks import MASK
+from rlrun.envs.probe import Holdings
 from rlrun.envs.spaces import Arrays, Spaces
 
 # A reset or a step as numbers: the reward, the kind of end, the images' brightness, then the rest of the observation.
@@ -27,8 +28,6 @@ Row = NDArray[np.float64]
 REWARD, END, IMAGES, OBSERVATION = range(4)
 OBSERVATION_COLUMNS = 32  # Further elements share them.
 
-# For each number or array that an env holds, by its name: its size, its norm and a weighted sum.
-Holdings = dict[str, tuple[int, float, float]]
 DEEPEST, WIDEST = 3, 100  # attributes within attributes, and of each object
 MOST_NUMBERS = 2_000_000  # that are read of one array, evenly spread
 
@@ -70,18 +69,25 @@ class Player:
         row = np.concatenate([[reward, end, brightness], pooled])
         return np.where(np.isfinite(row), row, 0)  # Training reports such values.
 
-    def holdings(self) -> Holdings:
-        """Those of the env, of its wrappers and of their classes, and the global variables that their methods name."""
-        found: Holdings = {}
-        for layer in self.env.layers:
-            if not type(layer).__module__.startswith(("gymnasium.", "rlrun.envs.")):
-                for name, value in (_shared_variables(type(layer)) | vars(layer)).items():
-                    if not any(value is each for each in self.env.layers):
-                        found.update(_numbers_in(value, name, DEEPEST))
-        return found
-
     def close(self) -> None:
         self.env.boundary.close(self.env.env)
+
+
+def holdings(env: RecordedEnv) -> Holdings:
+    """Those of the env, of its wrappers and of their classes, and the global variables that their methods name."""
+    found: Holdings = {}
+    for layer in env.layers:
+        if not type(layer).__module__.startswith(("gymnasium.", "rlrun.envs.")):
+            for name, value in (_shared_variables(type(layer)) | vars(layer)).items():
+                if not any(value is each for each in env.layers):
+                    found.update(_numbers_in(value, name, DEEPEST))
+    return found
+
+
+def has_lasting_changes(env: RecordedEnv, constants: Holdings) -> bool:
+    """Whether a used copy, reset as in the probe, holds other values than a new one did."""
+    env.start(PROBE_STREAM, 0)
+    return not constants.items() <= holdings(env).items()
 
 
 def random_action(spaces: Spaces, observation: Arrays, draws: np.random.RandomState) -> NDArray[Any]:

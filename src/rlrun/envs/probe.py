@@ -4,7 +4,7 @@ Nothing here loads NumPy, Gymnasium or torch.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
@@ -15,6 +15,9 @@ from rlrun.config.schema import EnvSettings
 #   play: for the observations, images, rewards and episode ends of a fixed play, a number for each of `blocks()`
 #   data: for each array that the env holds and never changes, its norm and a weighted sum
 StoredProbe = dict[str, Any]
+
+# For each number or array that an env holds, by its name: its size, its norm and a weighted sum.
+Holdings = dict[str, tuple[int, float, float]]
 
 FORMAT = 1  # to be raised whenever the same env would give other numbers
 ROUNDING = 1e-4  # as a share of a series' largest number
@@ -33,6 +36,7 @@ class Probe:
     exists_once: str | None = None  # why no second copy can be used beside the first
     carries_state: bool = False  # An episode depends on those before it.
     counters: tuple[str, ...] = ()  # attributes that outlast an episode, which may come to matter
+    constants: Holdings = field(default_factory=dict)  # what random play left alone; a good policy may not
     saves_state: bool = False  # It has a `state_dict`.
     copies_differ_in: str | None = None  # after the same seed and actions
     info_names: tuple[str, ...] = ()  # of the numbers that its steps gave in `info`

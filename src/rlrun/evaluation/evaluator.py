@@ -29,6 +29,7 @@ from rlrun.envs.batch import (
     join,
 )
 from rlrun.envs.boundary import close_env
+from rlrun.envs.playing import has_lasting_changes
 from rlrun.envs.probe import Probe
 from rlrun.envs.spaces import Arrays, Spaces, concatenate
 from rlrun.evaluation.scores import episode_means, success_rate
@@ -102,7 +103,7 @@ class Evaluator:
         self.render_mode: str | None = None
         self.envs: dict[int, Envs] = {}  # of one env each, so that those that are done needn't step
         self.copies: dict[int, SeedKey] = {}  # what each of them drew from when it was built
-        self.copies_differ = False
+        self.copies_differ, self.depends_on_order = False, self.probe.depends_on_order
         self.restarts = Restarts(settings.env.max_restarts)
 
     @property
@@ -127,12 +128,15 @@ class Evaluator:
         seed = self.settings.eval_seed if purpose == FINAL_EVALUATION else self.settings.seed
         finished: dict[SeedKey, Evaluation] = {}
         keys: list[SeedKey] = [(seed, purpose, episode) for episode in range(episodes)]
-        if self.probe.depends_on_order:  # A used copy would bring along what it has played.
+        if self.depends_on_order:  # A used copy would bring along what it has played.
             self.close()
         with randomness.isolated(episode_seed((seed, purpose), 0), policy.device):
             while len(finished) < episodes:
                 try:
                     self._play(policy, keys, finished, before_step)
+                    if self._has_left_traces(purpose):
+                        self.depends_on_order, finished = True, {}
+                        self.close()
                 except Exception as error:
                     if not self.restarts.take(error):
                         raise
@@ -142,6 +146,13 @@ class Evaluator:
             message = "%d of %d evaluation episodes were cut at %d steps (eval.max_steps)."
             log.warning(message, cut, episodes, self.max_steps)
         return Evaluation([finished[key].episodes[0] for key in keys], cut, [finished[key].steps[0] for key in keys])
+
+    def _has_left_traces(self, purpose: int) -> bool:
+        """Some state moves only under a good policy, as a level does that rises with success."""
+        if self.depends_on_order or self.render_mode or not self.probe.constants:
+            return False
+        copies = list(self.envs.values())[: None if purpose == FINAL_EVALUATION else 1]  # A reset may be slow.
+        return any(any(each.apply(has_lasting_changes, self.probe.constants)) for each in copies)
 
     def find_episode_length(self, policy: Policy, purpose: int) -> int:
         """For a baseline, which has no training to show that long episodes do end. 0 if that is of no use."""
@@ -176,7 +187,7 @@ class Evaluator:
     ) -> None:
         """Adds the episodes that `finished` lacks. Each env has a fixed share: the first to end are the shortest."""
         env, wanted = self.env_settings, [key for key in keys if key not in finished]
-        is_alone = self.render_mode or self.probe.exists_once or self.probe.depends_on_order
+        is_alone = self.render_mode or self.probe.exists_once or self.depends_on_order
         count = 1 if is_alone else min(len(wanted), env.workers or env.num_envs, MOST_ENVS)
         if self.spaces.batched and any(self._open(_Slot(0, wanted)).apply(has_spare_envs)):
             count = 1  # Each copy would be a whole vector env.
