@@ -90,6 +90,8 @@ def test_secrets_reach_the_users_code_and_no_file_name_or_output(mode, cli, monk
     "argument",
     [
         *(f"env.kwargs.{key}=abc" for key in ("slack_token", "passwd", "clientSecret", "db.pwd", "OPENAI_KEY")),
+        *(f"env.kwargs.{key}=abc" for key in ("password2", "ftp_pass", "webhook_url", "SENTRY_DSN")),
+        "env.kwargs.token=123456789012",
         "env.kwargs.password=123456",
         "env.kwargs.api_keys=[abc]",
         "env.kwargs.headers={Authorization:abc}",
@@ -127,9 +129,16 @@ def test_a_secret_that_submitit_would_write_into_its_script_is_refused(cli):
     assert outcome.status == 2 and "submitit would store this secret" in outcome.err
 
 
-def test_a_secret_within_another_interpolation_is_refused():
+@pytest.mark.parametrize("text", ["${oc.decode:${oc.env:MY_KEY}}", "${oc.env:${env.id}}"])
+def test_a_secret_within_another_interpolation_is_refused(text):
     with pytest.raises(UsageError, match="can't be inside another interpolation"):
-        settings("env.kwargs.login='${oc.decode:${oc.env:MY_KEY}}'")
+        settings(f"env.kwargs.login='{text}'")
+
+
+def test_a_reference_whose_default_is_another_stays_one(monkeypatch):
+    monkeypatch.setenv("OLD_KEY", SECRET)
+    stored = settings("env.kwargs.login='${oc.env:NEW_KEY,${oc.env:OLD_KEY}}'").env.kwargs
+    assert stored == {"login": "${oc.env:NEW_KEY,${oc.env:OLD_KEY}}"} and reveal(stored) == {"login": SECRET}
 
 
 def test_innocent_settings_pass_and_other_variables_are_filled_in(monkeypatch):

@@ -16,7 +16,8 @@ from rlrun.errors import UsageError
 
 # These three are for names in snake case.
 _SECRET_NAME = re.compile(
-    r"(pass(word|wd|phrase)s?|_pwd|(db|smtp|user)_?pass|secrets?|authorization|token"
+    r"(pass(word|wd|phrase)s?\d*|password_(?!file|path|len|var|env)[a-z]+|_pwd|(db|smtp|user|ftp|sql|mail)_?pass"
+    r"|secrets?|authorization|token|webhook(_url)?"
     r"|(api|access|private|secret|licen[cs]e|auth|signing|encryption|openai|anthropic|wandb|aws)_?keys?)$"
 )
 _VOCABULARY = re.compile(r"(^|_)(pad|[bes]o[stn]|unk|sep|cls|mask|start|end|stop|special|action|player|next)_token$")
@@ -27,8 +28,8 @@ _SECRET_SHAPE = re.compile(
     r"|\b(sk-|gh[pousr]_|github_pat_|glpat-|xox[abp]-|wandb_v1_|AKIA|AIza)(?=[\w-]*\d)[\w-]{16,}|\bhf_[A-Za-z0-9]{30,}"
 )
 _ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w-]+)=["']?([^\s&;"'$\0]+)""")  # as in a URL's query, or a line of shell
-_ANY_REFERENCE = re.compile(r"""(?<!\\)\$\{\s*oc\.env\s*:\s*["']?(\w*)""")
-_REFERENCE = re.compile(r"""\$\{\s*oc\.env\s*:\s*["']?(\w+)["']?\s*(?:,\s*([^{}]*?)\s*)?\}""")
+_ANY_REFERENCE = re.compile(r"""(?<!\\)\$\{\s*oc\.env\s*:\s*["']?(\w*)(\$?)""")
+_REFERENCE = re.compile(r"""\$\{\s*oc\.env\s*:\s*["']?(\w+)["']?\s*(?:,\s*((?:[^{}]|\{[^{}]*\})*?)\s*)?\}""")
 # No name says whether an argument of the user's own code is a secret, so all references in these stay references.
 _ARGUMENTS = re.compile(r"(^|\.)(env\.kwargs|env\.wrappers|algo\.encoder|callbacks|env_set|overrides)\.(?!_target_$)")
 _revealed: set[str] = set()
@@ -38,16 +39,22 @@ def escape(value: Any, key: str = "", everywhere: bool = False) -> Any:
     """Protect the references to secrets, or else all references, from OmegaConf's interpolation."""
 
     def protect(key: str, text: str) -> str:
+        names = [name for name, _ in _ANY_REFERENCE.findall(text)]
+        is_kept = everywhere or _ARGUMENTS.search(key) or _is_secret_key(key) or any(map(_is_secret_variable, names))
+        kept_to = 0  # A reference in the default of one that is kept is kept too.
+
         def escaped(found: re.Match[str]) -> str:
-            before = text[: found.start()]
-            is_plain = _REFERENCE.match(text, found.start()) and before.count("${") <= before.count("}")
-            is_secret = _is_secret_key(key) or _is_secret_variable(found[1])
-            if is_secret and not is_plain:
+            nonlocal kept_to
+            before, whole = text[: found.start()], _REFERENCE.match(text, found.start())
+            if whole and is_kept and (found.start() < kept_to or before.count("${") <= before.count("}")):
+                kept_to = max(kept_to, whole.end())
+                return f"\\{found[0]}"
+            if _is_secret_key(key) or _is_secret_variable(found[1]) or found[2]:
                 raise UsageError(
-                    f"{key}: a secret's reference can't be inside another interpolation, or hold one, as the secret "
-                    "would then be stored. Write ${oc.env:NAME} or ${oc.env:NAME,default}."
+                    f"{key}: a secret's reference can't be inside another interpolation, nor take its name from one, "
+                    "as the secret would then be stored. Write ${oc.env:NAME} or ${oc.env:NAME,default}."
                 )
-            return f"\\{found[0]}" if is_plain and (is_secret or everywhere or _ARGUMENTS.search(key)) else found[0]
+            return found[0]
 
         return _ANY_REFERENCE.sub(escaped, text)
 
@@ -63,7 +70,7 @@ def reveal(value: Any) -> Any:
             _revealed.add(os.environ[name])
         elif default is None:
             raise UsageError(f"the settings need the environment variable {name}, which is not set.")
-        return os.environ.get(name, (default or "").strip("\"'"))
+        return os.environ[name] if name in os.environ else _REFERENCE.sub(look_up, default).strip("\"'")
 
     def fill_in(_: str, text: str) -> str | None:
         whole = _REFERENCE.fullmatch(text)
@@ -108,7 +115,8 @@ def _is_literal(key: str, text: str) -> bool:
 def _is_secret_key(key: str) -> bool:
     *sections, name = key.split(".")
     is_listed = {"secrets", "api_keys", "passwords", "credentials"} & set(sections)
-    return bool(is_listed) or _is_secret_name(name) or name == "pwd" or (name.isupper() and name.endswith("_KEY"))
+    is_variable = name.isupper() and re.search(r"(^|_)(KEY|KEY_ID|PASS|AUTH|DSN)$", name)
+    return bool(is_listed or is_variable) or _is_secret_name(name) or name in ("pwd", "pass")
 
 
 @lru_cache(maxsize=1024)
@@ -126,14 +134,14 @@ def _snake_case(name: str) -> str:
 
 
 def _texts(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
-    """With their dotted keys. A password may be all digits."""
+    """With their dotted keys. A password or a token may be all digits."""
     if isinstance(value, dict):
         for name, each in value.items():
             yield from _texts(each, f"{key}.{name}" if key else str(name))
     elif isinstance(value, list):
         for each in value:
             yield from _texts(each, key)
-    elif isinstance(value, str) or (type(value) is int and key.lower().endswith(("password", "passwd"))):
+    elif isinstance(value, str) or (type(value) is int and (value > 10**7 or "passw" in key.lower())):
         yield key, str(value)
 
 
