@@ -116,6 +116,12 @@ def test_large_arguments_do_not_swell_a_checkpoint_and_a_resume_names_what_it_ma
     assert "not exact: the callback Busy did not get back its updates, tables" in told
 
 
+@pytest.mark.full
+def test_a_resume_names_a_callbacks_generator_which_no_checkpoint_holds(cli):
+    run = train(LEVEL, "callbacks=[{_target_:steered_envs.Stages}]", "steps=64", "schedule_steps=128")
+    assert "not exact: the callback Stages did not get back its stages" in cli("resume", run, "steps=128").err
+
+
 def test_objects_from_python_get_their_state_back_and_are_missed_by_the_command_line(cli):
     arguments = small(LEVEL, "out=run")
     Path("interrupt").touch()

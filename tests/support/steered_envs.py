@@ -144,3 +144,11 @@ class Busy:
             else:
                 run.envs.call("harder")
         run.log({"level": run.envs.get_attr("level")[0], "updates": self.updates})
+
+
+class Stages:
+    def __init__(self):
+        self.stages = (stage for stage in range(9))
+
+    def on_update(self, run):
+        next(self.stages)

@@ -3,13 +3,15 @@
 import io
 import logging
 import math
-import pickle
+import os
 import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from types import GeneratorType
 from typing import TYPE_CHECKING, Any, SupportsFloat, TypeGuard
 
+import cloudpickle  # type: ignore[import-untyped]
 import numpy as np
 import torch
 
@@ -99,20 +101,23 @@ def _is_of_attributes(state: Any) -> TypeGuard[dict[str, Any]]:
     return isinstance(state, dict) and CHANGED in state
 
 
-class _ContentPickler(pickle.Pickler):
+class _ContentPickler(cloudpickle.Pickler):
     def persistent_id(self, value: Any) -> Any:
         """Leaves out the run itself, and where a tensor is stored."""
         if isinstance(value, Run | TrainingEnvs | Policy):
             return "run"
+        if isinstance(value, GeneratorType):
+            return os.urandom(8)  # How far it has come can't be seen, so it counts as changed.
         return value.numpy(force=True).tobytes() if isinstance(value, torch.Tensor) else None
 
 
 def _checksums(callback: Any) -> dict[str, int | None]:
     """Without a `state_dict`, one for each attribute that can be pickled, unlike a file or a connection."""
     checksums: dict[str, int | None] = {}
-    attributes = {} if hasattr(callback, "state_dict") else getattr(callback, "__dict__", {})
-    for key, value in attributes.items():
+    names = [*getattr(callback, "__dict__", ()), *getattr(callback, "__slots__", ())]
+    for key in () if hasattr(callback, "state_dict") else names:
         with suppress(Exception):
+            value = getattr(callback, key)
             _ContentPickler(content := io.BytesIO()).dump(value.item() if isinstance(value, np.number) else value)
             checksums[key] = zlib.crc32(content.getvalue())
     return checksums
