@@ -82,6 +82,21 @@ def test_no_key_of_a_foreign_run_imports_code(theirs, key, value, cli):
     assert cli("status", theirs).status == cli("compare", theirs).status == 0 and not Path("imported").exists()
 
 
+@pytest.mark.full
+def test_a_name_in_base_64_is_still_a_name(theirs, cli):
+    config = yaml.safe_load((theirs / "config.yaml").read_text())
+    (theirs / "config.yaml").write_text(yaml.dump(keys.merge(config, {"env": {"id": b"payload:CartPole-v1"}})))
+    assert is_refused(cli("eval", theirs))
+
+
+def test_links_in_a_foreign_run_lead_no_write_to_the_users_files(theirs, cli):
+    Path("thesis.tex").write_text("mine")
+    for name in ("train.log", ".lock", ".summary.json.partial"):
+        (theirs / name).unlink(missing_ok=True)
+        (theirs / name).symlink_to(Path("thesis.tex").absolute())
+    assert cli("resume", theirs, "steps=320").status == 0 and Path("thesis.tex").read_text() == "mine"
+
+
 def test_a_foreign_env_that_the_user_replaces_is_not_imported(theirs, cli):
     change(theirs / "config.yaml", "env.id", "payload:Env")
     assert cli("eval", theirs, "env=CartPole-v1", "episodes=1").status == 0

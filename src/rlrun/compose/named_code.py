@@ -52,6 +52,8 @@ def named_code(tree: Any, key: str = "") -> Iterator[Code]:
     elif isinstance(tree, list | tuple):
         for value in tree:
             yield from named_code(value, key)
+    elif isinstance(tree, bytes):  # YAML's !!binary, which validation takes for text
+        yield from named_code(tree.decode(errors="replace"), key)
     elif isinstance(tree, str) and (code := _as_code(key, tree)):
         yield code
 

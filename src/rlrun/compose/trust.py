@@ -10,7 +10,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,6 +23,7 @@ from rlrun.config import keys
 from rlrun.config.reading import read_text
 from rlrun.errors import UsageError
 from rlrun.system.imports import file_of, import_module, is_users, search_in, use_stored_code
+from rlrun.system.processes import environment
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,9 @@ def consenting(given: Consent) -> Iterator[None]:
     use_stored_code(given.stored_code, gym.registry)
     token = _consent.set(given)
     try:
-        yield
+        # Python's subprocesses import from the working folder first, which may be someone else's run.
+        with nullcontext() if working_folder() else environment(PYTHONSAFEPATH="1"):
+            yield
     finally:
         _consent.reset(token)
 
@@ -224,7 +227,13 @@ def _is_remembered(code: Code, file: Path | None) -> bool:
 
 def working_folder() -> list[Path]:
     """Where the user's modules are, unless that is within a run or sweep."""
-    return [] if any(map(holds_results, (Path.cwd(), *Path.cwd().parents))) else [Path.cwd()]
+    return [Path.cwd()] if outside_results() == Path.cwd() else []
+
+
+def outside_results() -> Path:
+    """The working folder, or the nearest above it that is within no run or sweep."""
+    here = Path.cwd()
+    return next((each.parent for each in (*reversed(here.parents), here) if holds_results(each)), here)
 
 
 def holds_results(folder: Path) -> bool:

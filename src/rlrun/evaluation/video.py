@@ -36,6 +36,7 @@ def record(evaluator: Evaluator, policy: Policy, path: Path) -> None:
     settings = evaluator.settings
     path.parent.mkdir(exist_ok=True)
     unfinished = path.with_name(f".{path.name}")
+    unfinished.unlink(missing_ok=True)  # In someone else's run it may be a link to any file.
     log.info("Filming an episode...")
     with ExitStack() as cleanup:
         evaluator = cleanup.enter_context(closing(evaluator.rendering("rgb_array")))

@@ -22,6 +22,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is whole and on the disk."""
     partial = path.with_name(f".{path.name}.partial")
     try:
+        partial.unlink(missing_ok=True)  # In someone else's run it may be a link to any file.
         with partial.open("wb") as file:
             yield file
             file.flush()
@@ -112,6 +113,9 @@ def locked(folder: Path) -> Iterator[None]:
     lock = FileLock(folder / ".lock")
     try:
         folder.mkdir(parents=True, exist_ok=True)
+        for link in filter(Path.is_symlink, [folder / "train.log", *folder.glob(".*")]):
+            if not link.is_dir():  # Such files are written in place, and a link may lead to any of the user's.
+                link.unlink()
         lock.acquire(timeout=0.2)  # `rlrun status` holds it for an instant.
     except Timeout:
         message = f"{folder} is in use: another process is writing to it."

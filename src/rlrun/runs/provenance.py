@@ -5,18 +5,19 @@ import logging
 import platform
 import subprocess
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from rlrun.compose.named_code import named_code
-from rlrun.compose.trust import remember, stored_code
+from rlrun.compose.trust import outside_results, remember, stored_code
 from rlrun.config import keys
 from rlrun.config.schema import Settings
 from rlrun.envs.catalog import identify
 from rlrun.envs.make import load_creator
-from rlrun.errors import RunError
+from rlrun.runs.files import replacing
 from rlrun.runs.folder import RunFolder
 from rlrun.runs.objects import Description
 from rlrun.runs.sources import Source, imported_source, meaning, with_imports
@@ -146,17 +147,16 @@ def _is_ignored(file: Path) -> bool:
 
 
 def _git(*arguments: str) -> bytes | None:
-    """None if it failed."""
+    """None if it failed. Never within a run's folder, where a repository's config could name commands."""
     try:
-        done = subprocess.run(["git", *arguments], capture_output=True, timeout=10)
+        done = subprocess.run(["git", *arguments], cwd=outside_results(), capture_output=True, timeout=10)
     except (OSError, subprocess.SubprocessError):
         return None
     return done.stdout if done.returncode in (0, 1) else None  # 1 means "no"
 
 
 def _write(path: Path, content: bytes) -> None:
-    try:
+    with suppress(OSError):  # Writing says what is wrong.
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
-    except OSError as error:
-        raise RunError(f"could not write {path}: {error.strerror}") from error
+    with replacing(path) as file:
+        file.write(content)

@@ -4,6 +4,7 @@ import logging
 import shutil
 from concurrent.futures import BrokenExecutor
 from types import FrameType
+from uuid import uuid4
 
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.config_store import ConfigStore
@@ -124,6 +125,8 @@ def _hydra_config(loader: ConfigLoader, overrides: list[str]) -> DictConfig:
     if name == "submitit_slurm" and not shutil.which("sbatch"):
         raise UsageError("hydra/launcher=submitit_slurm needs Slurm's sbatch. To try it here, use submitit_local.")
     overrides = [*backends.DEFAULTS.get(name, []), *overrides]
+    if backends.is_submitit(name):  # It unpickles any result that it finds there, which must not come with the sweep.
+        overrides.insert(0, f"hydra.launcher.submitit_folder='${{hydra.sweep.dir}}/.submitit/%j-{uuid4().hex[:12]}'")
     with refusing_hydra_errors():
         config = loader.load_configuration("rlrun_job", [*_QUIET, *overrides], RunMode.MULTIRUN)
     if "_target_" in " ".join(overrides) or config.hydra.launcher.get("n_jobs") == 0:
