@@ -197,8 +197,9 @@ def table(
     """
     by_urgency = sorted(range(len(rows)), key=lambda index: list(COLOURS).index(rows[index][1].status))
     shown = [rows[index] for index in sorted(by_urgency[:most_rows])]
-    metrics = {run.metric for _, run in rows}
-    header = ["state", "steps", "done", "steps/s", "left", "train", "eval"] + ["metric"] * (metrics != {"return"})
+    header = ["state", "steps", "done", "steps/s", "left", "train", "eval"]
+    if any(run.metric != "return" for _, run in rows):
+        header.append("metric")
     grid = [header, *(_cells(run)[: len(header)] for _, run in shown)]
     widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
 

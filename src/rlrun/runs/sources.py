@@ -57,6 +57,7 @@ def with_imports(modules: Iterable[str], source_of: Callable[[str], Source | Non
     return sorted(source for source in found.values() if source)
 
 
+@lru_cache(maxsize=256)
 def meaning(content: bytes) -> str:
     """A hash that ignores comments, docstrings, layout, and what runs only when the file is a script."""
     tree = _parsed(content)
