@@ -58,6 +58,7 @@ eval:
   metric: return        # what best.pt, searches and tables go by: return, length, or a number of the last info
   goal: max             # max, or min if less of that metric is better
   sample: false         # sample actions instead of taking the most likely one
+  opponent: null        # with several agents, who has the other seats: random, a run, or my_module:rule; null: the policy itself
   max_steps: null       # an episode is cut here; null: the env's time limit, or 10,000, or twice training's longest if that is more
   video: false          # record an episode of the final policy
   env:                  # evaluation's env, where it differs from training's

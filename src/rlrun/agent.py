@@ -1,6 +1,7 @@
 """A trained policy, loaded from its run."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from functools import reduce
 from operator import getitem
 from pathlib import Path
@@ -19,6 +20,7 @@ from rlrun.compose.trust import Stored, consent, consenting
 from rlrun.config.schema import Settings
 from rlrun.envs import factories
 from rlrun.envs.atari import LIFE_LOST
+from rlrun.envs.games import Game
 from rlrun.envs.make import make_env
 from rlrun.envs.parts import Part
 from rlrun.envs.spaces import Spaces, stack
@@ -68,41 +70,57 @@ class Agent:
         self._admit_env = saved.admit_env
         self._state: State = ()
         self._rules: dict[int, Rule] = {}  # of a baseline, for each env
+        self._seat = 0
+        self._in_seat: dict[int, Agent] = {}  # in a game, a copy for each agent, with its memory
         self.reset()
 
-    def make_env(self, render_mode: str | None = None, evaluation: bool = False) -> gym.Env[Any, Any]:
+    def make_env(self, render_mode: str | None = None, evaluation: bool = False) -> Any:
         """One env as the run had it, with its wrappers and preprocessing: training's, or evaluation's (`eval.env`)."""
         self._admit_env()
         with factories.providing(self._settings.env.id, self._factory):
-            return make_env(self._settings.eval_env if evaluation else self._settings.env, render_mode)
+            env = make_env(self._settings.eval_env if evaluation else self._settings.env, render_mode)
+        return env.given if isinstance(env, Game) else env
 
     def reset(self, rows: ArrayLike | None = None) -> None:
         """Forget the past. Call it at the start of each episode. For a batch, `rows` flags the envs that start one."""
+        for agent in self._in_seat.values():
+            agent.reset(rows)
         if rows is None:
             self._episode_start = np.ones(0, bool)  # The next call of `act` says how many envs there are.
         elif len(self._episode_start):
             self._episode_start[np.asarray(rows)] = True
 
-    def act(self, observation: Any, info: Any = None, sample: bool = False) -> Any:
+    def act(self, observation: Any, info: Any = None, sample: bool = False, name: Any = None) -> Any:
         """The most likely action; with `sample`, one drawn as in training, from torch's global generator.
 
         `info` may hold an action mask, or tell of a life lost on Atari. A batch of observations and infos, in lists
-        or as a Gymnasium vector env gives them, gets a batch of actions.
+        or as a Gymnasium vector env gives them, gets a batch of actions. In a game, `name` is the agent that acts.
         """
-        batch = _unbatched(observation, info or {}, self._spaces)
-        rows = batch or [(observation, info or {})]
+        if not (roster := self._spaces.roster):
+            return self._act(observation, info or {}, sample)
+        if (seat := roster.index(name)) not in self._in_seat:
+            agent = self._in_seat[seat] = copy(self)
+            agent._seat, agent._rules, agent._in_seat = seat, {}, {}
+        return self._in_seat[seat]._act(observation, info or {}, sample)
+
+    def _act(self, observation: Any, info: Any, sample: bool) -> Any:
+        roster, seat, parts = self._spaces.roster, self._seat, self._spaces.parts
+        batch = _unbatched(observation, info, roster.own_parts(seat, parts) if roster else parts)
+        rows = batch or [(observation, info)]
         if len(self._episode_start) != len(rows):
             self._begin(len(rows))
         starts = self._episode_start
         self._episode_start = np.zeros(len(rows), bool)
         if isinstance(self._policy, RulePolicy):
-            self._rules |= {int(index): self._policy.make_rule() for index in np.flatnonzero(starts)}
+            self._rules |= {int(index): self._policy.make_rule(seat) for index in np.flatnonzero(starts)}
             actions = [self._rules[index](*row) for index, row in enumerate(rows)]
             return _batched(actions) if batch else actions[0]
         starts |= [bool(row_info.get(LIFE_LOST)) for _, row_info in rows]
+        rows = [roster.view(seat, *row) for row in rows] if roster else rows
         tensors = to_tensors(stack([self._spaces.encode(*row) for row in rows]), self._policy.device)
         action, _, self._state = self._policy(tensors, self._state, torch.from_numpy(starts), explore=sample)
-        return self._spaces.decode(action.numpy() if batch else action.numpy()[0])
+        action = self._spaces.decode(action.numpy() if batch else action.numpy()[0])
+        return roster.own_action(seat, action) if roster else action
 
     def _begin(self, count: int) -> None:
         if len(self._episode_start) and self._state:
@@ -113,13 +131,13 @@ class Agent:
         self._state, self._episode_start = self._policy.initial_state(count), np.ones(count, bool)
 
 
-def _unbatched(observation: Any, info: Any, spaces: Spaces) -> list[tuple[Any, dict[str, Any]]]:
+def _unbatched(observation: Any, info: Any, parts: Sequence[Part]) -> list[tuple[Any, dict[str, Any]]]:
     """Each env's observation and info. There are none if it is a single observation."""
     if isinstance(observation, list) and observation and isinstance(observation[0], Mapping):
         observations = observation
     else:
-        paths = [part.path for part in spaces.parts]
-        observations = [_row(observation, index, paths) for index in range(_batch_size(observation, spaces.parts[0]))]
+        paths = [part.path for part in parts]
+        observations = [_row(observation, index, paths) for index in range(_batch_size(observation, parts[0]))]
     if isinstance(info, Mapping):
         # A vector env says under `_key` which of its envs gave that key.
         info = [

@@ -43,7 +43,7 @@ def returning(index, value):
         (variant(step=lambda self, action: Lamp.step(self, action)[:4]), "returned 4 values, but five are needed"),
         (returning(1, None), "reward is None. It must be one number"),
         (returning(1, np.ones(2)), r"reward is array\(\[1., 1.\]\)"),
-        (returning(1, {"red": 1}), "trains one agent"),
+        (returning(1, {"red": 1}), "must inherit from pettingzoo.ParallelEnv"),
         (returning(4, None), "None as `info`"),
         (returning(0, np.zeros(2)), r"observation has shape \(2,\)"),
         (variant(observation_space=Dict(a=Discrete(2))), "observation.a is in the env's space, but not in"),
@@ -64,7 +64,7 @@ def test_a_fault_of_the_interface_is_refused(kind, message, wrapped, tmp_path):
     ("creator", "message"),
     [
         (variant(type("Env", (), {"__module__": "gym.core"})), "written for the old Gym"),
-        (lambda: variant(type("AECEnv", (), {"__module__": "pettingzoo.utils"}))(), "a PettingZoo env"),
+        (lambda: variant(type("Team", (), {"possible_agents": []}))(), "no PettingZoo env"),
         (variant(object), "must inherit from gymnasium.Env"),
         (lambda size, walls: Lamp(), "needs size and walls. Add env.kwargs.size=VALUE env.kwargs.walls=VALUE"),
         (variant(Shows, __init__=lambda self, **given: Shows.__init__(self, usual=0, **given)), "env.kwargs.space="),

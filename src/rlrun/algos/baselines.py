@@ -18,6 +18,7 @@ from rlrun.nets.policy import Decision, Policy, State, Tensors
 from rlrun.system.imports import import_target
 
 Rule = Callable[[Any, dict[str, Any]], Any]  # from the env's own observation and info to its own action
+MakeRule = Callable[..., Rule]  # In a game, it is given the seat of the agent that the rule is to play.
 
 
 class RulePolicy(Policy):
@@ -25,7 +26,7 @@ class RulePolicy(Policy):
 
     placeholder: Tensor
 
-    def __init__(self, spaces: Spaces, make_rule: Callable[[], Rule]) -> None:
+    def __init__(self, spaces: Spaces, make_rule: MakeRule) -> None:
         super().__init__()
         self.make_rule = make_rule  # for each episode, in the process that has the env
         self.register_buffer("placeholder", torch.zeros(spaces.actions.shape), persistent=False)
@@ -76,15 +77,14 @@ class Scripted:
     def make_policy(settings: ScriptedSettings, spaces: Spaces) -> Policy:
         if not settings.policy:
             raise UsageError("algo=scripted needs a rule. Add algo.policy=my_module:rule")
-        _import_rule(settings.policy)
-        return RulePolicy(spaces, partial(ScriptedRule, settings.policy, spaces.actions))
+        return RulePolicy(spaces, scripted(settings.policy, "algo.policy", spaces))
 
 
 class RandomRule:
     """Draws from NumPy's global generator."""
 
-    def __init__(self, spaces: Spaces) -> None:
-        self.spaces, actions = spaces, spaces.actions
+    def __init__(self, spaces: Spaces, seat: int = 0) -> None:
+        self.spaces, self.seat, actions = spaces, seat, spaces.actions
         self.sizes = [] if actions.kind == "Box" else actions.sizes
         self.low, self.high = np.array(actions.low, float), np.array(actions.high, float)
         self.is_integer = np.array(actions.is_integer)
@@ -96,24 +96,33 @@ class RandomRule:
         is_bounded, noise = self.is_bounded, np.random.randn(len(low))
         row = np.where(has_low, low + abs(noise), np.where(has_high, high - abs(noise), noise))
         row[is_bounded] = np.random.uniform(low[is_bounded], (high + self.is_integer)[is_bounded])
+        if roster := spaces.roster:
+            observation, info = roster.view(self.seat, observation, info)
         if spaces.masked:
             mask = spaces.masks.read(observation, info, spaces.actions)
             for index, allowed in enumerate(np.split(mask, np.cumsum(self.sizes)[:-1])):
                 row[index] = low[index] + np.random.choice(np.flatnonzero(allowed))
-        return spaces.decode(np.where(self.is_integer, np.floor(row), row).reshape(spaces.actions.shape))
+        action = spaces.decode(np.where(self.is_integer, np.floor(row), row).reshape(spaces.actions.shape))
+        return roster.own_action(self.seat, action) if roster else action
 
 
 class ScriptedRule:
-    """For one episode. The user's rule is given `info` too if it has a parameter of that name."""
+    """For one episode. The user's rule is also given `info`, and in a game the agent's `name`, if it asks for them."""
 
-    def __init__(self, path: str, actions: Actions) -> None:
-        self.path, self.actions, self.act = path, actions, _import_rule(path)
+    def __init__(self, path: str, key: str, spaces: Spaces, seat: int = 0) -> None:
+        self.path, self.actions, self.act = path, spaces.actions, import_target(path, key)
         if isinstance(self.act, type):
             rule = self.act()
             if hasattr(rule, "reset"):
                 rule.reset()
             self.act = rule.act
-        self.takes_info = "info" in inspect.signature(self.act).parameters
+        parameters = inspect.signature(self.act).parameters
+        self.takes_info = "info" in parameters
+        if spaces.roster:
+            agent = spaces.roster.seats[seat]
+            self.actions = agent.actions
+            if "name" in parameters:
+                self.act = partial(self.act, name=agent.name)
 
     def __call__(self, observation: Any, info: dict[str, Any]) -> Any:
         action = self.act(observation, info=info) if self.takes_info else self.act(observation)
@@ -123,20 +132,22 @@ class ScriptedRule:
             raise RunError(f"{self.path} returned {action!r:.200}, but the env's actions are {self.actions}") from None
 
 
-def _import_rule(path: str) -> Any:
-    rule = import_target(path, "algo.policy")
+def scripted(path: str, key: str, spaces: Spaces) -> MakeRule:
+    """For the rule that this key names."""
+    rule = import_target(path, key)
     if isinstance(rule, type) and not hasattr(rule, "act"):
-        raise UsageError(f"algo.policy: the class {path} needs a method act(observation).")
+        raise UsageError(f"{key}: the class {path} needs a method act(observation).")
     signature = inspect.signature(rule)
     arguments = [] if isinstance(rule, type) else ["observation"]
+    offered = ("info", "name") if spaces.roster else ("info",)
     try:
-        signature.bind(*arguments, **{name: None for name in signature.parameters if name == "info"})
+        signature.bind(*arguments, **{name: None for name in signature.parameters if name in offered})
     except TypeError as error:
         raise UsageError(
-            f"algo.policy: {path}: {error}.\n"
+            f"{key}: {path}: {error}.\n"
             "A function takes the observation, and perhaps `info`. A class is built without arguments."
         ) from None
-    return rule
+    return partial(ScriptedRule, path, key, spaces)
 
 
 def _conformed(action: Any, actions: Actions) -> Any:

@@ -31,7 +31,7 @@ class Context:
     """What an algorithm is told about its run: the spaces, the number of envs, and how to make an optimiser."""
 
     spaces: Spaces
-    num_envs: int
+    num_envs: int  # the columns of a segment: in a game, one for each agent of each env
     frame_stack: int = 1  # above 1, each part's first axis holds that many consecutive frames
     make_optimizer: MakeOptimizer = Optimizer
     goal_rules: GoalRules | None = None  # with algo.hindsight
@@ -74,7 +74,7 @@ def make_algorithm(
     settings: Settings, spaces: Spaces, policy: Policy, num_envs: int, make_optimizer: MakeOptimizer = Optimizer
 ) -> Algorithm:
     rules = GoalRules(settings.env) if settings.algo.relabels_goals else None
-    context = Context(spaces, num_envs, settings.env.frame_stack, make_optimizer, rules)
+    context = Context(spaces, num_envs * spaces.agents, settings.env.frame_stack, make_optimizer, rules)
     return algorithm_class(settings.algo)(reveal(settings.algo), policy, context)
 
 

@@ -17,12 +17,14 @@ from rlrun.envs import atari
 from rlrun.envs.actions import LARGEST_RANGE, describe_actions
 from rlrun.envs.adapters.vector_env import SingleEnv, check_batching, per_env_options
 from rlrun.envs.catalog import identify
+from rlrun.envs.games import Game
 from rlrun.envs.interface import layers, trial_reset, trial_step
 from rlrun.envs.make import trial_copy
 from rlrun.envs.masks import MASK, Masks, find_masks
 from rlrun.envs.parts import Part, describe_parts, dotted, leaves
 from rlrun.envs.playing import random_action
 from rlrun.envs.probe import Probe, StoredProbe, difference
+from rlrun.envs.roster import STATE
 from rlrun.envs.spaces import Arrays, Spaces
 from rlrun.errors import RunError, UsageError
 
@@ -192,9 +194,12 @@ def _refuse_running_statistics(env: gym.Env[Any, Any], within_batch: bool) -> No
 
 
 def describe(env: gym.Env[Any, Any], observation: Any, info: dict[str, Any], settings: EnvSettings) -> Spaces:
-    parts = describe_parts(env.observation_space, settings.ignore, settings.privileged)
+    roster, privileged = env.roster if isinstance(env, Game) else None, settings.privileged
+    if isinstance(env, Game) and env.state_space is not None:
+        privileged = [*(privileged or ()), STATE]
+    parts = describe_parts(env.observation_space, settings.ignore, privileged)
     actions = describe_actions(env.action_space)
-    spaces = Spaces(parts, actions, masked=False, batched=isinstance(env.unwrapped, SingleEnv))
+    spaces = Spaces(parts, actions, masked=False, batched=isinstance(env.unwrapped, SingleEnv), roster=roster)
     _check_size(spaces, settings.max_categories)
     if spaces.batched and spaces.has_graphs:
         raise UsageError(f"{settings.id} is a vector env with a Graph observation. Give a plain env instead.")

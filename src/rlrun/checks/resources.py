@@ -25,7 +25,7 @@ STEP_BYTES = 100  # of a rollout, besides the observation
 
 
 def check_memory(settings: Settings, spaces: Spaces, device: torch.device) -> None:
-    env, samples = settings.env, settings.env.num_envs * settings.algo.rollout_steps
+    env, samples = settings.env, settings.env.num_envs * spaces.agents * settings.algo.rollout_steps
     collector = settings.collector
     stored, batch = settings.algo.stored_bytes(spaces, settings), _minibatch(settings, spaces)
     weights, activations = _network_bytes(settings, spaces)
@@ -76,7 +76,7 @@ def minibatch_products(settings: Settings, spaces: Spaces) -> int:
 
 
 def _minibatch(settings: Settings, spaces: Spaces) -> int:
-    samples = settings.env.num_envs * settings.algo.rollout_steps
+    samples = settings.env.num_envs * spaces.agents * settings.algo.rollout_steps
     batch = getattr(settings.algo, "batch_size", samples)
     return batch if settings.algo.stored_bytes(spaces, settings) else min(batch, samples)
 

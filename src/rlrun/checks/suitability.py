@@ -7,6 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from rlrun.algos.dreamer.settings import DreamerSettings
 from rlrun.algos.off_policy import OffPolicySettings
 from rlrun.checks.env import EnvFacts, inspect_eval_env
 from rlrun.compose.plan import Sources, compose
@@ -18,12 +19,15 @@ from rlrun.envs.catalog import identify
 from rlrun.envs.goals import GoalRules, has_goals
 from rlrun.envs.make import trial_copy
 from rlrun.errors import UsageError
+from rlrun.system import torchrun
 
 MAIN_ALGORITHMS = ("ppo", "a2c", "dqn", "td3", "sac", "ppo_gnn")
 
 
 def check_suitable(settings: Settings, facts: EnvFacts) -> None:
     inspect_eval_env(settings, facts)
+    if facts.spaces.roster:
+        _check_game(settings)
     if settings.device == "mps" and (wide := [part.name for part in facts.spaces.parts if part.dtype == "float64"]):
         raise UsageError(
             f"the env's {wide[0]} changes too finely for float32, and MPS has no float64.\n"
@@ -41,6 +45,21 @@ def check_suitable(settings: Settings, facts: EnvFacts) -> None:
     found = facts.action_space if "action" in obstacle else facts.observation_space
     suited = ", ".join(suited_algorithms(settings, facts))
     raise UsageError(f"{settings.algo.name} {obstacle}, but {settings.env.id} has {found}.\nFor this env: {suited}.")
+
+
+def _check_game(settings: Settings) -> None:
+    in_parallel = "To use more cores, set env.workers."
+    for is_used, what, way_out in (
+        (settings.collector.name != "local", f"collector={settings.collector.name}", in_parallel),
+        (torchrun.ranks() > 1, "torchrun", in_parallel),
+        (settings.algo.workers, f"algo.workers={settings.algo.workers}", f"Add algo.workers=0. {in_parallel}"),
+        (isinstance(settings.algo, DreamerSettings), settings.algo.name, "Use ppo, a2c, dqn, td3 or sac."),
+        (settings.algo.relabels_goals, "algo.hindsight=true", "Leave it out."),
+    ):
+        if is_used:
+            raise UsageError(f"{what} doesn't work with several agents, which {settings.env.id} has.\n{way_out}")
+    if settings.stop_at_return is not None and settings.eval.opponent:
+        raise UsageError("stop_at_return reads training's return, which says nothing in self-play. Set steps instead.")
 
 
 def suited_algorithms(settings: Settings, facts: EnvFacts) -> list[str]:

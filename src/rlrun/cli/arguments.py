@@ -27,7 +27,7 @@ SHORT_FLAGS = {
     "-cp": "--config-path",
     "-cn": "--config-name",
 }
-RUN_KEYS = ("env", "eval.env", "eval.sample", "eval.max_steps", "eval.seed", "device", "threads")
+RUN_KEYS = ("env", "eval.env", "eval.sample", "eval.opponent", "eval.max_steps", "eval.seed", "device", "threads")
 EVAL_ENV_KEYS = ("env.kwargs", "env.wrappers")
 
 
@@ -75,7 +75,7 @@ def _looks_like_path(argument: str) -> bool:
 class EvalOptions(Section):
     """The keys of `rlrun eval` that are not settings of the run."""
 
-    episodes: Annotated[Count, Field(le=MOST_EPISODES)] = 20
+    episodes: Annotated[Count, Field(le=MOST_EPISODES)] | None = None
     checkpoint: Literal["last", "best"] | Natural = "last"
     video: bool = False
     render: bool = False

@@ -78,7 +78,7 @@ def _ranges_and_speed(settings: Settings, facts: EnvFacts) -> Iterator[Line]:
         observation = envs.reset([(settings.seed, TRAINING, index) for index in range(count)])
         deadline = time.monotonic() + SECONDS_OF_STEPS
         while len(durations) < MOST_STEPS and not (durations and time.monotonic() > deadline):
-            rows = ({name: batch[index] for name, batch in observation.items()} for index in range(count))
+            rows = ({name: batch[index] for name, batch in observation.items()} for index in range(envs.num_envs))
             actions = np.array([random_action(spaces, row, draws) for row in rows])
             started = time.perf_counter()
             envs.send(actions)

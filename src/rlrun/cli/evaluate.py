@@ -30,6 +30,7 @@ from rlrun.system.machine import JobSlot, choose_device, choose_threads
 
 log = logging.getLogger(__name__)
 
+EPISODES, GAMES = 20, 200  # unless the command says. A game against an opponent tells only who has won.
 
 Result = dict[str, Any]  # what `--json` prints of an evaluation
 
@@ -111,6 +112,7 @@ def _play(run: Path, request: EvalRequest) -> _Played:
     # The run may come from another machine, so its own device is no guide.
     saved = SavedPolicy(run, options.checkpoint, {"device": "auto"} | overrides)
     settings = saved.settings
+    episodes = options.episodes or (GAMES if settings.eval.opponent and not options.render else EPISODES)
     facts = inspect_env(settings.eval_env)
     saved.spaces.require_same(facts.spaces, "the policy can't act in this env")
     if settings.eval_env.task == saved.stored.eval_env.task:
@@ -124,16 +126,13 @@ def _play(run: Path, request: EvalRequest) -> _Played:
     with closing(Evaluator(settings, facts.spaces, facts.time_limit, probe=facts.probe)) as evaluator:
         evaluator.longest_episode = _longest_episode(saved.folder)
         evaluator.notes_every_step = bool(options.record)
-        if options.render:
-            evaluation = video.watch(evaluator, policy, options.episodes)
-        else:
-            evaluation = evaluator.run(policy, options.episodes)
+        evaluation = video.watch(evaluator, policy, episodes) if options.render else evaluator.run(policy, episodes)
         result = evaluation.summary()
         result["returns"] = [episode["return"] for episode in evaluation.episodes]
         means = episode_means(evaluation.episodes, "eval/")
         log.info(
             "Return %s ± %s over %s (%s), with the policy of step %s.",
-            *(number(result["eval_return"]), number(result["eval_return_std"]), counted(options.episodes, "episode")),
+            *(number(result["eval_return"]), number(result["eval_return_std"]), counted(episodes, "episode")),
             ", ".join(f"{name[5:]} {number(value)}" for name, value in means.items() if name != "eval/return"),
             f"{saved.step:,}",
         )

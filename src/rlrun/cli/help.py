@@ -107,7 +107,7 @@ Usage
 Each PATH is a run, a sweep, or a folder that holds them.
 
 Keys
-  episodes=20                   how many to play
+  episodes=20                   how many to play; 200 against an opponent
   checkpoint=last|best|STEP     which policy
   trust=true                    run someone else's code, or the run's copies
   name=NAME                     store the result, for rlrun compare on=NAME
@@ -116,6 +116,7 @@ Keys
   render=true                   play in a window
   seed=N                        other episodes than the final evaluation's
   eval.sample=true              sample actions, instead of the most likely one
+  eval.opponent=RUN             in a game: a run, random, or my_module:rule
   eval.max_steps=N              truncate longer episodes
   env.kwargs.NAME=value         change the env; any env.* key works
   device, threads

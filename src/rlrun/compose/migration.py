@@ -74,6 +74,7 @@ GENERATIONS = [
         Added("algo.robust_statistics", False, beside="algo.encoder"),
         Added("env.keep_precision", False),
         Added("env.privileged", []),
+        Added("eval.opponent", None),
     ],
 ]
 

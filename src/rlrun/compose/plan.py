@@ -5,7 +5,7 @@ those select. Compositions are cached and plain values are set afterwards, so a 
 """
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
@@ -28,6 +28,7 @@ from rlrun.config.origins import COMMAND_LINE, Origins, asked_for, traced
 from rlrun.config.reading import read_yaml
 from rlrun.config.schema import Settings
 from rlrun.envs.catalog import EnvName, identify
+from rlrun.envs.contests import family_of_game
 from rlrun.errors import UsageError
 from rlrun.system.imports import search_in
 
@@ -177,12 +178,22 @@ class Composer:
         """With the family and the presets of the env, if one was chosen."""
         plain = self.compose(overrides)
         tree = _tree(plain, overrides)
-        if "${" in f"{tree['env'].get('id')}{tree['preset']}":
+
+        def resolved(needed: object) -> keys.Tree:
+            if "${" not in str(needed):
+                return tree
             with self._block(plain, overrides.given, tree, None).resolving():
-                tree = resolve([Layer(tree)])
+                return resolve([Layer(tree)])
+
+        tree = resolved([tree["env"].get("id"), tree["preset"]])
         if not tree["env"].get("id"):
             return plain, None
         env_id, preset = str(tree["env"]["id"]), str(tree["preset"])
+        kwargs = tree["env"].get("kwargs")
+        game = self._cached(
+            (env_id, kwargs, self.started),
+            lambda: family_of_game(identify(env_id), lambda: resolved(kwargs)["env"]["kwargs"]),
+        )
 
         def with_presets() -> tuple[Composed, EnvName]:
             env = identify(env_id)
@@ -191,13 +202,13 @@ class Composer:
                     identify(config.body["id"])  # Any name passes for an id, even a misspelt file's.
                 elif is_stored(layer.values) and not name.startswith("algo/"):
                     check_config_applies(layer, tree["algo"]["name"], env, preset, plain.defaults)
-            like = env.twin or env
+            like = env.twin or replace(env, family=env.family or game)
             presets = {algo: found for algo in plain.lineage if (found := presets_of(self.library, algo, preset, like))}
             family = like.family if self.library.find(f"family/{like.family}") else None
             return self.compose(overrides, family, presets), env
 
         # What an id means may change between a program's commands.
-        return self._cached((overrides.choices, env_id, preset, self.started), with_presets)
+        return self._cached((overrides.choices, env_id, preset, game, self.started), with_presets)
 
     def _draft(self, overrides: Overrides, job: int | None) -> tuple[Composed, HydraBlock, list[Layer]]:
         """The config before it is resolved and typed, and the layers that errors in it are traced to."""

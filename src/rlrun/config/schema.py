@@ -198,6 +198,7 @@ class EvalSettings(Section):
     metric: Annotated[str, Field(min_length=1)]
     goal: Literal["max", "min"]
     sample: bool
+    opponent: Annotated[str, Field(min_length=1)] | None
     max_steps: Count | None
     video: bool
     env: EvalEnvSettings

@@ -49,8 +49,8 @@ class Envs(Protocol):
     """
 
     num_envs: int
-    # The rows that hold no real step next. The policy's action there is ignored, and what comes back, apart from
-    # the observation, means nothing. None in a batch that never has such rows.
+    # The rows that hold no real step next. The policy's action there is ignored, and any reward or end that comes back
+    # belongs to the row's last real step. None in a batch that never has such rows.
     is_idle: Flags | None = None
 
     def reset(self, seed_keys: Sequence[SeedKey]) -> Arrays: ...

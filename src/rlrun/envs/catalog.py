@@ -21,6 +21,7 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_i
 from rlrun.envs import factories
 from rlrun.envs.boundary import importing
 from rlrun.envs.envpool import EnvPool
+from rlrun.envs.pettingzoo import find_registered
 from rlrun.envs.screen import choose_mujoco_backend
 from rlrun.errors import UsageError, import_extra, nearest
 from rlrun.system.imports import import_module, import_target
@@ -59,6 +60,9 @@ FAMILIES = {
     "minigrid": Family("MiniGrid-Empty-5x5-v0", "minigrid", "minigrid", ("MiniGrid-", "BabyAI-"), ("minigrid",)),
     "minatar": Family("minatar.gym:MinAtar/Breakout-v1", "minatar"),
     "graph": Family("GraphCrawl", "rlrun.tasks.crawl"),
+    # A game is one of these by how it pays, wherever it comes from.
+    "contest": Family("pettingzoo:classic/connect_four-v3", "pettingzoo", "pettingzoo"),
+    "team": Family("pettingzoo:mpe/simple_spread-v4", "pettingzoo", "pettingzoo"),
 }
 
 
@@ -85,6 +89,9 @@ def _identify(env_id: str) -> EnvName:
         return _unregistered(env_id, factory)
     if module == "envpool":
         return _in_envpool(local_id)
+    if module == "pettingzoo":
+        local_id, creator = find_registered(local_id)
+        return _unregistered(f"pettingzoo:{local_id}", creator)
     if colon and _is_unregistered(import_module(module, "env"), local_id):
         return _unregistered(env_id, import_target(env_id, "env"))
     _import_family(local_id)

@@ -4,6 +4,7 @@ Gymnasium's own checker reports most of these faults as warnings, and resets and
 """
 
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -19,15 +20,21 @@ FROM_GYM = (
     "reset(self, *, seed=None, options=None) to return (observation, info), and return "
     "(observation, reward, terminated, truncated, info) from step."
 )
-ONE_AGENT = "rlrun trains one agent. Write a gymnasium.Env around it that plays the other agents."
+SEVERAL_AGENTS = "An env with several agents must inherit from pettingzoo.ParallelEnv or pettingzoo.AECEnv."
+
+
+def is_game(kind: type, *bases: str) -> bool:
+    """Whether it is one of PettingZoo's kinds of env."""
+    pettingzoo = sys.modules.get("pettingzoo")
+    return issubclass(kind, tuple(getattr(pettingzoo, each, ()) for each in bases or ("AECEnv", "ParallelEnv")))
 
 
 def require_env_type(kind: type, env_id: str) -> None:
-    if issubclass(kind, gym.Env | VectorEnv):
+    if issubclass(kind, gym.Env | VectorEnv) or is_game(kind):
         return
     packages = {each.__module__.partition(".")[0] for each in kind.__mro__}
-    if "pettingzoo" in packages or hasattr(kind, "possible_agents"):
-        raise UsageError(f"{env_id} is a PettingZoo env, which has several agents.\n{ONE_AGENT}")
+    if hasattr(kind, "possible_agents"):
+        raise UsageError(f"{env_id} has possible_agents, but is no PettingZoo env.\n{SEVERAL_AGENTS}")
     if "gym" in packages:
         raise UsageError(f"{env_id} is written for the old Gym, and rlrun needs Gymnasium.\n{FROM_GYM}")
     if "stable_baselines3" in packages:
@@ -45,7 +52,7 @@ def require_spaces(env: Any, env_id: str) -> None:
         name = f"single_{name}" if isinstance(env, VectorEnv) else name
         if not isinstance(space := getattr(env, name, None), gym.Space):
             if hasattr(env.unwrapped, "possible_agents"):
-                raise UsageError(f"{env_id} has several agents, as PettingZoo's envs do.\n{ONE_AGENT}")
+                raise UsageError(f"{env_id} has possible_agents, but is no PettingZoo env.\n{SEVERAL_AGENTS}")
             found = "is not set" if space is None else f"is a {type(space).__module__}.{type(space).__name__}"
             raise UsageError(f"{env_id}: its {name} {found}. Set it in __init__ to a space from gymnasium.spaces.")
 
@@ -71,7 +78,7 @@ def as_reward(value: Any) -> float:
     with suppress(TypeError, ValueError, RuntimeError):
         if not isinstance(number := (value if hasattr(value, "item") else np.asarray(value)).item(), str):
             return float(number)
-    advice = ONE_AGENT.removesuffix(".") if isinstance(value, Mapping) else "It must be one number, on every step"
+    advice = SEVERAL_AGENTS.removesuffix(".") if isinstance(value, Mapping) else "It must be one number, on every step"
     raise RunError(f"the env's reward is {value!r:.100}. {advice}")
 
 

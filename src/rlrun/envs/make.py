@@ -21,7 +21,8 @@ from rlrun.envs.batch import FIRST_COPY
 from rlrun.envs.boundary import Boundary, importing
 from rlrun.envs.catalog import FAMILIES, EnvName, identify
 from rlrun.envs.envpool import left_to_the_pool
-from rlrun.envs.interface import require_env_type, require_spaces
+from rlrun.envs.games import Game
+from rlrun.envs.interface import is_game, require_env_type, require_spaces
 from rlrun.envs.masks import MaskFromMethod
 from rlrun.envs.randomness import EnvRandomness
 from rlrun.envs.screen import prepare_to_draw
@@ -31,6 +32,7 @@ from rlrun.system.imports import call_target, import_target, refusing_unknown
 
 DEFAULT_PIXELS_SIDE = 64
 FOR_GYM = ("max_episode_steps", "disable_env_checker")  # arguments of gym.make, and not of the env
+GAMES_OPTIONS = ("env.workers", "env.wrappers", "env.time_limit")
 
 _made: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
@@ -62,6 +64,8 @@ def make_env(settings: EnvSettings, render_mode: str | None = None) -> gym.Env[A
         name = replace(name, spec=replace(name.spec, max_episode_steps=None))
     mode, steps = "rgb_array" if settings.pixels else render_mode, (settings.time_limit or 0) * settings.action_repeat
     made = create(name, arguments, mode, steps, settings.vectorized and not is_atari)
+    if is_game(type(made)):
+        return _as_game(made, settings)
     if mode == "rgb_array" and (name.family == "dm_control" or not settings.pixels):
         _follow_the_body(made.unwrapped)
     env = SingleEnv(made) if isinstance(made, VectorEnv) else made
@@ -84,6 +88,19 @@ def make_env(settings: EnvSettings, render_mode: str | None = None) -> gym.Env[A
         padding = "zero" if is_atari else "reset"  # as in ale-py's vector env
         env = gym.wrappers.FrameStackObservation(CopyObservation(env), settings.frame_stack, padding_type=padding)
     return env
+
+
+def _as_game(env: Any, settings: EnvSettings) -> Game:
+    from rlrun.envs.adapters.vector_env import per_env_options
+
+    if options := [each for each in per_env_options(settings) if each not in GAMES_OPTIONS]:
+        raise UsageError(
+            f"{options[0]} doesn't work with several agents. Do that with a PettingZoo wrapper in env.wrappers."
+        )
+    env = _wrap(env, settings.wrappers)
+    if not is_game(type(env)):
+        raise UsageError(f"env.wrappers turn {settings.id} into a {type(env).__name__}, which is no PettingZoo env.")
+    return Game(env, settings.time_limit)
 
 
 def _follow_the_body(env: Any) -> None:
@@ -177,13 +194,14 @@ def create(
     else:
         env = _unregistered(creator, arguments, name.id)
     require_env_type(type(env), name.id)
-    require_spaces(env, name.id)
+    if not is_game(type(env)):
+        require_spaces(env, name.id)
     if vectorized and not isinstance(env, VectorEnv):
         raise UsageError(
             f"env.vectorized=true, but {name.id} has no vector_entry_point and is not a VectorEnv.\n"
             "To step a slow env in parallel, use env.workers."
         )
-    if render_mode and env.render_mode is None and "render_mode" not in arguments:
+    if render_mode and getattr(env, "render_mode", None) is None and "render_mode" not in arguments:
         raise UsageError(f"{name.id} can't draw itself: it takes no argument render_mode.")
     return env
 
@@ -220,7 +238,7 @@ def _unregistered(creator: Any, arguments: dict[str, Any], env_id: str) -> Any:
         )
     _made[id(env.unwrapped)] = env.unwrapped
     limit = -1 if "max_episode_steps" in own else arguments.get("max_episode_steps") or -1
-    if limit > 0 and isinstance(env, VectorEnv):
+    if limit > 0 and not isinstance(env, gym.Env):
         raise UsageError(f"env.kwargs.max_episode_steps: {env_id} takes no such argument. Use env.time_limit.")
     return gym.wrappers.TimeLimit(env, limit) if limit > 0 else env
 

@@ -18,6 +18,7 @@ from rlrun.envs.actions import Actions
 from rlrun.envs.graphs import encode_graph, padded
 from rlrun.envs.masks import MASK, Masks
 from rlrun.envs.parts import Part
+from rlrun.envs.roster import Roster
 from rlrun.errors import RunError, UsageError
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,11 @@ class Spaces:
     node_actions: bool = False  # whether actions seem to pick a node of the first graph
     masks: Masks = field(default=Masks(), compare=False)
     batched: bool = field(default=False, compare=False)  # whether the env is a Gymnasium VectorEnv
+    roster: Roster | None = None  # of a game, whose agents all have these spaces
+
+    @property
+    def agents(self) -> int:
+        return len(self.roster.seats) if self.roster else 1
 
     @property
     def has_images(self) -> bool:
@@ -80,6 +86,9 @@ class Spaces:
                 for key in part.path:
                     value = value[key]
             except (LookupError, TypeError):
+                if self.roster and self.roster.is_anothers(part, observation):
+                    arrays[part.name] = np.resize(np.clip(0, part.low, part.high), part.shape).astype(part.dtype)
+                    continue
                 raise RunError(f"{part.name} is in the env's space, but not in what the env returned") from None
             if part.kind == "graph":
                 arrays |= encode_graph(value, part.name, part.shape, part.sizes, part.starts)
@@ -111,11 +120,13 @@ class Spaces:
     @staticmethod
     def from_dict(data: dict[str, Any]) -> "Spaces":
         parts, actions = tuple(Part(**part) for part in data["parts"]), Actions.from_dict(data["actions"])
-        return replace(Spaces(**data), parts=parts, actions=actions, masks=Masks(**data.get("masks", {})))
+        masks, roster = Masks(**data.get("masks", {})), Roster.from_dict(data["roster"]) if data.get("roster") else None
+        return replace(Spaces(**data), parts=parts, actions=actions, masks=masks, roster=roster)
 
     def require_same(self, other: "Spaces", problem: str) -> None:
         """Refuse an env that a policy made for these spaces can't act in."""
         for what, mine, theirs in (
+            ("agents", self.roster, other.roster),
             ("observations", _in_float32(self.parts), _in_float32(other.parts)),
             ("actions", self.actions, other.actions),
             ("action masks (env.action_masks)", self.masked, other.masked),
@@ -144,14 +155,14 @@ def _stack(arrays: list[NDArray[Any]]) -> NDArray[Any]:
         return padded(arrays)
 
 
-def _show(description: tuple[Part, ...] | Actions | bool) -> str:
+def _show(description: tuple[Part, ...] | Actions | Roster | bool | None) -> str:
     if isinstance(description, tuple):
         return ", ".join(
             f"{part.name} {part.dtype}{list(part.sizes or part.shape)}{' (env.privileged)' * part.is_privileged}"
             for part in description
         )
-    if isinstance(description, Actions):
-        return str(description)
+    if not isinstance(description, bool):
+        return str(description or "one agent")
     return "masks" if description else "no masks"
 
 

@@ -24,10 +24,11 @@ PREVIEW_STEPS, PREVIEW_ELEMENTS, PREVIEW_COLUMNS = 2000, 16, 64
 class PlayedEnv(gym.Wrapper[Any, Any, Any, Any]):
     """Notes the first `limit` steps of an episode. A rule, made anew for each episode, acts in the policy's place."""
 
-    def __init__(self, env: gym.Env[Any, Any], left_out: set[str], make_rule: Callable[[], Rule] | None) -> None:
+    def __init__(self, env: gym.Env[Any, Any], left_out: set[str], make_rule: Callable[..., Rule] | None) -> None:
         super().__init__(env)
         self.left_out, self.make_rule = left_out, make_rule
         self.rule: Rule | None = None
+        self.choose: Callable[[Any], Any] | None = None  # in a game: the move to make, given the policy's
         self.steps: list[Step] = []
         self.limit = 0
 
@@ -38,7 +39,9 @@ class PlayedEnv(gym.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         is_noted = len(self.steps) < self.limit
         step = self._copied(observation=self.seen[0]) if is_noted else {}
-        if self.make_rule:
+        if self.choose:
+            action = self.choose(action)
+        elif self.make_rule:
             self.rule = self.rule or SeededRule(self.make_rule, self.seed)
             action = self.rule(*self.seen)
         if is_noted:

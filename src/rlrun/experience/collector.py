@@ -48,7 +48,7 @@ class Collector:
     """A `Source` that plays in this process, until each env has a rollout of real steps.
 
     An env that was idle less often than others keeps its surplus for the next rollout. One of more than
-    `MOST_STEPS_AHEAD` is dropped, so that no step waits long, and the steps before the gap end as truncated.
+    `most_ahead` is dropped, so that no step waits long, and the steps before the gap end as truncated.
     """
 
     def __init__(
@@ -65,7 +65,7 @@ class Collector:
         self.indices = range(first_env, first_env + envs.num_envs)  # among all the envs of the run
         self.device, self.act = policy.device, Compilable(policy)
         self.unfinished: list[_Step] = []  # of the segment being gathered
-        self.stopwatch = Stopwatch()
+        self.most_ahead, self.stopwatch = MOST_STEPS_AHEAD, Stopwatch()
         self.rebuild, self.rebuilds, self.has_failed = rebuild, Restarts(max_rebuilds), False
         self.env_states: EnvStates = {}  # as last seen: failed envs may not be able to tell
 
@@ -105,6 +105,8 @@ class Collector:
     def take(self) -> Collected:
         steps, self.unfinished = self.unfinished, []
         episodes = [episode for step in steps for episode in step.result.episodes]
+        if self.spaces.roster:  # An agent that outlasts the others must not lose the ends of its episodes.
+            self.most_ahead = max([self.most_ahead, *(2 * int(episode["length"]) for episode in episodes)])
         with self.stopwatch.timing("acting"):
             segment = self._assemble(steps)
             if self.envs.is_idle is not None:
@@ -156,7 +158,7 @@ class Collector:
 
     def _pass_over(self, is_idle: Flags, step: _Step) -> None:
         """An idle row keeps its memory, from which the value of its final observation is estimated."""
-        self.episode_start = np.where(is_idle, step.episode_start, self.episode_start)
+        self.episode_start |= is_idle & step.episode_start
         if step.state and is_idle.any():
             rows = torch.from_numpy(np.flatnonzero(is_idle)).to(self.device)
             with torch.inference_mode():
@@ -224,9 +226,9 @@ class Collector:
         is_pending = np.array([step.is_pending for step in steps])
         # [time, env]: the real steps in order, then the one that comes next, which may be yet to come.
         order = np.argsort(~np.vstack([is_pending, np.ones_like(is_pending[0])]), 0, stable=True)[: self.length + 1]
-        has_gap = is_pending.sum(0) - self.length > MOST_STEPS_AHEAD
+        has_gap = is_pending.sum(0) - self.length > self.most_ahead
         states = [step.state for step in steps] + [self.state]
-        segment = _chosen(whole, states, torch.from_numpy(order), torch.from_numpy(has_gap))
+        segment = _chosen(whole, states, *map(torch.from_numpy, (order, is_pending.cumsum(0), has_gap)))
         segment.episode_start[0] |= self.follows_gap
         self.follows_gap = torch.from_numpy(has_gap)
 
@@ -247,6 +249,8 @@ class Collector:
             "env_states": self.env_states,
             "observation": self.observation,
             "episode_start": self.episode_start,
+            "follows_gap": self.follows_gap,
+            "most_ahead": self.most_ahead,
             "state": self.state,
             "noise": self.noise,
             "unfinished": [vars(step) | {"result": vars(step.result)} for step in self.unfinished],
@@ -257,7 +261,8 @@ class Collector:
             self.start(saved["restarts"] + 1, env_states_in(saved))
             return WORKERS_CHANGED
         self.restarts, self.observation = saved["restarts"], saved["observation"]
-        self.episode_start = saved["episode_start"]
+        self.episode_start, self.most_ahead = saved["episode_start"], saved.get("most_ahead", MOST_STEPS_AHEAD)
+        self.follows_gap = saved.get("follows_gap", torch.zeros(len(self.episode_start), dtype=torch.bool)).cpu()
         self.state, self.noise, steps = to_device(
             (saved["state"], saved.get("noise", ()), saved["unfinished"]), self.device
         )
@@ -289,17 +294,22 @@ def _row(observation: Arrays, env: int) -> Arrays:
     return {name: batch[env] for name, batch in observation.items()}
 
 
-def _chosen(whole: Segment, states: list[State], order: Tensor, has_gap: Tensor) -> Segment:
-    """The steps that `order` names. `states` has the state before each step of `whole`, and after the last."""
+def _chosen(whole: Segment, states: list[State], order: Tensor, owner: Tensor, has_gap: Tensor) -> Segment:
+    """The steps that `order` names. `states` has the state before each step of `whole`, and after the last.
+
+    `owner` [time, env] counts the real steps so far: an idle step's reward and end go to the real one before it.
+    """
     envs, kept, following = torch.arange(order.shape[1]), order[:-1], order[-1]
-    over_time: dict[str, Any] = {
-        name: getattr(whole, name)[kept, envs]
-        for name in ("action", "reward", "terminated", "truncated", "episode_start")
-    }
-    had_ended = whole.ended[kept, envs]
+
+    def gathered(values: Tensor) -> Tensor:
+        return values.new_zeros(len(values) + 1, len(envs)).scatter_add_(0, owner, values)[1 : len(order)]
+
+    over_time: dict[str, Any] = {name: getattr(whole, name)[kept, envs] for name in ("action", "episode_start")}
+    over_time |= {name: gathered(getattr(whole, name)) for name in ("reward", "terminated", "truncated")}
+    had_ended = over_time["terminated"] | over_time["truncated"]
     over_time["truncated"][-1] |= has_gap & ~had_ended[-1]
     ended = over_time["terminated"] | over_time["truncated"]
-    final_rows = (whole.ended.flatten().cumsum(0) - 1).view_as(whole.ended)[kept, envs][had_ended]
+    final_rows = gathered((whole.ended.flatten().cumsum(0) - 1).view_as(whole.ended) * whole.ended)[had_ended]
 
     next_observation: Tensors = {}
     final_observation: Tensors = {}

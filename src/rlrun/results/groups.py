@@ -18,7 +18,8 @@ from rlrun.results.stored import read_config, read_summary
 from rlrun.runs.console import printable
 from rlrun.runs.folder import RunFolder, last_row
 
-SCORING_KEYS = ("eval.sample", "eval.max_steps", "eval.env")  # They change the score, but not what is learned.
+# They change the score, but not what is learned.
+SCORING_KEYS = ("eval.sample", "eval.opponent", "eval.max_steps", "eval.env")
 TASK_KEYS = ("env.id", "env.kwargs", "env.wrappers", "env.time_limit", *SCORING_KEYS)
 SAME_TEST = ("episodes", "device", "threads")  # Evaluations that differ only in these are ranked together.
 BASELINES = ("random", "scripted")

@@ -193,7 +193,7 @@ class Execution:
         if tested:
             self._store(FINAL, trainer.step, tested.last)
             self._store(BEST, tested.best_step, tested.best)
-            if gap := evaluation_gap(recorder.recent, tested.last.episodes):
+            if not settings.eval.opponent and (gap := evaluation_gap(recorder.recent, tested.last.episodes)):
                 log.warning("%s", gap)
         self._attach_results(trainer)
         self.stretch.end()

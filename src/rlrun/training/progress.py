@@ -127,7 +127,8 @@ class _RolloutWatcher:
         self.first_step = self.step = trainer.step
         self.first_count = trainer.step + trainer.learner.unreported_steps
         self.source: Any = trainer.learner.source
-        self.may_suggest = isinstance(getattr(self.source, "envs", None), LocalEnvs) and self.settings.env.num_envs > 1
+        envs = getattr(self.source, "envs", None)
+        self.may_suggest = isinstance(getattr(envs, "games", envs), LocalEnvs) and self.settings.env.num_envs > 1
 
     def show_rollout(self) -> None:
         now, step, collected = time.monotonic(), self.trainer.step, self.trainer.learner.unreported_steps
@@ -136,7 +137,8 @@ class _RolloutWatcher:
         if now < self.line_due or self.trainer.is_done() or not (collected or step == self.first_step):
             return
         self.line_due = now + SECONDS_BETWEEN_LINES
-        rollout, elapsed = self.settings.env.num_envs * self.settings.algo.rollout_steps, now - self.started
+        rows = self.settings.env.num_envs * self.trainer.learner.spaces.agents
+        rollout, elapsed = rows * self.settings.algo.rollout_steps, now - self.started
         if not (speed := (step + collected - self.first_count) / elapsed):  # Other processes report whole rollouts.
             log.info("Waiting for the first rollout of %s steps, %s elapsed", f"{rollout:,}", duration(elapsed))
             return
@@ -168,6 +170,8 @@ def headline(summary: dict[str, Any]) -> str:
     text += f" Evaluation return {mean} ± {deviation} over {counted(summary['eval_episodes'], 'episode')}"
     if summary["eval_success_rate"] is not None:
         text += f", success rate {summary['eval_success_rate']:.0%}"
+    if (means := summary.get("eval_metrics", {})).keys() >= {"win_rate", "draw_rate", "loss_rate"}:
+        text += ", {win_rate:.1%} won, {draw_rate:.1%} drawn, {loss_rate:.1%} lost".format(**means)
     if summary["eval_metric"] not in ("return", *SUCCESS_NAMES):
         text += f", {summary['eval_metric']} {number(summary['eval_score'])}"
     if summary["best"]["is_clearly_better"]:

@@ -30,6 +30,7 @@ from rlrun.envs.batch import (
 from rlrun.envs.boundary import Boundary
 from rlrun.envs.env_calls import MOST_BYTES, Command, EnvState, Member
 from rlrun.envs.episodes import Tally
+from rlrun.envs.games import Game
 from rlrun.envs.interface import as_reward
 from rlrun.envs.make import boundary_for, make_env
 from rlrun.envs.spaces import MASK, Arrays, Spaces, stack
@@ -90,7 +91,7 @@ class LocalEnvs(Envs):
                 result.truncated[index] = not result.terminated[index]
                 result.final_observations.append(observation)
             if terminated or truncated:
-                result.episodes.append(env.tally.episode())
+                result.episodes.append(env.episode_so_far())
                 if env.seed_key[1] == TRAINING:
                     observation = env.start(env.seed_key, env.episode + 1)
                 elif self.spaces.masked:  # Nothing is chosen there, and the env may allow nothing.
@@ -100,14 +101,12 @@ class LocalEnvs(Envs):
         return result
 
     def _place(self, index: int, is_next: bool) -> str:
-        env = self.envs[index]
-        has_begun_another = env.episode > 0 and env.tally.length == 0
-        return env.name_of(env.episode - 1 if has_begun_another and not is_next else env.episode)
+        return self.envs[index].place(is_next)
 
     def episodes_so_far(self) -> list[Episode]:
-        return [env.tally.episode() for env in self.envs]
+        return [env.episode_so_far() for env in self.envs]
 
-    def apply(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+    def apply(self, function: Callable[..., Any], *arguments: Any, timeout: float | None = None) -> list[Any]:
         with self.boundary:
             return [function(env, *arguments) for env in self.envs]
 
@@ -152,6 +151,7 @@ class RecordedEnv(Member):
         self.env: gym.Env[Any, Any] = boundary.build(partial(make_env, settings, render_mode), copy)
         super().__init__(list(all_layers(self.env)), range(copy[-1], copy[-1] + 1), boundary)
         self.spaces, self.max_replay_steps = spaces, max_replay_steps
+        self.game = self.env if isinstance(self.env, Game) else None
         self.keeps_its_world, self.is_new = keeps_its_world(self.env), True
         self.tally, self.record, self.recorded_bytes = Tally(), _Record(None), 0
         self.previous: tuple[_Record, float, int] | None = None  # with its return and its last observation's checksum
@@ -190,6 +190,13 @@ class RecordedEnv(Member):
         if terminated or truncated:
             self.previous = (self.record, self.tally.total_reward, _checksum(observation)) if is_recorded else None
         return observation, reward, terminated, truncated, info
+
+    def episode_so_far(self) -> Episode:
+        return (self.game or self.tally).episode()
+
+    def place(self, is_next: bool) -> str:
+        has_begun_another = self.episode > 0 and self.tally.length == 0
+        return self.name_of(self.episode - 1 if has_begun_another and not is_next else self.episode)
 
     def name_of(self, episode: int) -> str:
         return f"the episode with seed {episode_seed(self.seed_key, episode)}"

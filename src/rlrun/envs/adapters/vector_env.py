@@ -15,6 +15,7 @@ from rlrun.envs.batch import Envs, Episode, Flags, SeedKey, VecStep, check_obser
 from rlrun.envs.env_calls import Member
 from rlrun.envs.envpool import left_to_the_pool
 from rlrun.envs.episodes import Tallies, is_presence_flag
+from rlrun.envs.games import Game
 from rlrun.envs.interface import layers
 from rlrun.envs.make import boundary_for, make_vector_env
 from rlrun.envs.masks import MASK
@@ -262,7 +263,7 @@ def _require_size(env: VectorEnv[Any, Any, Any], num_envs: int, env_id: str) -> 
 
 def all_layers(env: Any) -> Iterator[Any]:
     """Also through a vector env that stands in for a plain one, down to the first env that it holds."""
-    yield from layers(env)
+    yield from [env.game.unwrapped] if isinstance(env, Game) else layers(env)
     if isinstance(inner := env.unwrapped, SingleEnv):
         yield from all_layers(_owners(inner.batch.env)[0])
 

@@ -59,8 +59,8 @@ class WorkerEnvs(Envs):
     def episodes_so_far(self) -> list[Episode]:
         return self._ask_all("episodes_so_far")
 
-    def apply(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
-        return self._ask_all("apply", function, *arguments)
+    def apply(self, function: Callable[..., Any], *arguments: Any, timeout: float | None = None) -> list[Any]:
+        return self._ask_all("apply", function, *arguments, timeout=timeout)
 
     def histories(self) -> list[History]:
         return self._ask_all("histories")
@@ -76,13 +76,13 @@ class WorkerEnvs(Envs):
         for worker, share in zip(self.workers, self.shares, strict=True):
             worker.ask((method, per_env[share.start : share.stop]))
 
-    def _ask_all(self, *message: Any) -> list[Any]:
+    def _ask_all(self, *message: Any, timeout: float | None = None) -> list[Any]:
         for worker in self.workers:
             worker.ask(message)
-        return self._gather()
+        return self._gather(timeout)
 
-    def _gather(self) -> list[Any]:
-        return [result for answer in answers(self.workers) for result in answer]
+    def _gather(self, timeout: float | None = None) -> list[Any]:
+        return [result for answer in answers(self.workers, timeout) for result in answer]
 
 
 class _ServedEnvs(LocalEnvs):
