@@ -53,7 +53,7 @@ collector:
 
 eval:
   every: null           # steps between evaluations; null: as often as fits in 4% of the steps; 0: never
-  episodes: 20          # for each evaluation (at most 5 for periodic ones when `every` is null); 0: none
+  episodes: 20          # for each evaluation (if `every` is null, periodic ones have at most 5, or 50 against an opponent); 0: none
   seed: 0               # chooses the test episodes, so that all runs play the same ones; null: the run's own seed
   metric: return        # what best.pt, searches and tables go by: return, length, or a number of the last info
   goal: max             # max, or min if less of that metric is better

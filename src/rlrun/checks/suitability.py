@@ -19,6 +19,7 @@ from rlrun.envs.catalog import identify
 from rlrun.envs.goals import GoalRules, has_goals
 from rlrun.envs.make import trial_copy
 from rlrun.errors import UsageError
+from rlrun.evaluation.games import make_opponent
 from rlrun.system import torchrun
 
 MAIN_ALGORITHMS = ("ppo", "a2c", "dqn", "td3", "sac", "ppo_gnn")
@@ -28,6 +29,7 @@ def check_suitable(settings: Settings, facts: EnvFacts) -> None:
     inspect_eval_env(settings, facts)
     if facts.spaces.roster:
         _check_game(settings)
+    make_opponent(settings.eval, facts.spaces)
     if settings.device == "mps" and (wide := [part.name for part in facts.spaces.parts if part.dtype == "float64"]):
         raise UsageError(
             f"the env's {wide[0]} changes too finely for float32, and MPS has no float64.\n"

@@ -19,6 +19,7 @@ from rlrun.config.secrets import redact
 from rlrun.errors import RunError, UsageError
 from rlrun.evaluation import video
 from rlrun.evaluation.evaluator import Evaluator
+from rlrun.evaluation.games import scoring_note
 from rlrun.evaluation.scores import episode_means
 from rlrun.evaluation.steps import as_csv
 from rlrun.evaluation.stored import StoredEvaluation, write_evaluations
@@ -124,6 +125,8 @@ def _play(run: Path, request: EvalRequest) -> _Played:
     torch.set_num_threads(settings.threads or choose_threads(facts.spaces.has_images, 0, JobSlot()))
 
     with closing(Evaluator(settings, facts.spaces, facts.time_limit, probe=facts.probe)) as evaluator:
+        if note := scoring_note(settings.eval, facts.spaces):
+            log.info("%s", note)
         evaluator.longest_episode = _longest_episode(saved.folder)
         evaluator.notes_every_step = bool(options.record)
         evaluation = video.watch(evaluator, policy, episodes) if options.render else evaluator.run(policy, episodes)

@@ -29,11 +29,16 @@ def family_of_game(name: EnvName, kwargs: Callable[[], dict[str, Any]]) -> str |
         return None
     with importing(name.id) as changed:
         boundary = Boundary(dict(changed), EnvRandomness())
+
+    def build() -> Any:
+        made = create(name, kwargs())
+        return Game(made) if is_game(type(made)) else made
+
     with suppress(Exception):  # The checks before a run say what is wrong with it.
-        env = boundary.build(lambda: create(name, kwargs()), FIRST_COPY)
+        env = boundary.build(build, FIRST_COPY)
         try:
             with boundary:
-                return ("contest" if _is_contest(Game(env)) else "team") if is_game(type(env)) else None
+                return ("contest" if _is_contest(env) else "team") if isinstance(env, Game) else None
         finally:
             boundary.close(env)
     return None

@@ -4,6 +4,7 @@ So it is checked, probed, replayed and evaluated like any other. `adapters/games
 """
 
 import math
+import warnings
 from collections import defaultdict
 from contextlib import nullcontext, suppress
 from statistics import fmean
@@ -142,8 +143,8 @@ class Game(gym.Env[Any, Any]):
 
     def _read_state(self) -> None:
         if self.state_space is not None:
-            # With no agent left, a state that lists the agents may fail, and the one before it has to do.
-            with nullcontext() if self.game.agents else suppress(LookupError, ValueError):
+            # A state that lists the agents may fail once some have left, and the one before it has to do.
+            with suppress(Exception) if self.length and len(self.game.agents) < len(self.agents) else nullcontext():
                 self.state = np.array(self.game.state(), np.float32).reshape(self.state_space.shape)
 
     def _hear_all(self, observations: Any, rewards: Any, terminations: Any, truncations: Any, infos: Any) -> None:
@@ -197,7 +198,8 @@ def _state_space(env: Any) -> gym.spaces.Box | None:
         return None
     env.reset(seed=0)
     try:
-        state = np.asarray(env.state())
+        with warnings.catch_warnings(action="ignore"):
+            state = np.asarray(env.state())
     except NotImplementedError:
         return None
     if state.dtype.kind not in "biuf" or not 0 < state.size <= LARGEST_STATE:

@@ -12,6 +12,7 @@ import gymnasium as gym
 import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
+from rlrun.envs.games import Game
 from rlrun.envs.interface import layers
 
 # Swapping NumPy's generator is nearly free. Python's and torch's must be copied, which takes as long as a step of
@@ -95,7 +96,7 @@ class EnvRandomness:
         self._watch_imported()  # Its constructor may have imported torch.
         self.env = env.unwrapped
         self.lent = self.env.np_random
-        for layer in layers(env):
+        for layer in layers(env.game.unwrapped if isinstance(env, Game) else env):
             for name in ("action_space", "observation_space"):
                 if name not in vars(layer) and isinstance(shared := getattr(type(layer), name, None), gym.Space):
                     setattr(layer, name, deepcopy(shared))  # A class's space serves all its instances.

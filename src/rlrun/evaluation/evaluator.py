@@ -32,6 +32,7 @@ from rlrun.envs.boundary import close_env
 from rlrun.envs.playing import has_lasting_changes
 from rlrun.envs.probe import Probe
 from rlrun.envs.spaces import Arrays, Spaces, concatenate
+from rlrun.evaluation.games import WithOwnMemories, make_opponent, take_seats
 from rlrun.evaluation.scores import episode_means, success_rate
 from rlrun.evaluation.steps import PREVIEW_STEPS, Step, as_csv, noted_steps, prepare
 from rlrun.nets.policy import Policy, State, to_tensors
@@ -105,6 +106,7 @@ class Evaluator:
         self.copies: dict[int, SeedKey] = {}  # what each of them drew from when it was built
         self.copies_differ, self.depends_on_order = False, self.probe.depends_on_order
         self.restarts = Restarts(settings.env.max_restarts)
+        self.opponent = make_opponent(settings.eval, spaces)
 
     @property
     def max_steps(self) -> int:
@@ -128,6 +130,8 @@ class Evaluator:
         seed = self.settings.eval_seed if purpose == FINAL_EVALUATION else self.settings.seed
         finished: dict[SeedKey, Evaluation] = {}
         keys: list[SeedKey] = [(seed, purpose, episode) for episode in range(episodes)]
+        if self.spaces.roster and policy.initial_state(1):
+            policy = WithOwnMemories(policy, self.spaces.agents)
         if self.depends_on_order:  # A used copy would bring along what it has played.
             self.close()
         with randomness.isolated(episode_seed((seed, purpose), 0), policy.device):
@@ -216,7 +220,7 @@ class Evaluator:
             for index, (slot, result) in enumerate(zip(running, results, strict=True)):
                 slot.observation = result.observation
                 slot.length += 1
-                if result.episodes or slot.length >= self.max_steps:
+                if result.episodes or self._is_cut(slot):
                     episode = result.episodes[0] if result.episodes else self.envs[slot.number].episodes_so_far()[0]
                     steps = self._in_env(slot, noted_steps) or []
                     finished[slot.remaining.pop(0)] = Evaluation([episode], not result.episodes, [steps])
@@ -227,6 +231,12 @@ class Evaluator:
             if len(playing) < len(running):
                 running, episode_start = [running[index] for index in playing], episode_start[playing]
                 state = tuple(each[playing] for each in state)
+
+    def _is_cut(self, slot: _Slot) -> bool:
+        """A step of a parallel game is a move of each agent."""
+        if slot.length < self.max_steps:
+            return False
+        return not self.spaces.roster or self.envs[slot.number].episodes_so_far()[0]["length"] >= self.max_steps
 
     def _act(
         self, policy: Policy, slots: list[_Slot], state: State, episode_start: NDArray[np.bool_]
@@ -255,10 +265,13 @@ class Evaluator:
     def _begin_episode(self, slot: _Slot, policy: Policy) -> None:
         envs, episode = self._open(slot), slot.remaining[0]
         limit = PREVIEW_STEPS if episode[1:] == (FINAL_EVALUATION, 0) else 0
+        limit = self.max_steps * self.spaces.agents if self.notes_every_step else limit
         images = {part.name for part in self.spaces.parts if part.kind == "image"}
         make_rule = policy.make_rule if isinstance(policy, RulePolicy) else None
-        if self._in_env(slot, prepare, self.max_steps if self.notes_every_step else limit, images, make_rule):
+        if self._in_env(slot, prepare, limit, images, make_rule):
             self.copies_differ = not self.probe.carries_state  # whose episodes must follow each other on one copy
+        if self.spaces.roster:
+            self._in_env(slot, take_seats, episode[-1], self.opponent)
         slot.observation, slot.length = envs.reset([episode]), 0
 
     def _open(self, slot: _Slot) -> Envs:

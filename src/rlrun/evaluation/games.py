@@ -40,6 +40,19 @@ def make_opponent(settings: EvalSettings, spaces: Spaces) -> MakeRule | None:
     return partial(_TrainedRule, saved.policy, saved.spaces.for_actor, settings.sample)
 
 
+def scoring_note(settings: EvalSettings, spaces: Spaces) -> str | None:
+    if not spaces.roster:
+        return None
+    seats = "plays all agents, and scores their mean return"
+    if settings.opponent:
+        seats = f"plays each seat in turn against eval.opponent={settings.opponent}"
+    actions = "samples its actions (eval.sample=true)" if settings.sample else "takes its most likely actions"
+    risk = (
+        " Where a game hides information, that is easy to exploit." if settings.opponent and not settings.sample else ""
+    )
+    return f"In evaluation the policy {seats}. It {actions}.{risk}"
+
+
 class _TrainedRule:
     """Another run's policy, in one seat for one episode."""
 

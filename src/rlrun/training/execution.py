@@ -16,6 +16,7 @@ from rlrun.envs import atari
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import RunError, Stopped, UsageError
 from rlrun.evaluation.evaluator import Evaluation, Evaluator
+from rlrun.evaluation.games import scoring_note
 from rlrun.evaluation.scores import Criterion, evaluation_gap
 from rlrun.evaluation.stored import BEST, FINAL, StoredEvaluation, write_evaluations
 from rlrun.evaluation.video import record
@@ -154,7 +155,8 @@ class Execution:
         device = f"{self.device} ({self.reason_for_device})" if self.reason_for_device else self.device
         log.info("%s %s on %s, %s, %s%s", verb, settings.algo.name, settings.env.id, device, threads, place)
         advice = settings.algo.startup_note(self.facts.spaces, settings.steps), hindsight_advice(settings, self.facts)
-        for note in filter(None, [additions_note(settings, self.facts), *self.facts.notes, *advice]):
+        scoring = scoring_note(settings.eval, self.facts.spaces)
+        for note in filter(None, [additions_note(settings, self.facts), *self.facts.notes, *advice, scoring]):
             log.info("%s", note)
         for warning in dict.fromkeys([*self.facts.warnings, *self.eval_facts.warnings]):
             log.warning("%s", warning)

@@ -19,7 +19,7 @@ from rlrun.system.machine import missing_for_compiling
 log = logging.getLogger(__name__)
 
 AUTOMATIC_EVAL_SHARE = 0.04  # of the training steps; an evaluation step costs no more than one of those
-AUTOMATIC_EVAL_EPISODES = 5
+AUTOMATIC_EVAL_EPISODES, AUTOMATIC_EVAL_GAMES = 5, 50  # A game against an opponent tells only who has won.
 MOST_AUTOMATIC_EVALS = 20
 AUTOMATIC_ROWS, MOST_STEPS_BETWEEN_ROWS = 200, 10_000
 
@@ -41,17 +41,20 @@ class Schedule:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.log_every = settings.log_every or max(1, min(settings.steps // AUTOMATIC_ROWS, MOST_STEPS_BETWEEN_ROWS))
+        automatic = AUTOMATIC_EVAL_GAMES if settings.eval.opponent else AUTOMATIC_EVAL_EPISODES
+        self.periodic_episodes = (
+            settings.eval.episodes if settings.eval.every else min(settings.eval.episodes, automatic)
+        )
         self.evaluated_at, self.evaluation_steps = 0, 0
         self.saved_at = time.monotonic()
 
     def evaluation_episodes(self, steps: range, episode_length: float) -> int:
         """The number of episodes to evaluate now, which is usually 0."""
-        every, episodes = self.settings.eval.every, self.settings.eval.episodes
+        every, episodes = self.settings.eval.every, self.periodic_episodes
         if every is not None:
             return episodes if _crosses_multiple(steps, every) else 0
         if steps.stop - self.evaluated_at < self.settings.steps / MOST_AUTOMATIC_EVALS:
             return 0
-        episodes = min(episodes, AUTOMATIC_EVAL_EPISODES)
         is_affordable = self.evaluation_steps + episodes * episode_length <= AUTOMATIC_EVAL_SHARE * steps.stop
         return episodes if is_affordable else 0
 

@@ -25,7 +25,7 @@ from rlrun.system.signals import StopRequest
 from rlrun.training.callbacks import Callbacks, Run
 from rlrun.training.learner import Learner
 from rlrun.training.recorder import Recorder
-from rlrun.training.schedule import AUTOMATIC_EVAL_EPISODES, Schedule
+from rlrun.training.schedule import Schedule
 
 log = logging.getLogger(__name__)
 
@@ -149,8 +149,7 @@ class Trainer:
         self.criterion.check_reported(last.episodes, self.recorder.recent)
         validation = None
         if self.schedule.evaluated_at:  # The curve ends on the episodes that it has had all along.
-            usual = episodes if self.settings.eval.every else min(episodes, AUTOMATIC_EVAL_EPISODES)
-            validation = self._evaluate(self.policy, usual, PERIODIC_EVALUATION)
+            validation = self._evaluate(self.policy, self.schedule.periodic_episodes, PERIODIC_EVALUATION)
         winner = self.shortlist.winner(
             self._candidate(validation), lambda each: self._evaluate(self._policy_of(each), episodes, SELECTION)
         )
