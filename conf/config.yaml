@@ -15,6 +15,8 @@ compile: auto           # compile gradient steps and acting: true, false, or aut
 cuda_graphs: false      # with compile=true on a CUDA GPU: replay each compiled step as a CUDA graph. Not yet run on a GPU
 out: null               # the run's folder; null: a new one under runs/
 init_from: null         # a run whose last policy is the starting point
+data: null              # a data set to learn from: a .npz file, a Minari dataset, or a run with a replay buffer
+teacher: null           # with algo=bc: a run whose last policy labels the states that the student reaches
 log_every: null         # steps between rows of metrics; null: a 200th of the run, at most 10,000
 callbacks: []           # import paths, or {_target_: path, argument: value}; see docs/extending.md
 tensorboard: false      # also write the metrics and pictures to RUN/tensorboard/

@@ -9,8 +9,8 @@ import pytest
 from helpers import ROOT, small
 
 SOURCE = ROOT / "src/rlrun"
-ROWS = ["cli", "sweeps", "training", "checks", "results", "evaluation", "parallel", "agent", "runs", "compose"]
-ROWS += ["algos", "experience", "nets", "tasks", "envs", "compile", "config", "system", "errors"]
+ROWS = ["cli", "sweeps", "training", "checks", "results", "evaluation", "parallel", "agent", "data", "runs"]
+ROWS += ["compose", "algos", "experience", "nets", "tasks", "envs", "compile", "config", "system", "errors"]
 MODULES = {path: ast.parse(path.read_text()) for path in SOURCE.rglob("*.py")}
 
 

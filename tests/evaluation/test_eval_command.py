@@ -53,7 +53,7 @@ def test_lists_of_values_are_stored_in_each_run_and_a_broken_run_loses_no_other(
         (["runs", "-m", "name=a,b"], "name takes one value"),
         (["runs", "env.num_env=2"], "Did you mean env.num_envs?"),
         (["runs", "record=steps.csv"], "is for one evaluation"),
-        (["runs/a", "record=steps.txt"], "should end in .csv"),
+        (["runs/a", "record=steps.txt"], "should end in .csv or .npz"),
         (["runs/a/checkpoints"], "is not a run, and holds none"),
     ],
 )

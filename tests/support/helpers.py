@@ -29,7 +29,7 @@ ROOT = Path(__file__).parents[2]
 TESTS = ROOT / "tests"
 
 BASELINES = [path.stem for path in (BUILT_IN / "algo").glob("*.yaml") if "rlrun.algos.baselines." in path.read_text()]
-ALGORITHMS = [name for name in Library().options("algo") if name not in BASELINES]  # those that learn
+ALGORITHMS = [name for name in Library().options("algo") if name not in [*BASELINES, "bc", "td3_bc"]]  # from scratch
 UPDATE_RULES = ["ppo", "a2c", "dqn", "td3", "sac", "dreamer"]
 UNSUITED = {
     "dqn": ("Offside", "Pendulum-v1"),

@@ -26,7 +26,8 @@ class A2C(OnPolicyRule):
         lr, sequences = self.settings.learning_rate(progress), self.rollouts.sequences(segment)
         observation = select(flatten_time(segment.observation), sequences.flatten())
         rollout = select(self.samples(segment), sequences.flatten())
-        metrics = self.step(observation, rollout, len(sequences), lr)
+        step = self.gradient_step if self.imitation else self.step  # A compiled one can't draw from the data.
+        metrics = step(observation, rollout, len(sequences), lr)
         self.policy.adapt(observation)
         return {**metrics, **self.rollout_metrics(rollout), "train/lr": lr}
 

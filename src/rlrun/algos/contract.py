@@ -14,8 +14,9 @@ from rlrun.config.schema import AdamSettings, AlgoSettings, Settings
 from rlrun.config.secrets import reveal
 from rlrun.envs.goals import GoalRules
 from rlrun.envs.spaces import Spaces
+from rlrun.experience.dataset import Dataset
 from rlrun.experience.segment import Segment
-from rlrun.nets.policy import Policy, Tensors
+from rlrun.nets.policy import CPU, Policy, Tensors
 from rlrun.system.compiling import Compilable
 from rlrun.system.imports import import_target
 
@@ -35,6 +36,8 @@ class Context:
     frame_stack: int = 1  # above 1, each part's first axis holds that many consecutive frames
     make_optimizer: MakeOptimizer = Optimizer
     goal_rules: GoalRules | None = None  # with algo.hindsight
+    data: Dataset | None = None  # with data=
+    device: torch.device = CPU
 
     def compiled_step(self, function: Function) -> Function:
         """For a whole gradient step, `optimizer.step` included. Where the run compiles, it becomes one call."""
@@ -71,10 +74,17 @@ def make_policy(settings: AlgoSettings, spaces: Spaces) -> Policy:
 
 
 def make_algorithm(
-    settings: Settings, spaces: Spaces, policy: Policy, num_envs: int, make_optimizer: MakeOptimizer = Optimizer
+    settings: Settings,
+    spaces: Spaces,
+    policy: Policy,
+    num_envs: int,
+    make_optimizer: MakeOptimizer = Optimizer,
+    data: Dataset | None = None,
 ) -> Algorithm:
     rules = GoalRules(settings.env) if settings.algo.relabels_goals else None
-    context = Context(spaces, num_envs * spaces.agents, settings.env.frame_stack, make_optimizer, rules)
+    context = Context(
+        spaces, num_envs * spaces.agents, settings.env.frame_stack, make_optimizer, rules, data, policy.device
+    )
     return algorithm_class(settings.algo)(reveal(settings.algo), policy, context)
 
 

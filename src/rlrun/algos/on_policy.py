@@ -8,10 +8,12 @@ import torch
 from pydantic import ValidationError, ValidatorFunctionWrapHandler, WrapValidator, model_validator
 from torch import Tensor
 
+from rlrun.algos.bc import Demonstrations
 from rlrun.algos.contract import Context, load_states, states
 from rlrun.algos.variants import UpdateRule
 from rlrun.config.schema import AdamSettings, Additions, Count, Natural, NonNegative, Share, Unused
 from rlrun.envs.spaces import Spaces
+from rlrun.experience.dataset import imitation_weight
 from rlrun.experience.novelty import NoveltyBonus, novelty
 from rlrun.experience.replay import Batch
 from rlrun.experience.returns import AdaptiveDiscount, advantages, running_returns
@@ -52,6 +54,7 @@ class OnPolicySettings(ActorCriticSettings, AdamSettings):
         "normalize_advantages",
         "warmup_updates",
     }
+    learns_from_data: ClassVar = "actions"
 
     sequence_length: Count | None
     gamma: Annotated[Share | Literal["auto"], WrapValidator(_check_number_or_auto)]
@@ -70,6 +73,10 @@ class OnPolicySettings(ActorCriticSettings, AdamSettings):
     normalize_rewards: bool
     clip_rewards: bool
     novelty_bonus: NonNegative = 0.0
+    cloning_updates: Natural = 0
+    label_smoothing: Share = 0.0
+    imitation_coef: NonNegative = 0.0
+    imitation_updates: Count | None = None
 
     @model_validator(mode="after")
     def _check_sequences(self) -> Self:
@@ -160,11 +167,7 @@ class AdvantageEstimator:
         self.bonus = NoveltyBonus(settings.novelty_bonus if has_vectors(context.spaces) else 0)
 
     def sequences(self, segment: Segment) -> Tensor:
-        """Indices into the flattened segment, [time, sequence]. Without memory, each step is a sequence."""
-        steps, envs = segment.reward.shape
-        length = (self.settings.sequence_length or steps) if segment.first_state else 1
-        index = torch.arange(steps * envs, device=segment.reward.device)
-        return index.view(-1, length, envs).transpose(0, 1).reshape(length, -1)
+        return segment.sequences(self.settings.sequence_length or len(segment.reward))
 
     def targets(self, segment: Segment) -> Tensors:
         """The advantage and the value target of each step, [time, env]. Call it once for a segment."""
@@ -240,9 +243,17 @@ class OnPolicyRule(UpdateRule):
         super().__init__(policy, context)
         self.optimizer = context.make_optimizer([*policy.parameters(), *self.head.parameters()], settings)
         self.rollouts = AdvantageEstimator(settings, policy, context, self.optimizer.gather)
+        self.demonstrations = context.data and Demonstrations(context.data, policy, settings.label_smoothing)
+        self.imitation = 0.0  # the present weight of their loss
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | (states(self, "demonstrations") if self.demonstrations else {})
 
     def samples(self, segment: Segment) -> Tensors:
-        """All that the losses read of each step besides its observation, [time * env, ...]."""
+        """All that the losses read of each step besides its observation, [time * env, ...]. Call it once an update."""
+        if self.demonstrations:
+            settings, done = self.settings, int(self.optimizer.steps_taken)
+            self.imitation = imitation_weight(settings.imitation_coef, settings.imitation_updates, done)
         rollout = segment.extras | self.rollouts.targets(segment)
         if self.has_auxiliary_loss:
             rollout |= {NEXT + name: part for name, part in segment.next_observation().items()}
@@ -262,7 +273,7 @@ class OnPolicyRule(UpdateRule):
     def regularised(
         self, loss: Tensor, output: Assessment, observation: Tensors, batch: Tensors
     ) -> tuple[Tensor, Tensors]:
-        """Add the entropy bonus, the bounds penalty, the KL of stochastic activations, and any auxiliary loss."""
+        """Add the entropy bonus, the bounds penalty, the KL of stochastic activations, and any further losses."""
         settings = self.settings
         metrics: Tensors = {}
         if entropy_coef := settings.entropy_weight(isinstance(output.head, CategoricalHead)):
@@ -274,6 +285,9 @@ class OnPolicyRule(UpdateRule):
         if output.kl is not None:
             loss = loss.add(output.kl.mean(), alpha=settings.kl_coef)
             metrics["loss/activation_kl"] = output.kl.detach().mean()
+        if self.demonstrations and self.imitation:
+            imitation = self.demonstrations.loss()
+            loss, metrics["loss/imitation"] = loss.add(imitation, alpha=self.imitation), imitation.detach()
         return loss, metrics
 
     def rollout_metrics(self, rollout: Tensors) -> dict[str, Tensor | float]:

@@ -27,6 +27,7 @@ from rlrun.envs.probe import Probe, StoredProbe, difference
 from rlrun.envs.roster import STATE
 from rlrun.envs.spaces import Arrays, Spaces
 from rlrun.errors import RunError, UsageError
+from rlrun.experience.dataset import Dataset
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +50,8 @@ class EnvFacts:
     warnings: tuple[str, ...] = ()
     is_in_main: bool = False  # so that the rlrun command can't build it
     probe: Probe = field(default_factory=Probe)
+    has_env: bool = True  # or else a data set told the spaces
+    data: Dataset | None = None  # the run's data set, checked against these spaces
 
 
 def inspect_env(settings: EnvSettings) -> EnvFacts:
@@ -200,7 +203,7 @@ def describe(env: gym.Env[Any, Any], observation: Any, info: dict[str, Any], set
     parts = describe_parts(env.observation_space, settings.ignore, privileged)
     actions = describe_actions(env.action_space)
     spaces = Spaces(parts, actions, masked=False, batched=isinstance(env.unwrapped, SingleEnv), roster=roster)
-    _check_size(spaces, settings.max_categories)
+    check_size(spaces, settings.max_categories)
     if spaces.batched and spaces.has_graphs:
         raise UsageError(f"{settings.id} is a vector env with a Graph observation. Give a plain env instead.")
     wanted = Masks(settings.action_masks, settings.binary_masks, settings.frame_stack > 1)
@@ -276,7 +279,7 @@ def brief(space: gym.Space[Any]) -> str:
     return str(space) if len(str(space)) < 60 else f"{type(space).__name__}{space.shape or ''}"
 
 
-def _check_size(spaces: Spaces, limit: int | None) -> None:
+def check_size(spaces: Spaces, limit: int | None) -> None:
     """A network needs a column of weights for each category, and each sample a number."""
     counts = {part.name: sum(part.sizes) for part in spaces.parts if part.kind in ("categories", "graph")}
     counts["action"] = 0 if spaces.actions.kind == "Box" else sum(spaces.actions.sizes)

@@ -93,7 +93,7 @@ def additions_note(settings: Settings, facts: EnvFacts) -> str | None:
 
 
 def hindsight_advice(settings: Settings, facts: EnvFacts) -> str | None:
-    if not has_goals(facts.spaces) or settings.algo.relabels_goals:
+    if not has_goals(facts.spaces) or settings.algo.relabels_goals or settings.is_offline or settings.teacher:
         return None
     learners = "" if isinstance(settings.algo, OffPolicySettings) else ", with dqn, td3 or sac"
     return f"This env has goals. If it rarely pays, try algo.hindsight=true{learners}."
@@ -108,6 +108,13 @@ def ignored_settings(settings: Settings, facts: EnvFacts, changed: Iterable[str]
 def _unused(settings: Settings, facts: EnvFacts) -> Iterator[tuple[str, list[str]]]:
     for when, names in settings.algo.unused(facts.spaces):
         yield when, [f"algo.{name}" for name in names]
+    if not settings.data:
+        names = ["data_share", "imitation_coef", "imitation_updates", "cloning_updates", "label_smoothing", "held_out"]
+        yield "without data=", [f"algo.{name}" for name in names]
+    if settings.is_offline:
+        yield "without env steps", ["stop_at_return", "algo.rollout_steps", "algo.epochs"]
+    elif settings.data and isinstance(settings.algo, OffPolicySettings):
+        yield "with data=", ["algo.novelty_bonus"]
     if not settings.env.workers:
         yield "without env.workers", ["env.timeout"]
     if settings.collector.name == "local":

@@ -28,6 +28,7 @@ SHORT_FLAGS = {
     "-cn": "--config-name",
 }
 RUN_KEYS = ("env", "eval.env", "eval.sample", "eval.opponent", "eval.max_steps", "eval.seed", "device", "threads")
+RECORDING_SEED = 1_000_000  # not the test episodes', or a clone would be tested on what it has learned by heart
 EVAL_ENV_KEYS = ("env.kwargs", "env.wrappers")
 
 
@@ -82,6 +83,10 @@ class EvalOptions(Section):
     name: str | None = None
     record: str | None = None
 
+    @property
+    def records_data(self) -> bool:
+        return bool(self.record) and Path(str(self.record)).suffix != ".csv"
+
 
 class EvalRequest(NamedTuple):
     """One evaluation to be made of a run."""
@@ -119,8 +124,12 @@ def eval_options(given: Assignments) -> EvalRequest:
         raise UsageError(f"name={options.name}: it names a file, so use up to 100 letters, digits, - and _.")
     if str(options.name).lower() in (FINAL, BEST):
         raise UsageError(f"name={options.name} is taken by an evaluation that training stores. Choose another name.")
-    if options.record and Path(options.record).suffix != ".csv":
-        raise UsageError(f"record={options.record}: the name should end in .csv.")
+    if (suffix := Path(options.record or "").suffix)[1:2].isalpha() and suffix not in (".csv", ".npz"):
+        raise UsageError(
+            f"record={options.record}: the name should end in .csv or .npz, or be a Minari dataset's folder."
+        )
+    if options.records_data:
+        given.setdefault("eval.seed", RECORDING_SEED)
     # What the command says of the env holds against the run's own `eval.env`.
     overrides = {
         f"eval.{key}" if keys.is_under(key, EVAL_ENV_KEYS) else key: value

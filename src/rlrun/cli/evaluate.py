@@ -15,7 +15,11 @@ from rlrun.cli.arguments import EvalRequest
 from rlrun.compose.overrides import override_layer
 from rlrun.compose.stored import changes
 from rlrun.config import keys
+from rlrun.config.schema import NO_ENV
 from rlrun.config.secrets import redact
+from rlrun.data import writing
+from rlrun.data.inference import require_within
+from rlrun.envs.spaces import Spaces
 from rlrun.errors import RunError, UsageError
 from rlrun.evaluation import video
 from rlrun.evaluation.evaluator import Evaluator
@@ -115,7 +119,11 @@ def _play(run: Path, request: EvalRequest) -> _Played:
     settings = saved.settings
     episodes = options.episodes or (GAMES if settings.eval.opponent and not options.render else EPISODES)
     facts = inspect_env(settings.eval_env)
-    saved.spaces.require_same(facts.spaces, "the policy can't act in this env")
+    require_fit = require_within if saved.stored.env.id == NO_ENV else Spaces.require_same
+    require_fit(saved.spaces, facts.spaces, "the policy can't act in this env")
+    record = Path(options.record or "").expanduser()
+    if options.records_data:
+        writing.check_can_write(record, facts.spaces)
     if settings.eval_env.task == saved.stored.eval_env.task:
         key = "probe" if saved.stored.eval_env == saved.stored.env else "eval_probe"
         check_unchanged(saved.folder.summary().get(key), settings.eval_env, facts, overrides)
@@ -128,7 +136,8 @@ def _play(run: Path, request: EvalRequest) -> _Played:
         if note := scoring_note(settings.eval, facts.spaces):
             log.info("%s", note)
         evaluator.longest_episode = _longest_episode(saved.folder)
-        evaluator.notes_every_step = bool(options.record)
+        evaluator.records_data = options.records_data
+        evaluator.notes_every_step = bool(options.record) and not options.records_data
         evaluation = video.watch(evaluator, policy, episodes) if options.render else evaluator.run(policy, episodes)
         result = evaluation.summary()
         result["returns"] = [episode["return"] for episode in evaluation.episodes]
@@ -148,8 +157,13 @@ def _play(run: Path, request: EvalRequest) -> _Played:
             video.record(evaluator, policy, path)
             log.info("Video: %s", path)
             result["video"] = str(path)
-    if options.record:
-        write_output(Path(options.record).expanduser(), as_csv(evaluation.steps).encode(), "record")
+    if options.records_data:
+        writing.write(record, evaluation.data, str(saved.folder.summary().get("name")))
+        log.info("To learn from these episodes, add data=%s", quoted(record))
+        if settings.eval.seed == saved.stored.eval.seed:
+            log.warning("These are the test episodes of eval.seed=%s. Test a clone with another.", settings.eval.seed)
+    elif options.record:
+        write_output(record, as_csv(evaluation.steps).encode(), "record")
         log.info("Steps: %s", options.record)
     stored = StoredEvaluation(
         options.name or "", _settings_of(request), settings.eval.seed, saved.step, evaluation.episodes

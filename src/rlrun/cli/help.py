@@ -30,6 +30,8 @@ Common keys
   out               the run's folder (default: a new one under runs/)
   stop_at_return    end once the last 20 training episodes average this
   init_from         a run whose policy is the starting point
+  data              a data set to learn from: .npz, Minari, or a run's buffer
+  teacher           with algo=bc: a run whose policy is imitated
   trust=true        use the code that a stored run names, and its copies
   collector         local (default), or ray with collector.workers=N
   wandb.mode        auto (default), online, offline, disabled
@@ -112,6 +114,7 @@ Keys
   trust=true                    run someone else's code, or the run's copies
   name=NAME                     store the result, for rlrun compare on=NAME
   record=FILE.csv               write each step's observation, action and info
+  record=FILE.npz|FOLDER        write a data set for data=; a folder is Minari's
   video=true                    also film one episode, into RUN/videos/
   render=true                   play in a window
   seed=N                        other episodes than the final evaluation's

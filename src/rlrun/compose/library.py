@@ -1,20 +1,21 @@
 """The YAML files that a command can draw on, in the user's folders and in conf/, and the presets among them."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
 from rlrun.compose.trust import working_folder
-from rlrun.config.keys import Tree
+from rlrun.config.keys import CONTENTS, Tree
 from rlrun.config.origins import OWN_PREFIX
 from rlrun.config.reading import line_of, read_yaml
 from rlrun.envs.catalog import FAMILIES, EnvName
 from rlrun.errors import UsageError, did_you_mean
 
 BUILT_IN = Path(str(files("rlrun.conf").joinpath("config.yaml"))).parent
-SECTIONS = ("all", "families", "envs")
+SECTIONS = ("all", "families", "envs", "given")
 
 
 @dataclass(frozen=True)
@@ -110,19 +111,21 @@ def read_presets(path: Path) -> Tree:
     presets = dict.fromkeys(SECTIONS) | read_yaml(path)
     for section, entries in presets.items():
         if section not in SECTIONS:
-            raise fault(str(section), f"unknown section '{section}'. Use all, families or envs.")
+            raise fault(str(section), f"unknown section '{section}'. Use all, families, envs or given.")
         if not isinstance(entries, dict | None):
             raise fault(section, f"{section} should hold lines of the form 'key: value'.")
         for name, entry in entries.items() if entries and section != "all" else ():
             if section == "families" and name not in FAMILIES:
                 raise fault(f"{section}.{name}", f"unknown family '{name}'.{did_you_mean(str(name), FAMILIES)}")
+            if section == "given" and name not in CONTENTS:
+                raise fault(f"{section}.{name}", f"unknown entry '{name}'. Use {' or '.join(CONTENTS)}.")
             if not isinstance(entry, dict | None):
                 raise fault(f"{section}.{name}", f"{name} should hold lines of the form 'key: value'.")
     return {section: entries or {} for section, entries in presets.items()}
 
 
-def presets_of(library: Library, algo: str, preset: str, env: EnvName) -> list[Layer]:
-    """The entries of one algorithm's files that apply to an env, the most specific last.
+def presets_of(library: Library, algo: str, preset: str, env: EnvName, given: Sequence[str] = ()) -> list[Layer]:
+    """The entries of one algorithm's files that apply to an env and to the `given` keys, the most specific last.
 
     `common` holds facts about envs, which apply under every preset.
     """
@@ -134,7 +137,8 @@ def presets_of(library: Library, algo: str, preset: str, env: EnvName) -> list[L
         if path.is_relative_to(BUILT_IN) and not is_known:
             names = []  # A stranger's env may share a name with one that ours were tuned on.
         by_env = [presets["envs"][name] for name in sorted(names, key=lambda name: name == env.id)]
-        layers += [Layer(each, path) for each in (presets["all"], presets["families"].get(env.family), *by_env) if each]
+        entries = presets["all"], presets["families"].get(env.family), *by_env, *map(presets["given"].get, given)
+        layers += [Layer(each, path) for each in entries if each]
     return layers
 
 

@@ -73,6 +73,13 @@ GENERATIONS = [
         Added("algo.continuous_entropy_coef", 0.0, beside="algo.value_target"),
         Added("algo.robust_statistics", False, beside="algo.encoder"),
         Added("env.keep_precision", False),
+        Added("data", None),
+        Added("teacher", None),
+        # Without data= these have no effect, so they get today's defaults, and older runs pool with newer ones.
+        Added("algo.cloning_updates", 2_000, beside="algo.value_target"),
+        Added("algo.label_smoothing", 0.1, beside="algo.value_target"),
+        Added("algo.imitation_coef", 1.0, beside="algo.value_target"),
+        Added("algo.imitation_updates", 500, beside="algo.value_target"),
         Added("env.privileged", []),
         Added("eval.opponent", None),
     ],

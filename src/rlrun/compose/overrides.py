@@ -19,7 +19,7 @@ from rlrun.errors import UsageError, did_you_mean
 VERBATIM_KEYS = (
     "out",
     "record",
-    "init_from",
+    *keys.PATHS,
     "wandb.project",
     "wandb.entity",
     "wandb.group",
@@ -40,8 +40,8 @@ def parse(argument: str, sweeping: bool = False) -> Override:
     if text == "None":  # as Python users and W&B's sweep agent write it
         text = "null"
     if key.lstrip("+") in VERBATIM_KEYS and text != "null" and not text.startswith(("'", '"')):
-        is_list_of_runs = sweeping and key == "init_from" and not Path(text).exists()
-        text = ",".join(map(quote, text.split(","))) if is_list_of_runs else quote(text)
+        is_list = sweeping and key in keys.PATHS and not Path(text).exists()
+        text = ",".join(each if each == "null" else quote(each) for each in (text.split(",") if is_list else [text]))
     elif not text.isascii() and not re.search("['\"]", text):
         # Hydra's lexer takes letters outside ASCII only between quotes.
         text = re.sub(r"[^\[\],]+", lambda item: item[0] if item[0].isascii() else quote(item[0]), text)

@@ -26,7 +26,7 @@ from rlrun.compose.validation import refuse_unknown_algo_keys, resolve, validate
 from rlrun.config import keys, secrets
 from rlrun.config.origins import COMMAND_LINE, Origins, asked_for, traced
 from rlrun.config.reading import read_yaml
-from rlrun.config.schema import Settings
+from rlrun.config.schema import NO_ENV, Settings
 from rlrun.envs.catalog import EnvName, identify
 from rlrun.envs.contests import family_of_game
 from rlrun.errors import UsageError
@@ -186,9 +186,10 @@ class Composer:
                 return resolve([Layer(tree)])
 
         tree = resolved([tree["env"].get("id"), tree["preset"]])
-        if not tree["env"].get("id"):
+        given = [key for key in keys.CONTENTS if tree.get(key)]
+        if not (tree["env"].get("id") or "data" in given):
             return plain, None
-        env_id, preset = str(tree["env"]["id"]), str(tree["preset"])
+        env_id, preset = str(tree["env"].get("id") or NO_ENV), str(tree["preset"])
         kwargs = tree["env"].get("kwargs")
         game = self._cached(
             (env_id, kwargs, self.started),
@@ -203,12 +204,14 @@ class Composer:
                 elif is_stored(layer.values) and not name.startswith("algo/"):
                     check_config_applies(layer, tree["algo"]["name"], env, preset, plain.defaults)
             like = env.twin or replace(env, family=env.family or game)
-            presets = {algo: found for algo in plain.lineage if (found := presets_of(self.library, algo, preset, like))}
+            presets = {
+                algo: found for algo in plain.lineage if (found := presets_of(self.library, algo, preset, like, given))
+            }
             family = like.family if self.library.find(f"family/{like.family}") else None
             return self.compose(overrides, family, presets), env
 
         # What an id means may change between a program's commands.
-        return self._cached((overrides.choices, env_id, preset, game, self.started), with_presets)
+        return self._cached((overrides.choices, env_id, preset, game, given, self.started), with_presets)
 
     def _draft(self, overrides: Overrides, job: int | None) -> tuple[Composed, HydraBlock, list[Layer]]:
         """The config before it is resolved and typed, and the layers that errors in it are traced to."""

@@ -97,6 +97,7 @@ def check_resumable(old: Settings, new: Settings, step: int) -> None:
     adjustable = sorted(f"algo.{key}" for key in old.algo.adjustable)
     operational = [key for key in keys.OPERATIONAL if key != "out"]
     allowed = ["steps", "schedule_steps", "stop_at_return", *operational, "collector.lag", *adjustable]
+    allowed += [key for key in keys.CONTENTS if getattr(old, key) and getattr(new, key)]  # They may have moved.
     changed = changes(old, new)
     if refused := [key for key in changed if not keys.is_under(key, allowed)]:
         raise UsageError(

@@ -15,7 +15,7 @@ from pydantic_core import ErrorDetails
 from rlrun.compose.library import Layer
 from rlrun.config import keys, secrets
 from rlrun.config.reading import line_of
-from rlrun.config.schema import AlgoSettings, Settings
+from rlrun.config.schema import NO_ENV, AlgoSettings, Settings
 from rlrun.errors import UsageError, did_you_mean, nearest
 from rlrun.system.imports import import_target, is_trusted
 
@@ -63,8 +63,9 @@ def validate_without_algorithm(tree: keys.Tree, origins: list[Layer]) -> Setting
     tree, known = tree | {"algo": _ANY_ALGORITHM}, [*_general_keys(), *keys.flatten(tree["algo"], "algo.")]
     if "steps" in tree and tree.get("schedule_steps", 0) is None:
         tree["schedule_steps"] = tree["steps"]
-    if isinstance(tree.get("init_from"), str):
-        tree["init_from"] = str(Path(tree["init_from"]).expanduser().absolute())
+    tree |= {key: str(Path(tree[key]).expanduser().absolute()) for key in keys.PATHS if isinstance(tree.get(key), str)}
+    if keys.flatten(tree).get("env.id") == NO_ENV:
+        tree = keys.merge(tree, {"eval": {"episodes": 0}})
     return check(Settings, tree, origins, "", known)
 
 

@@ -10,6 +10,8 @@ from typing import Any
 Tree = dict[str, Any]
 
 NETWORK = ("algo.net", "algo.encoder", "algo.modular")
+CONTENTS = ("data", "teacher")  # paths of which a run stores a digest: it is what they hold that counts
+PATHS = ("init_from", *CONTENTS)
 
 # Keys that say where and how a run is carried out, and not what it learns.
 OPERATIONAL = (

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from rlrun.envs.spaces import Spaces
 
 MOST_EPISODES = 1_000_000  # of an evaluation
+NO_ENV = "none"  # as the id of a run that has only a data set
 _PLAIN_TYPES = (str, int, float, bool, type(None))
 
 
@@ -240,6 +241,8 @@ class AlgoSettings(Section):
 
     # The settings that `rlrun resume` may change: those that nothing in a checkpoint depends on.
     adjustable: ClassVar[frozenset[str]] = frozenset({"lr", "anneal_lr_to"})
+    learns_from_data: ClassVar[Literal["actions", "transitions"] | None] = None  # what it needs of `context.data`
+    takes_teacher: ClassVar[bool] = False
 
     name: str
     target: str = Field(alias="_target_")
@@ -251,6 +254,11 @@ class AlgoSettings(Section):
     @property
     def relabels_goals(self) -> bool:
         """Whether it needs the env's own rules for rewards under other goals."""
+        return False
+
+    @property
+    def can_be_offline(self) -> bool:
+        """Whether it takes no env steps, unless it has a teacher."""
         return False
 
     def learning_rate(self, progress: float) -> float:
@@ -296,6 +304,8 @@ class Settings(Section):
     cuda_graphs: bool
     out: Annotated[str, Field(min_length=1)] | None
     init_from: str | None
+    data: str | None
+    teacher: str | None
     log_every: Count | None
     tensorboard: bool
     callbacks: Targets
@@ -311,6 +321,11 @@ class Settings(Section):
         own = self.eval.env
         wrappers = self.env.wrappers if own.wrappers is None else own.wrappers
         return self.env.model_copy(update={"kwargs": merge(self.env.kwargs, own.kwargs), "wrappers": wrappers})
+
+    @property
+    def is_offline(self) -> bool:
+        """Then `steps` counts gradient steps."""
+        return self.algo.can_be_offline and not self.teacher
 
     @property
     def eval_seed(self) -> int:

@@ -12,12 +12,13 @@ from functools import partial
 from importlib.metadata import Distribution, distributions
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 import ale_py
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
+from rlrun.config.schema import NO_ENV
 from rlrun.envs import factories
 from rlrun.envs.boundary import importing
 from rlrun.envs.envpool import EnvPool
@@ -85,7 +86,7 @@ def identify(env_id: str) -> EnvName:
 
 def _identify(env_id: str) -> EnvName:
     module, colon, local_id = env_id.rpartition(":")
-    if factory := factories.lookup(env_id):
+    if factory := _no_env if env_id == NO_ENV else factories.lookup(env_id):
         return _unregistered(env_id, factory)
     if module == "envpool":
         return _in_envpool(local_id)
@@ -155,6 +156,10 @@ def id_of(factory: factories.Factory) -> str:
 
 def _unregistered(env_id: str, creator: Any) -> EnvName:
     return EnvName(env_id, None, EnvSpec("Unregistered", creator), is_registered=False)
+
+
+def _no_env(**arguments: Any) -> NoReturn:
+    raise UsageError("this run has only a data set, and no env to play in. Add env=ID.")
 
 
 def _in_envpool(task: str) -> EnvName:

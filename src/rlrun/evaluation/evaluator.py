@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from rlrun.algos.baselines import BaselineSettings, RulePolicy
 from rlrun.config.schema import Settings
+from rlrun.data import writing
 from rlrun.envs.adapters import make_one_env
 from rlrun.envs.adapters.local import LocalEnvs
 from rlrun.envs.adapters.vector_env import has_spare_envs
@@ -54,6 +55,7 @@ class Evaluation:
     episodes: list[Episode]
     cut: int  # episodes that reached `eval.max_steps`
     steps: list[list[Step]]  # those that were noted of each episode
+    data: list[writing.Episode]  # the same whole, if a data set is being recorded
 
     def summary(self) -> dict[str, Any]:
         returns = [episode["return"] for episode in self.episodes]
@@ -101,6 +103,7 @@ class Evaluator:
         self.env_settings = self.probe.separated(settings.eval_env)
         self.longest_episode = 0  # that training has seen end
         self.notes_every_step = False  # Otherwise only the start of the first test episode is noted.
+        self.records_data = False
         self.render_mode: str | None = None
         self.envs: dict[int, Envs] = {}  # of one env each, so that those that are done needn't step
         self.copies: dict[int, SeedKey] = {}  # what each of them drew from when it was built
@@ -149,7 +152,9 @@ class Evaluator:
         if cut and purpose in (PERIODIC_EVALUATION, FINAL_EVALUATION):
             message = "%d of %d evaluation episodes were cut at %d steps (eval.max_steps)."
             log.warning(message, cut, episodes, self.max_steps)
-        return Evaluation([finished[key].episodes[0] for key in keys], cut, [finished[key].steps[0] for key in keys])
+        played = [finished[key] for key in keys]
+        data = [episode for each in played for episode in each.data]
+        return Evaluation([each.episodes[0] for each in played], cut, [each.steps[0] for each in played], data)
 
     def _has_left_traces(self, purpose: int) -> bool:
         """Some state moves only under a good policy, as a level does that rises with success."""
@@ -223,7 +228,8 @@ class Evaluator:
                 if result.episodes or self._is_cut(slot):
                     episode = result.episodes[0] if result.episodes else self.envs[slot.number].episodes_so_far()[0]
                     steps = self._in_env(slot, noted_steps) or []
-                    finished[slot.remaining.pop(0)] = Evaluation([episode], not result.episodes, [steps])
+                    data = [self._in_env(slot, writing.noted_episode)] if self.records_data else []
+                    finished[slot.remaining.pop(0)] = Evaluation([episode], not result.episodes, [steps], data)
                     episode_start[index] = True
                     if slot.remaining:
                         self._begin_episode(slot, policy)
@@ -268,6 +274,8 @@ class Evaluator:
         limit = self.max_steps * self.spaces.agents if self.notes_every_step else limit
         images = {part.name for part in self.spaces.parts if part.kind == "image"}
         make_rule = policy.make_rule if isinstance(policy, RulePolicy) else None
+        if self.records_data:
+            self._in_env(slot, writing.start_noting)
         if self._in_env(slot, prepare, limit, images, make_rule):
             self.copies_differ = not self.probe.carries_state  # whose episodes must follow each other on one copy
         if self.spaces.roster:
@@ -282,7 +290,9 @@ class Evaluator:
             close_env(self.envs.pop(slot.number))
         if slot.number not in self.envs:
             self.copies[slot.number] = wanted
-            needs_plain_env = self.notes_every_step or isinstance(self.settings.algo, BaselineSettings)
+            needs_plain_env = (
+                self.notes_every_step or self.records_data or isinstance(self.settings.algo, BaselineSettings)
+            )
             if self.render_mode or (needs_plain_env and uses_vector_env(settings)):
                 self.envs[slot.number] = LocalEnvs(settings, self.spaces, 1, render_mode=self.render_mode, first=wanted)
             else:

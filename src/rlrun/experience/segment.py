@@ -28,6 +28,11 @@ class Segment:
     last_observation: Tensors  # [env, ...], what the policy will see next
     original: "Segment | None" = None  # on the CPU, if this one is not
 
+    @staticmethod
+    def empty() -> "Segment":
+        none = torch.zeros(0, 0)
+        return Segment({}, none, none, none.bool(), none.bool(), none.bool(), {}, (), (), {}, {})
+
     def to(self, device: torch.device) -> "Segment":
         return self if device == CPU else replace(Segment(**to_device(vars(self), device)), original=self)
 
@@ -39,6 +44,12 @@ class Segment:
     @property
     def ended(self) -> Tensor:
         return self.terminated | self.truncated
+
+    def sequences(self, length: int) -> Tensor:
+        """Indices of the flattened steps, [time, sequence]. Without memory, each step is a sequence."""
+        (steps, envs), length = self.reward.shape, length if self.first_state else 1
+        index = torch.arange(steps * envs, device=self.reward.device)
+        return index.view(-1, length, envs).transpose(0, 1).reshape(length, -1)
 
     def next_observation(self) -> Tensors:
         """What each step led to: after an episode's last step, its final observation."""
@@ -87,6 +98,12 @@ def _concatenate(parts: list[Tensor], axis: int) -> Tensor:
 def flatten_time(tensors: Tensors) -> Tensors:
     """[time, env, ...] -> [time * env, ...]"""
     return {name: tensor.flatten(0, 1) for name, tensor in tensors.items()}
+
+
+def shuffled_minibatches(sequences: Tensor, minibatches: int) -> tuple[Tensor, ...]:
+    """Split the columns of [time, sequence] at random."""
+    order = torch.randperm(sequences.shape[1], device=sequences.device)
+    return sequences.index_select(1, order).tensor_split(minibatches, 1)
 
 
 def select(tensors: Tensors, index: Tensor) -> Tensors:

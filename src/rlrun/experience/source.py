@@ -58,6 +58,30 @@ class Source(Commandable, Protocol):
     def close(self) -> None: ...
 
 
+class NoEnvs:
+    """The `Source` of a run that learns from a data set alone. Each of its empty segments stands for one update."""
+
+    unfinished_steps = 0
+
+    def command(self, commands: Sequence[Command]) -> list[Any]:
+        return []
+
+    def fill(self, length: int, should_pause: Callable[[], bool]) -> bool:
+        return not should_pause()
+
+    def take(self) -> Collected:
+        return Collected(Segment.empty(), [], {}, {})
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"restarts": 0}
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None: ...
+
+    def start(self, restarts: int = 0, env_states: EnvStates | None = None) -> None: ...
+
+    def close(self) -> None: ...
+
+
 class UpdateReport(NamedTuple):
     """What one rollout and its update added to the run."""
 

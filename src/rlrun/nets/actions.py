@@ -1,6 +1,11 @@
 """From the numbers that a network gives to actions in the env's own units."""
 
+from functools import cache
+from typing import Any
+
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rlrun.envs.actions import LARGEST_RANGE, Actions
@@ -71,6 +76,30 @@ class Bounds(nn.Module):
         if self.has_integers:
             action = torch.where(self.is_integer, action.round(), action)
         return action.view(-1, *self.shape)
+
+
+def samples_of(actions: Actions, rows: NDArray[Any]) -> NDArray[Any]:
+    """Actions [batch, width] as a policy records them: choices counted from 0, and numbers scaled by their bounds."""
+    origin, unit = _origin_and_unit(actions)
+    if actions.kind not in ("Box", "Hybrid"):
+        return rows.astype(np.int64, copy=False) - origin.astype(np.int64)
+    return (rows.astype(np.float32, copy=False) - origin.astype(np.float32)) / unit.astype(np.float32)
+
+
+def action_rows(actions: Actions, samples: NDArray[Any]) -> NDArray[Any]:
+    """The inverse of `samples_of`."""
+    origin, unit = _origin_and_unit(actions)
+    rows = (origin + unit * samples).clip(actions.low, actions.high)
+    return np.where(actions.is_integer, rows.round(), rows)
+
+
+@cache
+def _origin_and_unit(actions: Actions) -> tuple[NDArray[Any], NDArray[Any]]:
+    origin, unit = np.array(actions.low, float), np.ones(len(actions.low))
+    if actions.kind in ("Box", "Hybrid"):
+        bounds = Bounds(actions.numbers)
+        origin[-bounds.width :], unit[-bounds.width :] = bounds.centre.numpy(), bounds.radius.numpy()
+    return origin, unit
 
 
 def _refuse_hybrid(actions: Actions) -> None:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from rlrun.envs.actions import Actions
-from rlrun.nets.actions import Bounds, Choices, draw, total_of
+from rlrun.nets.actions import FORBIDDEN, Bounds, Choices, draw, total_of
 
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -32,6 +32,12 @@ class CategoricalHead(nn.Module):
 
     def log_probability(self, dist_params: Tensor, sample: Tensor) -> Tensor:
         return total_of(dist_params, sample)
+
+    def smoothed_loss(self, dist_params: Tensor, sample: Tensor, smoothing: float) -> Tensor:
+        """The cross-entropy with `sample`, of which the share `smoothing` is spread over all allowed values."""
+        is_allowed = dist_params > FORBIDDEN / 2
+        of_uniform = ((dist_params * is_allowed).sum(2) / is_allowed.sum(2)).sum(1)
+        return -total_of(dist_params, sample).lerp(of_uniform, smoothing)
 
     def entropy(self, dist_params: Tensor) -> Tensor:
         return -(dist_params.exp() * dist_params).sum((1, 2))
@@ -60,6 +66,10 @@ class GaussianHead(nn.Module):
 
     def log_probability(self, dist_params: Tensor, sample: Tensor) -> Tensor:
         return gaussian_log_density((sample - dist_params) * (-self.log_std).exp(), self.log_std).sum(1)
+
+    def smoothed_loss(self, dist_params: Tensor, sample: Tensor, smoothing: float) -> Tensor:
+        """It fits the means alone, and leaves the deviations as they are."""
+        return ((sample - dist_params) * (-self.log_std.detach()).exp()).square().sum(1) / 2
 
     def entropy(self, dist_params: Tensor) -> Tensor:
         return (self.log_std + 0.5 + _LOG_SQRT_2PI).sum().expand(dist_params.shape[0])
@@ -93,6 +103,11 @@ class HybridHead(nn.Module):
         (log_probabilities, means), (chosen, numbers) = self._parameters_of_each(dist_params), self._split(sample)
         of_choices = self.categorical.log_probability(log_probabilities, chosen.long())
         return of_choices + self.gaussian.log_probability(means, numbers)
+
+    def smoothed_loss(self, dist_params: Tensor, sample: Tensor, smoothing: float) -> Tensor:
+        (log_probabilities, means), (chosen, numbers) = self._parameters_of_each(dist_params), self._split(sample)
+        of_choices = self.categorical.smoothed_loss(log_probabilities, chosen.long(), smoothing)
+        return of_choices + self.gaussian.smoothed_loss(means, numbers, smoothing)
 
     def entropy(self, dist_params: Tensor) -> Tensor:
         log_probabilities, means = self._parameters_of_each(dist_params)

@@ -112,23 +112,23 @@ class LSTMCore(nn.Module):
     def forward(self, inputs: Tensor, state: State, episode_start: Tensor) -> tuple[Tensor, State]:
         """`inputs` [time * batch, width] and `episode_start` [time, batch] follow `state`, each [batch, units].
 
-        The next state is given only for a single step, which is how a policy acts.
+        The next state may be left out if an episode starts after the first of several steps.
         """
         hidden, cell = (each.masked_fill(episode_start[0, :, None], 0) for each in state)
         if episode_start.shape[0] == 1:
             hidden, cell = torch.lstm_cell(inputs, (hidden, cell), *self.lstm.parameters())
             return hidden, (hidden, cell)
         unroll = self._by_episodes if shapes_may_vary(inputs) else self._by_steps
-        return unroll(inputs, hidden, cell, episode_start), ()
+        return unroll(inputs, hidden, cell, episode_start)
 
-    def _by_steps(self, inputs: Tensor, hidden: Tensor, cell: Tensor, episode_start: Tensor) -> Tensor:
+    def _by_steps(self, inputs: Tensor, hidden: Tensor, cell: Tensor, episode_start: Tensor) -> tuple[Tensor, State]:
         outputs = []
         for step, continues in zip(inputs.split(len(hidden)), ~episode_start[..., None], strict=True):
             hidden, cell = torch.lstm_cell(step, (hidden * continues, cell * continues), *self.lstm.parameters())
             outputs.append(hidden)
-        return torch.cat(outputs)
+        return torch.cat(outputs), (hidden, cell)
 
-    def _by_episodes(self, inputs: Tensor, hidden: Tensor, cell: Tensor, episode_start: Tensor) -> Tensor:
+    def _by_episodes(self, inputs: Tensor, hidden: Tensor, cell: Tensor, episode_start: Tensor) -> tuple[Tensor, State]:
         """Each episode's stretch becomes a padded sequence of its own, so that one call of the fused LSTM does all."""
         sequence, position = _split_at_episode_starts(episode_start)
         length, sequences = int(position.max()) + 1, int(sequence.max()) + 1
@@ -138,8 +138,9 @@ class LSTMCore(nn.Module):
         # Only the sequences that begin at time 0 have a stored state. The others begin an episode, from zeros.
         zeros = hidden.new_zeros(sequences, hidden.shape[1])
         first_state = [zeros.index_copy(0, sequence[0], stored)[None] for stored in (hidden, cell)]
-        outputs, _ = self.lstm(padded.view(length, sequences, -1), first_state)
-        return outputs.flatten(0, 1).index_select(0, padded_index)
+        outputs, last_state = self.lstm(padded.view(length, sequences, -1), first_state)
+        state = tuple(each[0] for each in last_state) if sequences == len(hidden) else ()
+        return outputs.flatten(0, 1).index_select(0, padded_index), state
 
 
 def _split_at_episode_starts(episode_start: Tensor) -> tuple[Tensor, Tensor]:

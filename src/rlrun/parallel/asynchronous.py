@@ -20,6 +20,7 @@ from rlrun.envs.factories import Parcel
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import EnvFailure, RunError
 from rlrun.experience.collector import make_collector
+from rlrun.experience.dataset import Dataset
 from rlrun.experience.ring import Ring
 from rlrun.experience.source import UpdateReport
 from rlrun.nets.normalizer import Normalizer
@@ -101,7 +102,13 @@ class Worker:
     """Collects and updates on its own envs, applying its gradients to the shared weights."""
 
     def __init__(
-        self, settings: Settings, spaces: Spaces, shared: Shared, envs: range, learner: "type[LocalLearner]"
+        self,
+        settings: Settings,
+        spaces: Spaces,
+        shared: Shared,
+        envs: range,
+        learner: "type[LocalLearner]",
+        data: Dataset | None,
     ) -> None:
         torch.set_num_threads(1)
         randomness.seed_worker(settings.seed, envs.start)
@@ -117,7 +124,7 @@ class Worker:
             return optimizers[-1]
 
         source = make_collector(settings, spaces, self.policy, envs, threads=1)
-        algorithm = make_algorithm(settings, spaces, self.policy, len(envs), make_optimizer)
+        algorithm = make_algorithm(settings, spaces, self.policy, len(envs), make_optimizer, data)
         self.parameters, self.statistics = all_weights(self.policy, optimizers), statistics(self.policy)
         self.learner = learner(settings, spaces, self.policy, algorithm, source, lambda: bool(shared.pause))
 
@@ -154,6 +161,7 @@ class WorkerPool:
         policy: Policy,
         should_pause: Callable[[], bool],
         learner: "type[LocalLearner]",
+        data: Dataset | None = None,
     ) -> None:
         self.settings, self.spaces, self.policy, self.should_pause = settings, spaces, policy, should_pause
         self.optimizers: list[Optimizer] = []
@@ -164,7 +172,7 @@ class WorkerPool:
         parcel = Parcel.of(settings.env.id)
         self.rollout_sizes: dict[Child, int] = {}
         for envs in shares(settings.env.num_envs, settings.algo.workers):
-            worker = Child("a worker", parcel.open_for, Worker, settings, spaces, self.shared, envs, learner)
+            worker = Child("a worker", parcel.open_for, Worker, settings, spaces, self.shared, envs, learner, data)
             self.rollout_sizes[worker] = len(envs) * settings.algo.rollout_steps
         self.workers, self.source = list(self.rollout_sizes), self
         self.busy: list[Child] = []

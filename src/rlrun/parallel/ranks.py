@@ -18,6 +18,7 @@ from rlrun.config.schema import Settings
 from rlrun.envs.env_calls import Command
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import EnvFailure, RunError
+from rlrun.experience.dataset import Dataset
 from rlrun.experience.segment import side_by_side
 from rlrun.experience.source import WORKERS_CHANGED, Collected, Source, UpdateReport, env_states_in
 from rlrun.nets.normalizer import Normalizer
@@ -97,6 +98,7 @@ class Rank:
         stop: StopRequest,
         learner: "type[LocalLearner]",
         make_source: Callable[..., Source],
+        data: Dataset | None,
     ) -> None:
         self.policy = policy
         group.add_device(policy.device)
@@ -117,7 +119,7 @@ class Rank:
         policy.load_state_dict(group.broadcast_value(policy.state_dict()))
         randomness.seed_all(settings.seed)  # An algorithm may make networks of its own, which must start alike.
         stored_envs = settings.env.num_envs if self.shares_steps else len(envs)
-        algorithm = make_algorithm(settings, spaces, policy, stored_envs, AveragingOptimizer)
+        algorithm = make_algorithm(settings, spaces, policy, stored_envs, AveragingOptimizer, data)
         randomness.seed_worker(settings.seed, envs.start)
         source = RankSource(make_source(settings, spaces, policy, envs, threads), stop, self.shares_steps)
         self.learner = learner(settings, spaces, policy, algorithm, source, stop)

@@ -52,7 +52,7 @@ def tell_apart(env: str, runs: Sequence[Run], pool: Sequence[str] = ()) -> list[
         key for key in traits[0] if all(each.get(key) == run.seed for each, run in zip(traits, runs, strict=True))
     ]:
         traits = [each | {key: None} for each in traits]  # It is the seed under another name.
-    origins = _name_origins(runs)
+    origins = {key: _name_origins(runs, key) for key in keys.PATHS}
     twins = [repr(sorted(run.settings.items())) for run in runs]
     differing = [key for key in dict.fromkeys(key for each in traits for key in each) if _differs(key, traits, twins)]
     tasks, task_reason = _tasks(runs)
@@ -61,10 +61,9 @@ def tell_apart(env: str, runs: Sequence[Run], pool: Sequence[str] = ()) -> list[
         differing.append("task")
         traits = [each | {"task": task} for each, task in zip(traits, tasks, strict=True)]
     differing = [key for key in differing if not keys.is_under(key, pool)]
-    for run, each, origin in zip(runs, traits, origins, strict=True):
+    for number, (run, each) in enumerate(zip(runs, traits, strict=True)):
         run.settings |= {key: each[key] for key in differing if key in each}
-        if "init_from" in run.settings:
-            run.settings["init_from"] = origin
+        run.settings |= {key: names[number] for key, names in origins.items() if key in run.settings}
         for key in [key for key in run.settings if keys.is_under(key, pool) and key != "env.id"]:
             del run.settings[key]
     return [*_explanations(env, runs, differing, task_reason), *_changes_between_releases(env, runs)]
@@ -155,6 +154,7 @@ def experiment_of(folder: RunFolder, ancestors: tuple[Path, ...] = ()) -> str:
     summary, settings = folder.summary(), keys.learning_settings(read_config(folder))
     facts = settings | traits_of(folder, summary, settings)
     facts["init_from"] = _origin(summary, settings, (*ancestors, folder.path))
+    facts |= summary.get("digests", {})
     facts["seed"], facts["stopped_at"] = None, None if summary["status"] == "finished" else summary["step"]
     old_values = {each.key: each.old_value for generation in GENERATIONS for each in generation}
     telling = {key: value for key, value in facts.items() if value != old_values.get(key)}
@@ -170,17 +170,19 @@ def _origin(summary: dict[str, Any], settings: dict[str, Any], ancestors: tuple[
     return summary.get("init_from_experiment", path)
 
 
-def _name_origins(runs: Sequence[Run]) -> list[str | None]:
-    """Give all that come from one experiment the same `init_from`, and return a name for it."""
+def _name_origins(runs: Sequence[Run], key: str) -> list[str | None]:
+    """Put what each run's path led to in its place: an experiment, a data set or a teacher. Returns names for them."""
     paths: dict[str, set[str]] = {}
     for run in runs:
-        if origin := _origin(run.summary, run.settings):
-            paths.setdefault(origin, set()).add(run.settings["init_from"])
-            run.settings["init_from"] = origin
-    names = {origin: min(each) + (" and its other seeds" if len(each) > 1 else "") for origin, each in paths.items()}
+        digest = run.summary.get("digests", {}).get(key, run.settings.get(key))
+        if origin := _origin(run.summary, run.settings) if key == "init_from" else digest:
+            paths.setdefault(origin, set()).add(run.settings[key])
+            run.settings[key] = origin
+    others = " and its other seeds" if key == "init_from" else " and its copies"
+    names = {origin: min(each) + (others if len(each) > 1 else "") for origin, each in paths.items()}
     taken = list(names.values())  # A folder may have held one experiment after another.
     names = {origin: f"{name} ({origin})" if taken.count(name) > 1 else name for origin, name in names.items()}
-    return [names.get(run.settings.get("init_from", "")) for run in runs]
+    return [names.get(run.settings.get(key, "")) for run in runs]
 
 
 def _tasks(runs: Sequence[Run]) -> tuple[list[int], str | None]:

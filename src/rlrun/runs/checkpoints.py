@@ -217,19 +217,19 @@ class ShardFiles:
 
     def write(self, rows: Ring, shard: Shard) -> None:
         ids = np.arange(*shard)
-        write(self._path(shard), {"columns": {name: rows.read(name, ids) for name in rows.columns}})
+        write(self.path(shard), {"columns": {name: rows.read(name, ids) for name in rows.columns}})
 
     def verify(self, shards: list[Shard]) -> None:
         for shard in shards:
-            read(self._path(shard))
+            read(self.path(shard))
 
     def load(self, rows: Ring, shards: list[Shard]) -> None:
         for start, stop in shards:
-            rows.append(stop - start, read(self._path((start, stop)))["columns"])
+            rows.append(stop - start, read(self.path((start, stop)))["columns"])
 
     def keep_only(self, shards: set[Shard]) -> None:
-        for path in set(self.folder.glob("*rows-*")) - set(map(self._path, shards)):
+        for path in set(self.folder.glob("*rows-*")) - set(map(self.path, shards)):
             path.unlink()
 
-    def _path(self, shard: Shard) -> Path:
+    def path(self, shard: Shard) -> Path:
         return self.folder / f"rows-{shard[0]:012d}-{shard[1]:012d}.pt"

@@ -42,6 +42,12 @@ def write_text(path: Path, text: str) -> None:
 
 def write_output(path: Path, content: bytes, key: str = "out") -> None:
     """A file that the user asked for with that key."""
+    require_writable(path, key)
+    with replacing(path) as file:
+        file.write(content)
+
+
+def require_writable(path: Path, key: str) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.exists():
@@ -49,8 +55,6 @@ def write_output(path: Path, content: bytes, key: str = "out") -> None:
         TemporaryFile(dir=path.parent).close()
     except OSError as error:
         raise UsageError(f"can't write {path}: {error.strerror}. Choose another place with {key}=.") from error
-    with replacing(path) as file:
-        file.write(content)
 
 
 def write_json(path: Path, document: dict[str, Any]) -> None:

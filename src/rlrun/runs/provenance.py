@@ -53,7 +53,11 @@ class Stretch:
         unlisted = [{"step": 0} | first] if "git_commit" in summary else []  # Older runs kept only one commit.
 
         old, new = (keys.flatten(each.to_dict()) for each in (self.earlier, self.settings))
-        changed = [key for key in keys.differing_keys([old, new]) if not keys.is_under(key, keys.OPERATIONAL + ENDINGS)]
+        changed = [
+            key
+            for key in keys.differing_keys([old, new])
+            if not keys.is_under(key, keys.OPERATIONAL + ENDINGS + keys.CONTENTS)
+        ]
         replaced = {key: old.get(key) for key in changed}
         if self.step and "given" in summary:
             before = summary["given"]

@@ -17,7 +17,7 @@ from rlrun.runs.sweep_folder import Job
 
 MOST_JOBS = 20_000
 BASELINES = "rlrun.algos.baselines."
-TRAINING_KEYS = ("steps", "schedule_steps", "stop_at_return", "init_from", "collector")
+TRAINING_KEYS = ("steps", "schedule_steps", "stop_at_return", "collector", *keys.PATHS)
 
 
 def sweep_overrides(arguments: list[str], composer: Composer, block: HydraBlock) -> list[Override]:

@@ -6,11 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 from rlrun.algos.baselines import BaselineSettings
+from rlrun.algos.bc import Demonstrations
 from rlrun.algos.contract import make_policy
+from rlrun.algos.on_policy import OnPolicySettings
+from rlrun.checks.data import data_note
 from rlrun.checks.env import EnvFacts, inspect_eval_env, report_lost_state
 from rlrun.checks.resources import automatic_device
 from rlrun.checks.suitability import additions_note, hindsight_advice
-from rlrun.config.schema import Settings
+from rlrun.config.schema import NO_ENV, Settings
 from rlrun.config.secrets import redact
 from rlrun.envs import atari
 from rlrun.envs.spaces import Spaces
@@ -20,6 +23,7 @@ from rlrun.evaluation.games import scoring_note
 from rlrun.evaluation.scores import Criterion, evaluation_gap
 from rlrun.evaluation.stored import BEST, FINAL, StoredEvaluation, write_evaluations
 from rlrun.evaluation.video import record
+from rlrun.nets.actor_critic import ActorCritic
 from rlrun.nets.policy import CPU, Policy, load_weights, to_device
 from rlrun.nets.robust_normalizer import RobustNormalizer
 from rlrun.runs import randomness
@@ -38,6 +42,7 @@ from rlrun.training.callbacks import Callbacks
 from rlrun.training.learner import make_learner
 from rlrun.training.progress import Display, closing_summary, headline, reporting_pace
 from rlrun.training.recorder import Recorder
+from rlrun.training.teacher import Teacher
 from rlrun.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -96,6 +101,14 @@ class Execution:
         self.loggers = Loggers(settings, folder, self.stop, in_sweep=slot is not None)
         self.stretch = Stretch(folder, settings, earlier or settings, callbacks.by_name)
         self.trainer: Trainer | None = None
+        self.teacher = Teacher(settings, facts.spaces) if settings.teacher else None
+        self.digests = {key: each.digest for key, each in (("data", facts.data), ("teacher", self.teacher)) if each}
+        for key, digest in folder.summary().get("digests", {}).items():
+            if self.digests.get(key) != digest and folder.summary()["step"]:
+                raise UsageError(
+                    f"{key}={getattr(settings, key)} is not the one that {folder.path} has learned from.\n"
+                    f"If that has moved, add {key}=PATH. To go on with this one, start a new run with init_from=RUN."
+                )
 
     def run(self) -> None:
         with ExitStack() as cleanup:
@@ -137,6 +150,7 @@ class Execution:
         machine = {"device": str(self.device), "threads": self.threads, "ranks": torchrun.ranks()}
         about = machine | {"atari_protocol": atari.protocol(settings.env)}
         about |= {"eval_metric": settings.eval.metric, "eval_goal": settings.eval.goal}
+        about |= {"digests": self.digests} if self.digests else {}
         if settings.env.probe:
             about["probe"] = self.facts.probe.stored or folder.summary().get("probe")
             about["eval_probe"] = None if self.eval_facts is self.facts else self.eval_facts.probe.stored
@@ -153,10 +167,12 @@ class Execution:
             threads += f" in each of {torchrun.ranks()} ranks"
         place = "" if self.slot else f" -> {folder.path}"  # A sweep has named its own folder.
         device = f"{self.device} ({self.reason_for_device})" if self.reason_for_device else self.device
-        log.info("%s %s on %s, %s, %s%s", verb, settings.algo.name, settings.env.id, device, threads, place)
+        task = settings.data if settings.env.id == NO_ENV else settings.env.id
+        log.info("%s %s on %s, %s, %s%s", verb, settings.algo.name, task, device, threads, place)
+        inputs = data_note(self.facts), self.teacher and self.teacher.note
         advice = settings.algo.startup_note(self.facts.spaces, settings.steps), hindsight_advice(settings, self.facts)
         scoring = scoring_note(settings.eval, self.facts.spaces)
-        for note in filter(None, [additions_note(settings, self.facts), *self.facts.notes, *advice, scoring]):
+        for note in filter(None, [additions_note(settings, self.facts), *self.facts.notes, *inputs, *advice, scoring]):
             log.info("%s", note)
         for warning in dict.fromkeys([*self.facts.warnings, *self.eval_facts.warnings]):
             log.warning("%s", warning)
@@ -172,8 +188,13 @@ class Execution:
         policy = make_policy(settings.algo, spaces) if checkpoint else initial_policy(settings, spaces)
         # Dropout and batch statistics stay off: a policy must be the same function in acting and in learning.
         policy.to(self.device).eval()
+        if (data := self.facts.data) and isinstance(algo := settings.algo, OnPolicySettings) and not checkpoint:
+            assert isinstance(policy, ActorCritic)
+            log.info("Cloning the data set's policy first, in %s.", counted(algo.cloning_updates, "gradient step"))
+            Demonstrations(data, policy, algo.label_smoothing).clone(algo.cloning_updates, self.stop.raise_if_requested)
         separated = settings.model_copy(update={"env": self.facts.probe.separated(settings.env)})
-        learner = parts.enter_context(closing(make_learner(separated, spaces, policy, self.threads, self.stop)))
+        learner = make_learner(separated, spaces, policy, self.threads, self.stop, data, self.teacher)
+        parts.enter_context(closing(learner))
         evaluator = parts.enter_context(
             closing(
                 Evaluator(

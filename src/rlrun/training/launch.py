@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from rlrun.algos.baselines import BaselineSettings
-from rlrun.checks.env import EnvFacts, check_unchanged, inspect_env
+from rlrun.checks.data import inspect_env_and_data
+from rlrun.checks.env import EnvFacts, check_unchanged
 from rlrun.checks.resources import automatic_device, check_division, check_memory, minibatch_products
 from rlrun.checks.suitability import check_suitable, ignored_settings
 from rlrun.compose.named_code import named_code
@@ -17,7 +18,7 @@ from rlrun.compose.plan import Plan
 from rlrun.compose.stored import changes, check_resumable, check_schedule, load_settings, stored_layers
 from rlrun.compose.validation import resolve
 from rlrun.config import keys, origins
-from rlrun.config.schema import Settings
+from rlrun.config.schema import NO_ENV, Settings
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import UsageError, import_extra
 from rlrun.evaluation.video import check_can_record
@@ -33,6 +34,7 @@ from rlrun.system.signals import StopRequest
 from rlrun.training.callbacks import Callbacks
 from rlrun.training.execution import Execution, initial_policy
 from rlrun.training.recorder import RECENT_EPISODES
+from rlrun.training.teacher import Teacher
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +49,7 @@ def preflight(settings: Settings, facts: EnvFacts | None = None, runs_here: bool
         raise UsageError(f"algo={settings.algo.name} learns nothing that ranks could share. Run it without torchrun.")
     for callback in settings.callbacks:
         import_target(callback.target, "callbacks")
-    facts = facts or inspect_env(settings.env)
+    facts = inspect_env_and_data(settings, facts)
     check_suitable(settings, facts)
     if not runs_here:
         return facts
@@ -70,6 +72,8 @@ def check_start(settings: Settings, facts: EnvFacts) -> None:
     if settings.init_from:
         _require_same_network(settings, RunFolder.open(settings.init_from))
         initial_policy(settings, facts.spaces)
+    if settings.teacher:
+        Teacher(settings, facts.spaces)
 
 
 def train(
@@ -77,7 +81,8 @@ def train(
 ) -> Path:
     """Start a run, or continue it if `out` already holds it. A job of a sweep has a slot and a stop request."""
     settings = plan.settings
-    name = f"{settings.algo.name}-{settings.env.id.rpartition(':')[2]}-seed{settings.seed}"
+    task = Path(settings.data).stem if settings.data and settings.env.id == NO_ENV else settings.env.id
+    name = f"{settings.algo.name}-{task.rpartition(':')[2]}-seed{settings.seed}"
     out = Path(settings.out).expanduser() if settings.out else None
     if not out and (tag := requeue_tag(plan.name)):
         out = RUNS / keys.folder_name(f"{name}-{tag}")

@@ -18,14 +18,16 @@ from rlrun.envs.env_calls import Command
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import RunError
 from rlrun.experience.collector import make_collector
+from rlrun.experience.dataset import Dataset
 from rlrun.experience.ring import Ring
-from rlrun.experience.source import Collected, Commandable, Source, UpdateReport
+from rlrun.experience.source import Collected, Commandable, NoEnvs, Source, UpdateReport
 from rlrun.nets.policy import Policy
 from rlrun.system import torchrun
 from rlrun.system.imports import is_trusted
 from rlrun.system.machine import keep_freed_memory, without_denormals
 from rlrun.system.signals import StopRequest
 from rlrun.training.schedule import CompileSchedule
+from rlrun.training.teacher import TaughtCollector, Teacher
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +108,7 @@ class LocalLearner:
         return Compiling(self.cuda_graphs, stop, self.is_compiled).active()
 
     def learn(self, collected: Collected, step: int) -> UpdateReport:
-        started, steps = time.perf_counter(), collected.segment.reward.numel()
+        started, steps = time.perf_counter(), collected.segment.reward.numel() or 1  # without envs: a gradient step
         self.steps_in_update = steps
         progress = min(1.0, step / self.schedule_steps)
         with without_denormals():
@@ -190,19 +192,32 @@ def _finite_numbers(metrics: Mapping[str, Tensor | float]) -> dict[str, float]:
     return numbers
 
 
-def make_learner(settings: Settings, spaces: Spaces, policy: Policy, threads: int, stop: StopRequest) -> Learner:
+def make_learner(
+    settings: Settings,
+    spaces: Spaces,
+    policy: Policy,
+    threads: int,
+    stop: StopRequest,
+    data: Dataset | None = None,
+    teacher: Teacher | None = None,
+) -> Learner:
     if isinstance(policy, RulePolicy):
         return IdleLearner(spaces, policy)
     if settings.algo.workers:
         from rlrun.parallel.asynchronous import WorkerPool
 
-        return WorkerPool(settings, spaces, policy, stop, LocalLearner)
+        return WorkerPool(settings, spaces, policy, stop, LocalLearner, data)
     if torchrun.ranks() > 1:
         from rlrun.parallel.ranks import FirstRank
 
-        return FirstRank(settings, spaces, policy, threads, stop, LocalLearner, make_source)
-    algorithm = make_algorithm(settings, spaces, policy, settings.env.num_envs)
-    source = make_source(settings, spaces, policy, range(settings.env.num_envs), threads)
+        return FirstRank(settings, spaces, policy, threads, stop, LocalLearner, make_source, data)
+    algorithm = make_algorithm(settings, spaces, policy, settings.env.num_envs, data=data)
+    if settings.is_offline:
+        source: Source = NoEnvs()
+    elif teacher:
+        source = TaughtCollector(settings, spaces, policy, teacher, threads)
+    else:
+        source = make_source(settings, spaces, policy, range(settings.env.num_envs), threads)
     return LocalLearner(settings, spaces, policy, algorithm, source, stop)
 
 

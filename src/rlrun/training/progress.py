@@ -188,6 +188,7 @@ def closing_summary(summary: dict[str, Any], folder: Path, facts: EnvFacts, logg
     hints = {"Time": _time_shares(summary), "Run": str(folder), **logged_to}
     if summary["status"] == "finished":
         evaluate = f"rlrun eval {run} env=my_module:MyEnv" if facts.is_in_main else f"rlrun eval {run}"
+        evaluate += "" if facts.has_env else " env=ID"
         hints |= {"Watch": f"{evaluate} video=true"} if facts.can_draw else {"Evaluate": evaluate}
         hints |= {} if facts.spaces.has_graphs or not summary["step"] else {"Export": f"rlrun export {run}"}
     elif facts.is_in_main:

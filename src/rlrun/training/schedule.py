@@ -19,6 +19,7 @@ from rlrun.system.machine import missing_for_compiling
 log = logging.getLogger(__name__)
 
 AUTOMATIC_EVAL_SHARE = 0.04  # of the training steps; an evaluation step costs no more than one of those
+STEPS_FOR_A_GRADIENT_STEP = 20  # env steps that cost about as much
 AUTOMATIC_EVAL_EPISODES, AUTOMATIC_EVAL_GAMES = 5, 50  # A game against an opponent tells only who has won.
 MOST_AUTOMATIC_EVALS = 20
 AUTOMATIC_ROWS, MOST_STEPS_BETWEEN_ROWS = 200, 10_000
@@ -55,7 +56,8 @@ class Schedule:
             return episodes if _crosses_multiple(steps, every) else 0
         if steps.stop - self.evaluated_at < self.settings.steps / MOST_AUTOMATIC_EVALS:
             return 0
-        is_affordable = self.evaluation_steps + episodes * episode_length <= AUTOMATIC_EVAL_SHARE * steps.stop
+        spent = steps.stop * (STEPS_FOR_A_GRADIENT_STEP if self.settings.is_offline else 1)
+        is_affordable = self.evaluation_steps + episodes * episode_length <= AUTOMATIC_EVAL_SHARE * spent
         return episodes if is_affordable else 0
 
     def should_log(self, steps: range) -> bool:
@@ -154,6 +156,8 @@ def _nearest_built_in(rule: type) -> str | None:
 def _gradient_steps_per_step(settings: Settings) -> float:
     """One of Dreamer's counts as several."""
     algo, rollout = settings.algo, settings.env.num_envs * settings.algo.rollout_steps
+    if settings.is_offline:
+        return 1
     if isinstance(algo, DreamerSettings):
         return DREAMERS_WORTH * algo.updates_per_step
     if isinstance(algo, OffPolicySettings):
