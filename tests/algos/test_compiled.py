@@ -1,5 +1,6 @@
 """What a compiled function may do, and what happens when it does something else."""
 
+import gc
 import itertools
 import os
 import random
@@ -18,7 +19,7 @@ from rlrun.errors import Stopped
 @pytest.fixture(autouse=True)
 def graphs(monkeypatch):
     captured = []
-    monkeypatch.setattr("rlrun.compile.compiled.compile_graph", lambda graph, _: captured.append(graph) or graph)
+    monkeypatch.setattr("rlrun.compile.compiled.compile_graph", lambda graph, *_: captured.append(graph) or graph)
     return captured
 
 
@@ -62,7 +63,7 @@ def test_what_a_graph_cannot_repeat_runs_eagerly_with_one_warning(function, reas
     assert not graphs and len(caplog.messages) == 1 and reason in caplog.text
 
 
-FACTOR = 1.0
+FACTOR, COLLECTIONS = 1.0, 0
 
 
 class Learner:
@@ -71,6 +72,7 @@ class Learner:
     def __init__(self):
         self.calls, self.history, self.options = 0, [], {"scales": [1.0]}
         self.layer, self.weight = torch.nn.Sequential(torch.nn.LeakyReLU()), torch.ones(())
+        self.parameter = torch.nn.Parameter(torch.ones(()))
         self.counter, self.counts, self.generator = itertools.count(), np.zeros(1), np.random.default_rng(0)
 
     def reads(self, values):
@@ -83,7 +85,7 @@ class Learner:
         return values * self.weight
 
     def averages(self, values):
-        self.average = 0.9 * getattr(self, "average", values) + values
+        self.average = 0.9 * (self.average if hasattr(self, "average") else values) + values
         return self.average
 
     def appends(self, values):
@@ -101,6 +103,22 @@ class Learner:
     def counts_with_an_iterator(self, values):
         return values * next(self.counter)
 
+    def counts_under_a_computed_name(self, values):
+        name = "calls".upper()
+        setattr(self, name, getattr(self, name, 0) + 1)
+        return values * getattr(self, name)
+
+    def gives_a_weight_other_data(self, values):
+        self.weight.data = 2 * self.weight.data
+        return values * self.weight
+
+    def accumulates_gradients(self, values):
+        (self.parameter * values).backward()
+        return self.parameter.grad.clone()
+
+    def reads_a_variable(self, values):
+        return values * float(os.environ["SCALE"])
+
     def draws(self, values):
         return values * self.generator.random()
 
@@ -114,6 +132,9 @@ class Learner:
         "counts_in_its_class",
         "counts_in_an_array",
         "counts_with_an_iterator",
+        "counts_under_a_computed_name",
+        "gives_a_weight_other_data",
+        "accumulates_gradients",
         "draws",
     ],
 )
@@ -150,6 +171,23 @@ def test_the_very_next_step_follows_a_changed_value(change, graphs, monkeypatch)
     assert step(values) == learner.reads(values) != before and len(graphs) == 1
 
 
+def test_an_environment_variable_is_read_each_time(monkeypatch):
+    step = Compiled(Learner().reads_a_variable)
+    for scale in (1, 2):
+        monkeypatch.setenv("SCALE", str(scale))
+        assert step(torch.ones(())) == scale
+
+
+def test_a_change_to_a_dict_among_the_arguments_reaches_the_caller():
+    def add(totals, values):
+        totals["sum"] = totals["sum"] + values
+
+    step, totals = Compiled(add), {"sum": torch.zeros(())}
+    for _ in range(3):
+        step(totals, torch.ones(()))
+    assert totals["sum"] == 3
+
+
 def test_a_variable_of_a_closure_is_followed():
     coefficient = 1.0
     step = Compiled(lambda values: values * coefficient)
@@ -165,6 +203,34 @@ def test_values_that_it_does_not_read_or_that_stay_equal_leave_it_compiled():
         step(torch.ones(()))
         learner.note, learner.options["scales"][0] = learner.calls, float("1")
     assert not step.stays_eager
+
+
+def test_what_the_garbage_collector_sets_off_is_not_blamed_on_the_function(request):
+    def note(*_):
+        global COLLECTIONS
+        COLLECTIONS += 1
+
+    gc.callbacks.append(note)
+    request.addfinalizer(lambda: gc.callbacks.remove(note))
+    step = Compiled(lambda values: values + len([[] for _ in range(50_000)]))
+    assert step(torch.ones(())) == 50_001 and not step.stays_eager
+
+
+def test_a_rehearsal_runs_eagerly_and_passes_over_what_another_process_is_compiling(monkeypatch, tmp_path):
+    def compile_graph(graph, examples, waits):
+        with cache.cached(str(examples[0].shape), waits):
+            built.append(len(examples[0]))
+        return lambda *tensors: [each + 100 for each in graph(*tensors)]
+
+    monkeypatch.setenv(cache.VARIABLE, str(tmp_path))
+    monkeypatch.setattr("rlrun.compile.compiled.compile_graph", compile_graph)
+    built, run = [], Compiling(is_rehearsing=True)
+    total = Compiled(torch.sum, run)
+    with cache.cached(str(torch.Size([1]))), pytest.MonkeyPatch.context() as patch:
+        patch.setenv(cache.VARIABLE, str(tmp_path))
+        assert [total(torch.ones(size)) for size in (1, 2, 2)] == [1, 2, 2] and built == [2]
+    run.is_rehearsing = False
+    assert [total(torch.ones(size)) for size in (1, 2)] == [101, 102] and built == [2, 1]
 
 
 def test_a_stop_does_not_wait_for_the_compiler(monkeypatch):
@@ -195,7 +261,7 @@ def test_the_cache_keeps_to_its_size_and_apart_for_each_cpu(monkeypatch, tmp_pat
     monkeypatch.setenv(cache.VARIABLE, str(tmp_path))
     monkeypatch.setattr(cache, "MOST_BYTES", 250)
     for cpu in "abac":
-        monkeypatch.setattr(cache, "_cpu", lambda cpu=cpu: cpu)
+        monkeypatch.setattr(cache, "cpu_model", lambda cpu=cpu: cpu)
         with cache.cached("graph"):
             Path(os.environ[cache.VARIABLE], f"{cpu}.so").write_bytes(bytes(100))
         time.sleep(0.02)

@@ -46,7 +46,7 @@ def test_a_run_with_muon_resumes_exactly_and_is_captured(cli, monkeypatch):
     assert cli("resume", halves, "steps=128").status == 0
     assert_same_training(halves, whole)
     graphs = []
-    monkeypatch.setattr("rlrun.compile.compiled.compile_graph", lambda graph, _: graphs.append(graph) or graph)
+    monkeypatch.setattr("rlrun.compile.compiled.compile_graph", lambda graph, *_: graphs.append(graph) or graph)
     captured = train("Drift", "algo.muon=true", "steps=128", "compile=true")
     assert len(graphs) == 2
     torch.testing.assert_close(checkpoint(captured)["policy"], checkpoint(whole)["policy"], rtol=1e-3, atol=1e-4)

@@ -134,7 +134,7 @@ def test_a_variant_has_its_bases_presets_and_compiles_when_that_does(example, mo
 def test_each_example_learns_is_captured_whole_and_exports(example, cli, monkeypatch, caplog):
     shutil.copytree(ROOT / "examples", "mine")
     graphs = []
-    monkeypatch.setattr("rlrun.compile.compiled.compile_graph", lambda graph, _: graphs.append(graph) or graph)
+    monkeypatch.setattr("rlrun.compile.compiled.compile_graph", lambda graph, *_: graphs.append(graph) or graph)
     task = ["env=corridor:Corridor-v0", "env.kwargs.length=3", *SMALL, "steps=2e3", "compile=true"]
     run = rlrun.train(["--config-dir=mine", f"algo={example}", *task])
     assert summary(run)["eval_return"] == -3

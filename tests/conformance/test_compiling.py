@@ -23,8 +23,7 @@ from helpers import (
 )
 
 from rlrun.compile.capture import Capture
-from rlrun.compile.compiled import compile_graph
-from rlrun.compile.products import faster_products
+from rlrun.compile.compiled import Compiled, compile_graph
 from rlrun.nets.policy import CPU
 from rlrun.training.schedule import CompileSchedule
 
@@ -33,7 +32,7 @@ from rlrun.training.schedule import CompileSchedule
 def graphs(monkeypatch):
     """Captured graphs run as they are, which spares the C++ compiler. Lists them."""
     captured = []
-    monkeypatch.setattr("rlrun.compile.compiled.compile_graph", lambda graph, _: captured.append(graph) or graph)
+    monkeypatch.setattr("rlrun.compile.compiled.compile_graph", lambda graph, *_: captured.append(graph) or graph)
     return captured
 
 
@@ -46,7 +45,7 @@ def assert_equal_within_rounding(run, other):
     assert untimed(metrics(run)) == [pytest.approx(row, rel=1e-2, abs=1e-3) for row in untimed(metrics(other))]
 
 
-@quick_on("ppo", "dqn", "sac", "dreamer_v3")
+@quick_on("ppo", "sac")
 def test_each_step_is_captured_once_and_trains_as_eager_code_does(algo, graphs, cli, shared_run):
     arguments = "Drift", f"algo={algo}", *if_it_has(algo, workers=0)
     outcome = cli(*small(*arguments), "compile=true", "out=captured")
@@ -62,13 +61,16 @@ def test_each_step_is_captured_once_and_trains_as_eager_code_does(algo, graphs, 
         assert len(graphs) == 1 + steps and stayed_compiled("captured")
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "arguments",
     [
         ("Masked", "algo.amsgrad=true", "algo.anneal_clip_to=0.1", "algo.warmup_updates=3", "algo.value_clip=0.1"),
-        full(("Offside", "algo.batch_size=24", "algo.target_kl=1e-4")),
-        full(("Nested", "algo.epochs=1")),
-        full(("Masked", "algo=dqn", "algo.prioritized=true", "algo.exploration=boltzmann")),
+        ("Offside", "algo.batch_size=24", "algo.target_kl=1e-4"),
+        ("Nested", "algo.epochs=1"),
+        ("Drift", "algo=sac", "algo.actor_every=1", "algo.target_every=1"),
+        ("Drift", "algo=td3", "algo.actor_every=1", "algo.target_every=1"),
+        ("Masked", "algo=dqn", "algo.prioritized=true", "algo.exploration=boltzmann"),
     ],
     ids=" ".join,
 )
@@ -89,9 +91,10 @@ def test_compiled_code_trains_as_eager_code_does_and_resumes_exactly(algo, cli, 
     assert_same_training(halves, "whole")
 
 
-@pytest.mark.skipif(not faster_products(), reason="needs AVX-512")
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 @pytest.mark.parametrize("is_compiled", [False, full(True)])
-def test_large_products_go_to_onednn_and_keep_their_values_and_gradients(is_compiled):
+def test_large_products_go_to_onednn_and_keep_their_values_and_gradients(is_compiled, monkeypatch):
+    monkeypatch.setattr("rlrun.compile.products.USES_ONEDNN", True)
     torch.manual_seed(0)
     weights = [torch.randn(shape, requires_grad=True) for shape in [(192, 160), (192,), (2, 192, 176), (2, 1, 176)]]
 
@@ -106,6 +109,23 @@ def test_large_products_go_to_onednn_and_keep_their_values_and_gradients(is_comp
     assert "rlrun.linear" in graph.code and "mm.default" not in graph.code
     code = compile_graph(graph, arguments) if is_compiled else graph
     torch.testing.assert_close(list(code(*arguments)), function(inputs), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.full
+def test_cached_code_is_found_without_inductor_and_only_for_the_same_constants(monkeypatch):
+    def doubled_plus(amount):
+        def step(values):
+            return total.add_(2 * values + torch.tensor([amount, 0.0])), values[1:]
+
+        total = torch.zeros(2)
+        compiled = Compiled(step)
+        results = [each.tolist() for each in compiled(torch.ones(2))]
+        assert not compiled.stays_eager and results == [total.tolist(), [1]]
+        return total.tolist()
+
+    assert [doubled_plus(1.0), doubled_plus(5.0)] == [[3, 2], [7, 2]]
+    monkeypatch.delattr("torch._inductor.compile")
+    assert doubled_plus(1.0) == [3, 2]
 
 
 @pytest.mark.full
@@ -171,9 +191,9 @@ def test_auto_leaves_eager_what_is_not_known_to_gain(arguments):
 def test_auto_is_stored_so_that_a_resume_is_exact_whatever_it_would_choose_now(graphs, cli, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("rlrun.training.schedule._first_step_that_pays", lambda *_: 128)
-        whole = train("Drift", "compile=auto")
+        whole = train("Drift", "compile=auto", "algo.epochs=1")
         assert len(graphs) == 2
-        halves = train("Drift", "compile=auto", "steps=64", "schedule_steps=256")
+        halves = train("Drift", "compile=auto", "algo.epochs=1", "steps=64", "schedule_steps=256")
         assert len(graphs) == 2
     assert "Compiling at step 128" in cli("resume", halves, "steps=256").err
     assert_same_training(halves, whole)
@@ -187,6 +207,7 @@ def test_a_run_that_began_eagerly_stays_so_until_it_is_told_to_compile(graphs, c
     assert cli("resume", run, "steps=192", "compile=true").status == 0 and graphs
 
 
+@pytest.mark.full
 def test_a_resume_that_can_not_compile_says_that_it_is_not_exact(graphs, cli, monkeypatch):
     monkeypatch.setattr("rlrun.training.schedule._first_step_that_pays", lambda *_: 0)
     run = train("Cue", "steps=64", "algo.epochs=1", "schedule_steps=256")

@@ -55,20 +55,30 @@ class TwinCriticRule(UpdateRule):
         self.critics = CriticTraining(TargetNetwork(policy.critics), optimizer)
         self.improve_critics = context.compiled_step(self.critic_step)
         self.improve_actor = context.compiled_step(self.actor_step)
+        # One call for all, unless some batches skip a part: the critics' step would then be compiled twice.
+        is_uniform = settings.actor_every == settings.target_every == 1
+        self.step = context.compiled_step(self.gradient_step) if is_uniform else self.gradient_step
 
     def update(self, segment: Segment, progress: float) -> dict[str, Tensor | float]:
         settings, buffer = self.settings, self.buffer
         lr, history = settings.learning_rate(progress), []
         for batch in buffer.batches(segment, progress):
-            features, td_error, metrics = self.improve_critics(batch, lr)
+            td_error, metrics = self.step(
+                batch, lr, buffer.is_due(settings.actor_every), buffer.is_due(settings.target_every)
+            )
             buffer.note_errors(batch, td_error)
-            if buffer.is_due(settings.actor_every):
-                metrics |= self.improve_actor(features, batch.sample, lr)
-            if buffer.is_due(settings.target_every):
-                self.update_targets()
             history.append(metrics)
         self.policy.advance_warm_up(bool(history), buffer.is_searching(progress))
         return {**means(history), **buffer.bonus.metrics, "train/lr": lr}
+
+    def gradient_step(self, batch: Batch, lr: float, trains_actor: bool, moves_targets: bool) -> tuple[Tensor, Tensors]:
+        """Returns each sample's TD error, and metrics."""
+        features, td_error, metrics = self.improve_critics(batch, lr)
+        if trains_actor:
+            metrics |= self.improve_actor(features, batch.sample, lr)
+        if moves_targets:
+            self.update_targets()
+        return td_error, metrics
 
     def critic_step(self, batch: Batch, lr: float) -> tuple[Tensor, Tensor, Tensors]:
         """Regress both critics on r + discount * V(s'). Returns the encoder's features, the TD errors and metrics."""

@@ -8,6 +8,7 @@ import json
 import os
 import platform
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -24,15 +25,16 @@ MOST_BYTES = 2**30
 
 
 @contextmanager
-def cached(description: str) -> Iterator[None]:
+def cached(description: str, waits: bool = True) -> Iterator[Path]:
     """Point Inductor at the folder for this graph. Of several processes one compiles, and the others then load."""
     root = _root()
-    key = hashlib.sha256(repr((description, torch.__version__, _cpu())).encode()).hexdigest()[:20]
-    with FileLock(root / f"{key}.lock"):
+    build = sys.version, torch.__version__, torch.backends.cpu.get_cpu_capability(), cpu_model()
+    key = hashlib.sha256(repr((description, build)).encode()).hexdigest()[:20]
+    with FileLock(root / f"{key}.lock", blocking=waits):
         # A new one gets a new name, as the compiler of a killed run may still be writing to the old.
         folder = next(filter(_is_whole, root.glob(f"{key}-*")), None) or Path(tempfile.mkdtemp(None, f"{key}-", root))
         with environment(**{VARIABLE: str(folder)}):
-            yield
+            yield folder
         (folder / SIZES).write_text(json.dumps(_sizes(folder)))
     _evict(root)
 
@@ -48,7 +50,7 @@ def _root() -> Path:
     return Path(tempfile.mkdtemp(prefix="rlrun-"))
 
 
-def _cpu() -> list[str]:
+def cpu_model() -> list[str]:
     with suppress(OSError):
         first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
         return [line for line in first.splitlines() if line.startswith(("model name", "flags", "Features", "CPU part"))]

@@ -3,39 +3,43 @@
 Small networks spend their time in Python and in torch's dispatcher, and one call spares both.
 """
 
+import gc
 import logging
-import warnings
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic
 
 import numpy as np
 import torch
+from filelock import Timeout
 from torch import Tensor
 
-from rlrun.compile.cache import cached
 from rlrun.compile.guards import CaptureError, Guard
+from rlrun.compile.inductor import compile_graph
 from rlrun.system.compiling import Arguments, Result, compiler
 from rlrun.system.kernels import copy_all
-from rlrun.system.signals import StopRequest, interruptible, shielding_children
+from rlrun.system.signals import StopRequest, interruptible
 
 log = logging.getLogger(__name__)
 
 
 MOST_VARIANTS = 4  # of one function, for arguments of different shapes
-LARGE_GRAPH = 1000  # operations. A plain gradient step has a few hundred, and unrolled loops have thousands.
+NEVER, SELDOM = 0, 200_000  # new objects between two collections of garbage. Compiling makes millions.
 WARM_UP_CALLS = 3  # Libraries allocate and tune on their first calls, which a recording can't hold.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Compiling:
     """How a run compiles. Within `active`, each `Compilable` runs as a `Compiled`."""
 
     cuda_graphs: bool = False
     stop: StopRequest = field(default_factory=StopRequest)
     is_compiled: dict[str, bool] = field(default_factory=dict)  # by function, so far. A resume must do the same.
+    has_users_code: bool = True  # Only that can change what a function has read, so other runs are spared the guards.
+    # Functions are then compiled but still run eagerly. So of two runs that need the same two, each compiles one.
+    is_rehearsing: bool = False
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -71,8 +75,8 @@ class Compiled(Generic[Arguments, Result]):
             reason = str(error).strip().partition("\n")[0]
             reason = reason if isinstance(error, CaptureError) else f"{type(error).__name__}: {reason}"
         else:
-            return variant(inputs)
-        if self.run.is_compiled.get(self.name) and not self.variants:
+            return self.function(*args, **kwargs) if self.run.is_rehearsing else variant(inputs)
+        if self.run.is_compiled.get(self.name) and not any(each.code for each in self.variants.values()):
             reason += "\nIt was compiled before, so this resume is not exact."
         self.stays_eager, self.run.is_compiled[self.name] = True, False
         result = self.function(*args, **kwargs)  # If the function itself is at fault, this raises in its own words.
@@ -82,12 +86,15 @@ class Compiled(Generic[Arguments, Result]):
     def _variant(self, layout: Hashable, inputs: list[Tensor]) -> "_Variant":
         key = layout, *[(each.shape, each.stride(), each.dtype) for each in inputs]
         variant = self.variants.get(key)
-        if variant is None:
-            if len(self.variants) == MOST_VARIANTS:
-                raise CaptureError("the shapes or integers among its arguments keep changing")
+        if variant is None and len(self.variants) == MOST_VARIANTS:
+            raise CaptureError("the shapes or integers among its arguments keep changing")
+        if variant is None or variant.code is None:
             with interruptible(self.run.stop):  # The run then resumes from its last checkpoint.
-                variant = self.variants[key] = _Variant(self.function, layout, inputs, self.run.cuda_graphs)
-            self.run.is_compiled[self.name] = True
+                with _collecting_garbage(after=NEVER):  # A guard would blame the function for what finalisers do.
+                    variant = self.variants[key] = variant or _Variant(self.function, layout, inputs, self.run)
+                with _collecting_garbage(after=SELDOM), suppress(Timeout):
+                    variant.compile(inputs)
+                    self.run.is_compiled[self.name] = True
         variant.check()
         return variant
 
@@ -95,58 +102,59 @@ class Compiled(Generic[Arguments, Result]):
 class _Variant:
     """The code for arguments of one layout and one set of shapes."""
 
-    def __init__(self, function: Callable[..., Any], layout: Hashable, inputs: list[Tensor], cuda_graphs: bool) -> None:
+    def __init__(self, function: Callable[..., Any], layout: Hashable, inputs: list[Tensor], run: Compiling) -> None:
         from rlrun.compile.capture import Capture  # A torch that has moved its private modules fails here.
 
         def flat_function(tensors: list[Tensor]) -> list[Tensor]:
             args, kwargs = _unflatten(layout, iter(tensors))
             outputs: list[Tensor] = []
             self.result_layout = _flatten(function(*args, **kwargs), outputs)
+            afterwards: list[Tensor] = []
+            if _flatten((args, kwargs), afterwards) != layout or [*map(id, afterwards)] != [*map(id, tensors)]:
+                raise CaptureError("it changes a dict or a list among its arguments")
             return [each.detach() for each in outputs]
 
-        self.guard = Guard(function, layout)
-        with self.guard.recording():
+        self.run, self.guard = run, Guard(function, layout) if run.has_users_code else None
+        with self.guard.recording() if self.guard else nullcontext():
             capture = Capture(flat_function, inputs)
         self.originals = list(capture.state.values())
         self.state, self.places = [each.detach() for each in self.originals], self._places()
-        self.code = compile_graph(capture.graph(), [*inputs, *self.state])
-        if cuda_graphs:
-            self.code = CudaGraph(self.code, inputs, self.state)
+        self.graph = capture.graph()
+        self.code: Any = None
+
+    def compile(self, inputs: list[Tensor]) -> None:
+        """In a rehearsal, it raises `Timeout` if another process is compiling the same."""
+        code = compile_graph(self.graph, [*inputs, *self.state], not self.run.is_rehearsing)
+        self.code = CudaGraph(code, inputs, self.state) if self.run.cuda_graphs else code
 
     def __call__(self, inputs: list[Tensor]) -> Any:
         return _unflatten(self.result_layout, iter(self.code(*inputs, *self.state)))
 
     def check(self) -> None:
-        self.guard.check()
-        if self._places() != self.places:
-            raise CaptureError("one of its tensors has been frozen, unfrozen or given other memory")
+        if self.guard:
+            self.guard.check()
+            if self._places() != self.places:
+                raise CaptureError("one of its tensors has been frozen, unfrozen or given other memory")
 
     def _places(self) -> list[tuple[int, bool]]:
         return [(each.data_ptr(), each.requires_grad) for each in self.originals]
 
 
-def compile_graph(graph: torch.fx.GraphModule, examples: list[Tensor]) -> Callable[..., list[Tensor]]:
-    """By Inductor."""
-    from torch import _inductor  # It takes seconds to import.
-
-    options = {
-        "cpp_wrapper": all(each.is_cpu for each in examples),  # The calls between kernels are C++ too.
-        # Built apart, thousands of those calls are optimised less, and compile three times as fast.
-        "cpp_wrapper_build_separate": len(graph.graph.nodes) > LARGE_GRAPH,
-        "cpp.threads": torch.get_num_threads(),
-        "fallback_random": True,  # the same draws as in eager code
-        "compile_threads": 1,  # in this thread, where a stop can interrupt it
-    }
-    shapes = [(each.shape, each.stride(), each.dtype, each.device.type) for each in examples]
-    # Ctrl-C would end the C++ compiler, and the update before the checkpoint would then be an eager one.
-    with shielding_children(), torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="torch")  # Inductor calls parts of torch that are deprecated.
-        with cached(repr((graph.code, shapes, options))):
-            return _inductor.compile(graph, list(examples), options)
+@contextmanager
+def _collecting_garbage(after: int) -> Iterator[None]:
+    usual = gc.get_threshold()
+    gc.set_threshold(after)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _flatten(value: Any, tensors: list[Tensor]) -> Hashable:
     """Append the tensors within `value`, and describe the rest. Torch's own pytrees cost as much as acting does."""
+    if type(value) is Tensor:
+        tensors.append(value)
+        return Tensor
     if isinstance(value, dict):
         return dict, tuple(value), *[_flatten(each, tensors) for each in value.values()]
     if isinstance(value, (tuple, list)):

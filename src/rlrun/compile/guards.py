@@ -4,10 +4,14 @@ A graph repeats tensor operations and skips all Python. It is right only while e
 that the function read stays as it was, and only if the function changes none of them itself.
 """
 
+import dis
 import random
 import sys
+import types
+import weakref
+from array import array
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, MappingView
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain
@@ -20,8 +24,14 @@ import torch
 from torch import Tensor, nn
 
 LIBRARIES = sys.stdlib_module_names | {"torch", "numpy", "pydantic", "sympy"}
+OWN_MACHINERY = "rlrun.compile.", "rlrun.system.signals"  # A signal may come at any moment.
+GENERATORS = np.random.Generator, np.random.RandomState, random.Random, torch.Generator
 # What these hold changes without a trace in any attribute.
-OPAQUE = Iterator, np.ndarray, np.random.Generator, np.random.RandomState, random.Random, torch.Generator, bytearray
+OPAQUE = Iterator, MappingView, types.MappingProxyType, np.ndarray, array, bytearray, *GENERATORS
+OUTSIDE_WORLD = ("os", "posix", "time", "datetime")
+# These reach attributes without naming them, or change what neither an attribute nor a tensor's values show.
+UNFOLLOWED = {"getattr", "setattr", "vars", "globals", "__dict__", "asdict", "astuple", "attrgetter", "open"}
+UNFOLLOWED |= {"backward", "manual_seed", "data =", "grad ="}
 PLAIN = bool, int, float, str, bytes, type(None)
 MODULE_PARTS = "_modules", "_parameters", "_buffers", "_forward_hooks", "_forward_pre_hooks"
 MISSING = object()
@@ -72,7 +82,10 @@ class Guard:
         if code in self.codes or _is_library(frame.f_globals.get("__name__")) or self._is_machinery(frame):
             return
         self.codes.add(code)
-        self.names.update(code.co_names, (each for each in code.co_consts if isinstance(each, str)))  # for getattr
+        assigned = {f"{each.argval} =" for each in dis.get_instructions(code) if each.opname == "STORE_ATTR"}
+        if found := UNFOLLOWED & {*code.co_names, *assigned}:
+            raise CaptureError(f"{code.co_name} uses `{min(found)}`, whose effects a graph would miss")
+        self.names.update(code.co_names, (each for each in code.co_consts if isinstance(each, str)))  # for hasattr
         self._watch(frame.f_globals, frame.f_globals)
         for namespace in list(self.namespaces):
             self._follow(namespace)
@@ -90,6 +103,8 @@ class Guard:
             return
         if isinstance(value, OPAQUE):
             raise CaptureError(f"it uses `{name}`, a {type(value).__name__} whose changes a graph would miss")
+        if isinstance(value, ModuleType | type | FunctionType | BuiltinMethodType) and _home(value) in OUTSIDE_WORLD:
+            raise CaptureError(f"it uses `{name}`, which may give another answer each time")
         if isinstance(value, dict | list | set | deque | CellType):
             self.containers.append((name, value, _items(value)))
         self.reached[id(value)] = value
@@ -178,6 +193,8 @@ def _parts(value: Any) -> list[Any]:
         return [*own, getattr(value, "__wrapped__", None)]
     if isinstance(value, MethodType | BuiltinMethodType):
         return [value.__self__, getattr(value, "__func__", None)]
+    if isinstance(value, weakref.ref):
+        return [value()]
     if isinstance(value, partial):
         return [value.func, value.args, value.keywords]
     return list(value.__mro__[1:]) if isinstance(value, type) else [type(value)]
@@ -210,10 +227,12 @@ def _same(left: list[Any], right: list[Any]) -> bool:
 
 def _is_library(module: str | None) -> bool:
     package = (module or "").partition(".")[0]
-    return (package in LIBRARIES and package != "__main__") or str(module).startswith("rlrun.compile.")
+    return (package in LIBRARIES and package != "__main__") or str(module).startswith(OWN_MACHINERY)
 
 
 def _is_library_code(value: Any) -> bool:
-    if isinstance(value, ModuleType):
-        return _is_library(value.__name__)
-    return isinstance(value, type | FunctionType) and _is_library(value.__module__)
+    return isinstance(value, ModuleType | type | FunctionType) and _is_library(_home(value))
+
+
+def _home(code: Any) -> str | None:
+    return code.__name__ if isinstance(code, ModuleType) else code.__module__

@@ -77,16 +77,19 @@ class Replay:
 
     def add(self, segment: Segment, reward: Tensor) -> None:
         """Both are on the CPU."""
-        observation, following = _arrays(segment.observation), _arrays(segment.next_observation())
-        steps = _arrays({"sample": segment.extras["sample"], "reward": reward, "terminated": segment.terminated})
+        observation, stacked = _arrays(segment.observation), self.spaces.parts if self.frame_stack > 1 else ()
+        arrivals = _arrays({"sample": segment.extras["sample"], "reward": reward, "terminated": segment.terminated})
+        for name, last in _arrays(segment.last_observation).items():  # In torch, one step would take thrice as long.
+            arrivals[name] = np.concatenate([observation[name][1:], last[None]])
+            if (final := segment.final_observation[name]).numel():
+                arrivals[name][segment.ended.numpy()] = final.numpy()
+        arrivals |= {part.name: arrivals[part.name][:, :, -1] for part in stacked}
         for time, episode_start in enumerate(segment.episode_start.numpy()):
-            for env in np.flatnonzero(episode_start | (self.stacks[:, 0] < self.rows.oldest)).tolist():
+            for env in (episode_start | (self.stacks[:, 0] < self.rows.oldest)).nonzero()[0].tolist():
                 self._begin(env, {name: each[time, env] for name, each in observation.items()})
-            arrival = {name: each[time] for name, each in (following | steps).items()}
-            if self.frame_stack > 1:
-                arrival |= {part.name: arrival[part.name][:, -1] for part in self.spaces.parts}
+            arrival = {name: each[time] for name, each in arrivals.items()}
             ids = self._append(len(self.stacks), arrival | {"earlier": self.stacks}, self.top_priority)
-            self._link(ids)
+            self._link(self.stacks[:, -1], ids)
             self.stacks = np.concatenate([self.stacks[:, 1:], ids[:, None]], 1)
 
     def sample(self, size: int, n_step: int, gamma: float, importance_exponent: float, device: torch.device) -> Batch:
@@ -173,14 +176,13 @@ class Replay:
 
     def _append(self, count: int, rows: dict[str, Any], priority: float) -> Ids:
         ids = self.rows.next_ids(count)
+        self.successor[self.rows.next_slots(count)] = NO_ROW
         self.rows.append(count, rows)
-        self.successor[ids % self.rows.capacity] = NO_ROW
         if self.priorities:
             self.priorities.set(ids % self.rows.capacity, priority)
         return ids
 
-    def _link(self, ids: Ids) -> None:
-        previous = self.rows.read("earlier", ids)[:, -1]
+    def _link(self, previous: Ids, ids: Ids) -> None:
         is_held = previous >= self.rows.oldest
         self.successor[previous[is_held] % self.rows.capacity] = ids[is_held]
 
@@ -194,7 +196,7 @@ class Replay:
         """After `rows` have been restored, or left empty."""
         self.stacks, self.top_priority = state["stacks"], state["top_priority"]
         ids = np.arange(self.rows.oldest, self.rows.total)
-        self._link(ids)
+        self._link(self.rows.read("earlier", ids)[:, -1], ids)
         if self.priorities and len(ids):
             self.priorities.set(ids % self.rows.capacity, state["priorities"])
 

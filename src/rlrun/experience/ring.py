@@ -26,8 +26,13 @@ class Ring:
     def next_ids(self, count: int) -> Ids:
         return np.arange(self.total, self.total + count)
 
+    def next_slots(self, count: int) -> Ids | slice:
+        """A slice where that will do, as it is several times quicker."""
+        first = self.total % self.capacity
+        return slice(first, first + count) if first + count <= self.capacity else self.next_ids(count) % self.capacity
+
     def append(self, count: int, rows: dict[str, Any]) -> None:
-        slots = self.next_ids(count) % self.capacity
+        slots = self.next_slots(count)
         for name, column in self.columns.items():
             column[slots] = rows[name]
         self.total += count
