@@ -237,7 +237,7 @@ def outside_results() -> Path:
 
 
 def holds_results(folder: Path) -> bool:
-    has_run = (folder / "config.yaml").is_file() and {"status", "step"} <= _read(folder / "summary.json").keys()
+    has_run = {"status", "step"} <= _read(folder / "summary.json").keys() and (folder / "config.yaml").is_file()
     return has_run or "jobs" in _read(folder / "sweep.json")
 
 

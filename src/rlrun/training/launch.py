@@ -216,7 +216,8 @@ def _require_same_network(settings: Settings, source: RunFolder) -> None:
         if stored["algo"]["_target_"] != settings.algo.target:
             theirs, different = {"algo": stored["algo"]["name"]}, ["algo"]
         matching = shlex.join(as_argument(key, theirs[key]) for key in different if key in theirs)
-        steps = [f"add {matching}"] * bool(matching) + [f"leave out {key}" for key in different if key not in theirs]
+        steps = [f"add {matching}"] if matching else []
+        steps += [f"leave out {key}" for key in different if key not in theirs]
         raise UsageError(
             f"init_from={settings.init_from}: its weights are for another network.\nTo match it, {', '.join(steps)}"
         )
