@@ -5,7 +5,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, SMALL, assert_same_training, full, started, summary
+from helpers import ROOT, SMALL, assert_same_training, started, summary
 
 import rlrun
 
@@ -15,7 +15,8 @@ def examples_outside_the_repository():
     shutil.copytree(ROOT / "examples", "mine")
 
 
-@pytest.mark.parametrize("algo", [full("ppo"), "ppo_residual", "reinforce"])
+@pytest.mark.full
+@pytest.mark.parametrize("algo", ["ppo", "ppo_residual", "reinforce"])
 def test_each_example_learns_the_example_env(algo):
     task = ["env=corridor:Corridor-v0", "env.kwargs.length=3", "steps=4e3", "algo.rollout_steps=32"]
     run = rlrun.train(["--config-dir=mine", f"algo={algo}", *task])

@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from helpers import collect, full, learn, learner_and_collector, learner_and_segment, metrics, summary, train
+from helpers import collect, learn, learner_and_collector, learner_and_segment, metrics, summary, train
 from torch.distributions import Normal, kl_divergence
 
 from rlrun.experience.segment import flatten_time
@@ -128,7 +128,8 @@ def test_during_the_warm_up_only_the_value_learns(algo):
         assert torch.equal(network.policy_output.linear.weight, policy) != is_warm
 
 
-@pytest.mark.parametrize("algo", [algo if algo == "hpa3c" else full(algo) for algo in NOISY])
+@pytest.mark.full
+@pytest.mark.parametrize("algo", NOISY)
 def test_the_published_trunk_trains_on_atari(algo):
     tiny = ["preset=published", "env.num_envs=2", "algo.rollout_steps=2", "steps=8", "eval.episodes=0"]
     assert math.isfinite(metrics(train("Pong", f"algo={algo}", *tiny))[-1]["loss/value"])

@@ -10,7 +10,7 @@ from pathlib import Path
 import hydra
 import pytest
 import yaml
-from helpers import ROOT, SMALL, TESTS, summary
+from helpers import ROOT, SMALL, TESTS, full, summary
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import OmegaConf
 
@@ -63,16 +63,16 @@ def planned(cli, monkeypatch):
     [
         ("defaults: [config, _self_]\nenv: Pong\nalgo: dqn", ""),
         ("defaults: [{algo: dqn}, {env: Pong}, _self_]", ""),
-        ("defaults: [config, {env: Pong}, _self_, {override algo: dqn}]", ""),
-        ("defaults: [base, _self_]\nenv: Pong\nalgo: {name: dqn}", ""),
-        ("defaults: [_self_, {algo: sac}, {env: Pendulum}, {experiment: null}]", "experiment=x"),
-        ("defaults: [base, {experiment: x}]", ""),
+        full("defaults: [config, {env: Pong}, _self_, {override algo: dqn}]", ""),
+        full("defaults: [base, _self_]\nenv: Pong\nalgo: {name: dqn}", ""),
+        full("defaults: [_self_, {algo: sac}, {env: Pendulum}, {experiment: null}]", "experiment=x"),
+        full("defaults: [base, {experiment: x}]", ""),
         ("env: CartPole", "+experiment=x"),
-        ("env: {id: CartPole}", "experiment=x"),
+        full("env: {id: CartPole}", "experiment=x"),
         ("defaults: [{env: Acrobot}, {algo: sac}]", "env=Pong algo=dqn"),
-        ("defaults:\n  - env: ???\nalgo: dqn", "env=Pong"),
+        full("defaults:\n  - env: ???\nalgo: dqn", "env=Pong"),
         ("env: {id: CartPole}", "env=game algo.name=dqn"),
-        ("", "+experiment=x"),
+        full("", "+experiment=x"),
     ],
 )
 def test_every_way_to_choose_gives_the_same_preprocessing_and_presets(config, arguments, shown):
@@ -180,6 +180,7 @@ def test_the_sweep_example_is_a_multirun_with_its_launcher_and_folder(planned):
     assert sweep.path.name.startswith(f"rates-{datetime.now():%Y}") and sweep.jobs[0].config["steps"] == 50_000
 
 
+@pytest.mark.full
 def test_glob_sweeps_a_group_into_hydras_subdirs(planned):
     folders = "hydra.sweep.dir=all", "hydra.sweep.subdir=${hydra.job.num}_${algo.name}"
     sweep = planned(
@@ -283,6 +284,7 @@ def test_bad_input_is_refused_briefly(text, arguments, message, cli):
     assert list(Path().iterdir()) == [Path("mine")]
 
 
+@pytest.mark.full
 def test_a_misspelt_key_or_name_is_refused_without_loading_torch():
     typos = ["algo=pppo", "env=Pnog", "algo.gama=1", "algo.net.hiden=[1]", "evl.episodes=1", "preset=tund"]
     calls = [[*mode, "env=CartPole", typo] for typo in typos for mode in ([], ["-m", "seed=1,2"])]
@@ -344,6 +346,7 @@ def test_a_key_that_is_newer_than_a_run_takes_its_old_value_and_not_todays_defau
     assert all(config.get(key, old) == old for generation in GENERATIONS for key, old, _ in generation)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("line", ["  lr: ", "  anneal_lr_to: ", "  frame_stack: ", "seed: ", "compile: ", "  lag: "])
 def test_a_key_that_a_runs_own_version_had_is_never_filled_in(line, cli):
     assert cli(*TINY, "eval.episodes=0", "out=run").status == 0

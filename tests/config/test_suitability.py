@@ -44,6 +44,7 @@ def test_a_combination_that_can_not_work_is_refused(arguments, messages, cli, tm
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("env", "algo", "ignored", "effective"),
     [

@@ -54,7 +54,8 @@ def test_evaluation_does_not_favour_short_episodes():
     assert metrics(run)[-1]["eval/length"] == 50.5
 
 
-@pytest.mark.parametrize(("algo", "collector"), [ROUTES[0], *(full(*route) for route in ROUTES[1:])])
+@pytest.mark.full
+@pytest.mark.parametrize(("algo", "collector"), ROUTES)
 def test_no_episode_seed_is_shared_between_runs_or_with_evaluation(algo, collector, rollout_workers):
     tiny_envs.SeedLog.seeds.clear()
     for seed in range(10):

@@ -65,6 +65,7 @@ def test_images_cross_as_bytes(algo):
     assert images and {each.dtype for each in images} == {torch.uint8}
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("algo", "module"), [("ppo_lstm", "network"), ("ppo_gnn", "graph")])
 def test_fixed_shapes_give_the_same_training(algo, module, monkeypatch):
     usual = checkpoint(train("Drift", f"algo={algo}", "steps=128"))["policy"]

@@ -61,6 +61,7 @@ def test_a_time_limit_bootstraps_and_termination_does_not(algo, truncate, low, h
     assert low < mean_value(run) < high
 
 
+@pytest.mark.full
 @quick_on("ppo", "dqn", "sac")
 def test_the_unit_of_the_rewards_does_not_change_what_is_learned(algo):
     arguments = "ScaledDrift", f"algo={algo}", *if_it_has(algo, workers=0)
@@ -82,7 +83,7 @@ def test_actions_stay_within_uneven_bounds_and_find_both_optima(algo):
 
 @quick_on("ppo")
 @pytest.mark.parametrize(
-    ("env", "best"), [full("Cue", 1), ("Shifted", 1), ("Dials", 2), full("Switches", 3), ("Nested", 1)]
+    ("env", "best"), [full("Cue", 1), full("Shifted", 1), ("Dials", 2), full("Switches", 3), full("Nested", 1)]
 )
 def test_the_optimum_is_learned_in_every_kind_of_space(algo, env, best):
     run = learn(algo, env)

@@ -35,6 +35,7 @@ def test_logged_returns_are_raw(algo):
         }
 
 
+@pytest.mark.full
 @quick_on("ppo", "sac")
 def test_offset_observations_are_understood_after_a_reload_and_evaluation_changes_no_file(algo, cli):
     run = learn(algo, "Cue", "env.kwargs.offset=1000")
@@ -61,7 +62,7 @@ def test_one_seed_gives_one_run_and_another_seed_another(algo, shared_run):
     assert not identical(checkpoint(first)["policy"], checkpoint(other)["policy"])
 
 
-@quick_on("ppo", "ppo_lstm", "dqn", "sac")
+@quick_on("ppo_lstm")
 def test_the_export_acts_like_the_loaded_agent_even_when_saturated(algo, cli, quick_export):
     run = train("CartPole-v1" if algo == "dqn" else "Pendulum-v1", f"algo={algo}", "steps=128")
     saturate(run)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 from helpers import (
+    UPDATE_RULES,
     assert_same_training,
     checkpoint,
-    every_algorithm,
     full,
     has_reached,
     live_members,
@@ -26,7 +26,7 @@ from helpers import (
 )
 
 
-@every_algorithm
+@quick_on(*UPDATE_RULES, "ppo_lstm", "a3c", "ppo_gnn")
 def test_a_run_in_two_halves_equals_one_left_alone(algo, cli, shared_run):
     assert_halves_equal_the_whole(algo, "Drift", cli, shared_run)
 
@@ -64,6 +64,7 @@ def test_a_stop_within_a_rollout_loses_no_step(algo, stop_at, cli, shared_run):
     assert untimed(metrics("stopped")) == untimed(metrics(whole))
 
 
+@pytest.mark.full
 def test_a_resume_keeps_the_fraction_of_an_update_that_is_due_and_the_pace_of_evaluation(cli):
     pace = "algo=dqn", "algo.updates_per_step=0.03", "steps=1280", "eval.episodes=1"
     arguments = small("Drift", *pace, "env.time_limit=12", "env.kwargs.marker=marker", "env.kwargs.fault_at=192")

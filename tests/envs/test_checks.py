@@ -136,7 +136,8 @@ def test_one_seed_gives_one_run_whatever_the_env_draws_from(source):
     assert_same_training(run("eval.every=64"), run("env.workers=2", "eval.episodes=0"))
 
 
-@pytest.mark.parametrize("source", [full("numpy"), "python", "space", full("torch")])
+@pytest.mark.full
+@pytest.mark.parametrize("source", ["numpy", "python", "space", "torch"])
 def test_an_env_that_draws_globally_resumes_exactly(source, cli):
     arguments = ["env=brought_envs:Draws", f"env.kwargs.source={source}", "schedule_steps=120", "algo.rollout_steps=15"]
     half = train("Cue", *arguments, "steps=60")

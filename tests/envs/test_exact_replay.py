@@ -9,6 +9,7 @@ from rlrun.envs.adapters.local import LocalEnvs
 from rlrun.envs.batch import TRAINING
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("others", [["env.time_limit=20"], pytest.param([], marks=pytest.mark.full)])
 def test_a_run_on_atari_resumes_exactly_from_seeds_that_each_env_took_at_its_own_time(others, cli, monkeypatch):
     monkeypatch.setattr(atari, "STEPS_BETWEEN_SEEDS", 20)

@@ -1,10 +1,11 @@
-from types import SimpleNamespace
+from functools import cache
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from helpers import settings_for
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -40,12 +41,15 @@ nested = st.recursive(
 )
 
 
+@cache
+def usual_settings():
+    return settings_for("CartPole-v1").env
+
+
 def spaces_of(observation_space=None, action_space=None, info=(), binary_masks="auto"):
     env = gym.Env()
     env.observation_space, env.action_space = observation_space or Discrete(2), action_space or Discrete(2)
-    settings = SimpleNamespace(
-        ignore=[], action_masks="auto", binary_masks=binary_masks, max_categories=None, frame_stack=1
-    )
+    settings = usual_settings().model_copy(update={"binary_masks": binary_masks, "max_categories": None})
     return describe(env, 0, dict(info), settings)
 
 

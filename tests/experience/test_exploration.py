@@ -61,7 +61,8 @@ def test_the_bonus_changes_nothing_where_rewards_are_dense(algo):
     torch.testing.assert_close(with_bonus, without, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("algo", ["ppo", full("dqn"), full("sac")])
+@pytest.mark.full
+@pytest.mark.parametrize("algo", ["ppo", "dqn", "sac"])
 def test_a_run_resumes_exactly_while_it_searches_for_a_reward(algo, cli):
     env = "MountainCarContinuous-v0" if algo == "sac" else "MountainCar-v0"
     arguments = env, f"algo={algo}", "schedule_steps=1e5", "eval.episodes=0", "log_every=256"
@@ -159,6 +160,7 @@ def test_numbers_in_a_saved_config_mean_what_they_did_when_it_was_saved(is_older
     assert discounts_and_entropy_weights(validate(stored_layers(config))) == expected
 
 
+@pytest.mark.full
 def test_an_entropy_bonus_that_is_given_counts_in_a_run_a_resume_and_a_search(cli):
     usual, given = train("Cue"), train("Cue", "algo.entropy_coef=0")
     assert_same_training(usual, train("Cue", "algo.entropy_coef=0.01"))

@@ -63,6 +63,7 @@ def test_each_limb_of_a_supplied_body_reads_the_joint_that_it_drives(env):
         assert model.body_parentid[body_of[limb.name]] == body_of[limb.parent]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("critics", ["plain", "modular"])
 def test_weights_trained_on_one_body_load_and_act_on_another(critics):
     same = [*SMP, f"algo.modular.critics={critics}", "steps=64"]

@@ -46,6 +46,7 @@ def test_joined_segments_equal_one_of_all_the_envs(algo):
     torch.testing.assert_close(vars(joined), vars(whole))
 
 
+@pytest.mark.full
 @quick_on("ppo_lstm", "dqn")
 def test_a_run_with_a_lag_resumes_exactly(algo, cli):
     arguments = f"algo={algo}", *RAY, "collector.lag=1", *["algo.workers=0"] * bool(defaults_of(algo)["workers"])
@@ -55,7 +56,8 @@ def test_a_run_with_a_lag_resumes_exactly(algo, cli):
     assert [row["collector/lag"] for row in metrics(halves)] == [0, 1, 1, 1]
 
 
-@pytest.mark.parametrize(("algo", "lag"), [("ppo", 1), full("dqn", 0)])
+@pytest.mark.full
+@pytest.mark.parametrize(("algo", "lag"), [("ppo", 1), ("dqn", 0)])
 def test_the_optimum_is_learned(algo, lag):
     assert summary(learn(algo, "Cue", *RAY, f"collector.lag={lag}"))["eval_return"] == 1
 
@@ -99,7 +101,8 @@ def test_a_second_death_starts_fresh_episodes_and_a_third_fails_the_run(rollout_
     assert outcome.status == 1 and "at step 64: worker 2 died 3 times" in outcome.err
 
 
-@pytest.mark.parametrize("algo", [full("ppo"), "dqn"])
+@pytest.mark.full
+@pytest.mark.parametrize("algo", ["ppo", "dqn"])
 def test_a_run_moves_between_collectors(algo, cli):
     run = train("Drift", f"algo={algo}", *RAY)
     for steps, change in [(320, "collector.workers=2"), (384, "collector=local"), (448, "collector=ray")]:

@@ -46,6 +46,7 @@ def test_nothing_that_an_env_prints_reaches_the_json(cli):
     assert all(f"from {source}" in outcome.err for source in ("Python", "C", "a subprocess"))
 
 
+@pytest.mark.full
 def test_automatic_evaluation_stays_within_its_share_of_the_steps():
     rows = metrics(train("Constant", "steps=3200", "algo.epochs=1"))
     periodic = sum("eval/return" in row for row in rows[:-1])
@@ -87,11 +88,12 @@ def test_an_export_takes_raw_observations_in_batches_of_any_size(env, cli, quick
     assert np.array_equal(actions, [agent.act(*sample) for sample in samples])
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("algo", "env", "bias", "message"),
     [
         ("ppo", "Pendulum-v1", "policy_output", "where the policy gives"),
-        full("ppo_lstm", "Constant", "memory", "next state is not the policy's"),
+        ("ppo_lstm", "Constant", "memory", "next state is not the policy's"),
     ],
 )
 def test_an_export_that_differs_from_the_policy_is_not_written(

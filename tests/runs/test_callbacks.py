@@ -79,6 +79,7 @@ def test_commands_reach_the_envs_and_a_resume_is_exact(way, place, cli):
     assert_same_training("run", "whole")
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("place", PLACES, ids=str)
 def test_an_envs_own_state_survives_a_resume(place, cli):
     halves = train(CLIMBING, "steps=128", "schedule_steps=256", *place)

@@ -5,7 +5,7 @@ import fcntl
 from pathlib import Path
 
 import pytest
-from helpers import full, small, summary, train
+from helpers import small, summary, train
 
 import rlrun
 
@@ -25,7 +25,8 @@ def test_a_config_that_is_cut_anywhere_is_refused_by_name_and_left_as_it_is(cli)
         assert file.read_text() == whole[:end]
 
 
-@pytest.mark.parametrize("content", [None, full("{}"), full("")])
+@pytest.mark.full
+@pytest.mark.parametrize("content", [None, "{}", ""])
 def test_a_missing_or_empty_summary_is_named_and_the_rest_of_its_sweep_goes_on(content, cli):
     sweep = rlrun.train(["-m", *small("Drift", "steps=64", "schedule_steps=128"), "seed=1,2"])
     file = sweep / "seed=1/summary.json"

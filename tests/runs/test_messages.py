@@ -11,6 +11,7 @@ from rlrun.cli import help
 from rlrun.runs import console
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("arguments", [("Cue",), ("Drawn",), ("GraphCrawl-v0", "algo=ppo_gnn")])
 def test_the_closing_hints_are_commands_that_work(arguments, cli, monkeypatch):
     monkeypatch.setattr("rlrun.results.export.export_run", lambda *_: None)  # slow, and tested elsewhere

@@ -44,7 +44,7 @@ def test_the_disk_never_holds_the_buffer_more_than_twice(size, writes):
     assert size < max(total for _, total in writes) <= 2 * size
 
 
-@pytest.mark.parametrize("failing", [12, 15, 18, *map(full, (21, 24, 27))])
+@pytest.mark.parametrize("failing", [15, *map(full, (12, 18, 21, 24, 27))])
 def test_a_save_that_is_cut_short_loses_nothing(failing, cli, monkeypatch, shared_run):
     arguments, write, written = small("Drift", *EVERY_SEGMENT, "env.frame_stack=2"), checkpoints.write, []
 

@@ -22,6 +22,7 @@ def of_kind(records, kind):
     return [record[kind] for record in records if kind in record]
 
 
+@pytest.mark.full
 def test_an_offline_file_holds_the_settings_the_curve_the_summary_and_the_media():
     run = train("Drawn", "algo.lr=3e-4", "wandb.tags=[a,b]", "eval.video=true", "wandb.save_policy=true")
     records = wandb_records(run)

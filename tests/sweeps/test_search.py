@@ -73,6 +73,7 @@ def test_a_trial_whose_values_do_not_go_together_fails_alone(cli):
     assert outcome.status == 0 and 0 < left_out < 6 and len(statuses("search")) == 6 - left_out
 
 
+@pytest.mark.full
 @quick_on("ppo", "dqn")
 def test_without_ranges_the_built_in_space_is_searched_from_the_defaults(algo, cli):
     arguments = "Drift", f"algo={algo}", "steps=64", "algo.gamma=0.5"
@@ -152,6 +153,7 @@ class Killed(BaseException):
     pass
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("write", [2, *(pytest.param(each, marks=pytest.mark.full) for each in (1, 3, 4, 5, 6, 8))])
 def test_a_kill_during_any_write_of_the_searchs_state_loses_no_trial(write, cli, monkeypatch):
     arguments = *OPTUNA, *small("Peak", "steps=64", "algo.epochs=1"), "env.kwargs.x=interval(0,5)", "seed=1"

@@ -65,6 +65,7 @@ def test_a_failing_job_is_shown_at_once_stops_no_other_and_is_retried_by_a_resum
     assert set(statuses("sweep").values()) == {"finished"}
 
 
+@pytest.mark.full
 def test_a_resume_skips_continues_and_starts_jobs_as_each_needs(cli):
     arguments = ["-m", *small("Drift"), "env.kwargs.marker=marker", "env.kwargs.fault_at=999,20,998", "out=sweep"]
     Path("marker").touch()
@@ -101,6 +102,7 @@ def test_an_interrupted_extension_is_completed_by_a_plain_resume(cli):
     assert config("sweep/seed=1")["steps"] == 256
 
 
+@pytest.mark.full
 def test_the_same_command_with_other_operational_keys_applies_them_to_jobs_under_way(cli):
     arguments = ["-m", *small("FailsOnce", "steps=64"), "seed=1,2", "out=sweep"]
     assert cli(*arguments).status == 1
@@ -153,6 +155,7 @@ def test_a_grid_of_format_1_is_continued_and_extended(cli):
     assert [summary(run)["step"] for run in Path("grid").glob("seed*")] == [128, 128]
 
 
+@pytest.mark.full
 def test_a_signal_ends_a_large_sweep_without_visiting_its_other_jobs(cli, monkeypatch):
     visited, call = [], Task.__call__
     monkeypatch.setattr(Task, "__call__", lambda task, config: visited.append(config.job) or call(task, config))
