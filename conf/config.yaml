@@ -27,11 +27,13 @@ env:
   workers: 0            # subprocesses that share the envs, for slow simulators; 0: in this process
   timeout: null         # with workers: seconds that a step or a reset may take before it counts as a failure
   max_restarts: 0       # times that the envs are rebuilt after a failure, before the run saves and fails
+  drop_nan: false       # in a vector env or a simulator: drop an episode that gives NaN or infinity, and go on
   vectorized: false     # use the env's vector_entry_point; an env that has nothing else always does
   kwargs: {}            # arguments for the env's class or function
   wrappers: []          # import paths, or {_target_: path, argument: value}; innermost first
   ignore: []            # parts of a Dict or Tuple observation to leave out, such as [mission]
-  privileged: null      # parts that only value functions read; null: those named critic, privileged or privileged_state
+  privileged: null      # parts that only value functions read; null: those named critic, privileged, privileged_state or teacher
+  action_limit: null    # keep each continuous action within this of zero; TD3 and SAC need it where the env has no bounds
   action_masks: auto    # where masks come from: info, method (action_masks()), observation; auto: the first found; false
   binary_masks: auto    # MultiBinary masks. gymnasium: 0 and 1 force, 2 frees; allowed: 1 frees; auto: by the first mask
   max_categories: 65_536  # the most values that a discrete space may have; null: no limit

@@ -12,7 +12,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from numpy.typing import NDArray
 
 from rlrun.checks.probing import in_one_line, probe_env, varies_between_processes
-from rlrun.config.schema import EnvSettings, Settings
+from rlrun.config.schema import FEW_ENVS, EnvSettings, Settings
 from rlrun.envs import atari
 from rlrun.envs.actions import LARGEST_RANGE, describe_actions
 from rlrun.envs.adapters.vector_env import SingleEnv, check_batching, per_env_options
@@ -25,6 +25,7 @@ from rlrun.envs.parts import Part, describe_parts, dotted, leaves
 from rlrun.envs.playing import random_action
 from rlrun.envs.probe import Probe, StoredProbe, difference
 from rlrun.envs.roster import STATE
+from rlrun.envs.simulators import Simulator
 from rlrun.envs.spaces import Arrays, Spaces
 from rlrun.errors import RunError, UsageError
 from rlrun.experience.dataset import Dataset
@@ -58,7 +59,7 @@ def inspect_env(settings: EnvSettings) -> EnvFacts:
     """Build an env and reset it, then close it and take the probe."""
     if settings.workers > settings.num_envs:
         raise UsageError(f"env.workers={settings.workers} is more than env.num_envs={settings.num_envs}.")
-    instances = settings.num_envs
+    batch = None  # that steps its envs as arrays
     with trial_copy(settings) as (env, _):
         _refuse_running_statistics(env, within_batch=settings.probe)
         observation, info = trial_reset(env, settings.id)
@@ -69,7 +70,7 @@ def inspect_env(settings: EnvSettings) -> EnvFacts:
         if isinstance(inner := env.unwrapped, SingleEnv):
             notes.append(check_batching(inner.batch, settings))
             if not (per_env_options(settings) or isinstance(inner.batch.env.unwrapped, SyncVectorEnv | AsyncVectorEnv)):
-                instances = 1
+                batch = inner.batch.env
         _encoded(spaces, observation, info, settings.id)
         large = _large_vectors(env, spaces, observation) if settings.keep_precision else ()
         if spaces.has_graphs:
@@ -79,7 +80,11 @@ def inspect_env(settings: EnvSettings) -> EnvFacts:
     can_draw = "rgb_array" in env.metadata.get("render_modes", [])
     is_in_main = settings.id.startswith("__main__:")
     described = brief(env.observation_space), brief(env.action_space)
-    probe = _probe(settings, spaces, instances) if settings.probe else Probe()
+    if isinstance(batch, Simulator):  # It is slow to build, and on a GPU it doesn't repeat itself.
+        probe = Probe(exists_once=batch.exists_once, is_batch=True)
+    else:
+        probe = _probe(settings, spaces, 1 if batch else settings.num_envs) if settings.probe else Probe()
+        probe = replace(probe, is_batch=bool(batch) and settings.num_envs > FEW_ENVS)
     if large:
         spaces = _with_enough_precision(settings, spaces, large, may_step=not probe.exists_once)
     if probe.needs_own_process:
@@ -201,7 +206,7 @@ def describe(env: gym.Env[Any, Any], observation: Any, info: dict[str, Any], set
     if isinstance(env, Game) and env.state_space is not None:
         privileged = [*(privileged or ()), STATE]
     parts = describe_parts(env.observation_space, settings.ignore, privileged)
-    actions = describe_actions(env.action_space)
+    actions = describe_actions(_limited(env.action_space, settings.action_limit))
     spaces = Spaces(parts, actions, masked=False, batched=isinstance(env.unwrapped, SingleEnv), roster=roster)
     check_size(spaces, settings.max_categories)
     if spaces.batched and spaces.has_graphs:
@@ -210,6 +215,15 @@ def describe(env: gym.Env[Any, Any], observation: Any, info: dict[str, Any], set
     masks = find_masks(env, observation, info, actions, wanted)
     unused = Masks("none" if wanted.source == "none" else "info")
     return replace(spaces, masked=masks is not None, masks=masks or unused)
+
+
+def _limited(space: gym.Space[Any], limit: float | None) -> gym.Space[Any]:
+    if limit is None:
+        return space
+    if not (isinstance(space, gym.spaces.Box) and (space.low < limit).all() and (space.high > -limit).all()):
+        raise UsageError(f"env.action_limit={limit:g} needs a Box of actions that reaches within it: {brief(space)}.")
+    low, high = (np.clip(bound, -limit, limit).astype(space.dtype) for bound in (space.low, space.high))
+    return gym.spaces.Box(low, high, dtype=low.dtype.type)
 
 
 def _large_vectors(env: gym.Env[Any, Any], spaces: Spaces, observation: Any) -> tuple[Part, ...]:

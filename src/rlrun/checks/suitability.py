@@ -14,7 +14,7 @@ from rlrun.compose.plan import Sources, compose
 from rlrun.config import keys
 from rlrun.config.schema import AlgoSettings, Settings
 from rlrun.envs.actions import describe_actions
-from rlrun.envs.adapters.vector_env import all_layers
+from rlrun.envs.adapters.vector_env import all_layers, per_env_options
 from rlrun.envs.catalog import identify
 from rlrun.envs.goals import GoalRules, has_goals
 from rlrun.envs.make import trial_copy
@@ -46,7 +46,10 @@ def check_suitable(settings: Settings, facts: EnvFacts) -> None:
         )
     found = facts.action_space if "action" in obstacle else facts.observation_space
     suited = ", ".join(suited_algorithms(settings, facts))
-    raise UsageError(f"{settings.algo.name} {obstacle}, but {settings.env.id} has {found}.\nFor this env: {suited}.")
+    way_out = " Or set bounds, as with env.action_limit=1." if "bounds" in obstacle else ""
+    raise UsageError(
+        f"{settings.algo.name} {obstacle}, but {settings.env.id} has {found}.\nFor this env: {suited}.{way_out}"
+    )
 
 
 def _check_game(settings: Settings) -> None:
@@ -117,6 +120,8 @@ def _unused(settings: Settings, facts: EnvFacts) -> Iterator[tuple[str, list[str
         yield "with data=", ["algo.novelty_bonus"]
     if not settings.env.workers:
         yield "without env.workers", ["env.timeout"]
+    if not facts.spaces.batched or per_env_options(settings.env):
+        yield "unless the envs are stepped as one vector env", ["env.drop_nan"]
     if settings.collector.name == "local":
         yield "without collector=ray", ["collector.workers", "collector.address"]
     if identify(settings.env.id).family != "atari":

@@ -81,6 +81,8 @@ GENERATIONS = [
         Added("algo.imitation_coef", 1.0, beside="algo.value_target"),
         Added("algo.imitation_updates", 500, beside="algo.value_target"),
         Added("env.privileged", []),
+        Added("env.action_limit", None),
+        Added("env.drop_nan", False),
         Added("eval.opponent", None),
     ],
 ]

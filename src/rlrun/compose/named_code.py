@@ -25,7 +25,7 @@ METHODS = {
     "callbacks": ["on_start", "on_update", "on_evaluation", "on_end"],
 }
 BUILT_IN = {"algo._target_": "rlrun.algos.", "algo.encoder": "rlrun.nets."}
-ADAPTERS = ("envpool", "pettingzoo")  # Before the colon of an env's id, these name no module.
+ADAPTERS = ("envpool", "mjlab", "pettingzoo")  # Before the colon of an env's id, these name no module.
 _HARMLESS_OVERRIDE = re.compile(
     r"hydra/launcher=(basic|joblib|ray|submitit_local|submitit_slurm)"
     r"|\+*hydra\.(launcher|job\.env_set)\.[\w.]+='?(-?[\d.]+|true|false|null)'?"

@@ -25,6 +25,7 @@ OPERATIONAL = (
     "env.workers",
     "env.timeout",
     "env.max_restarts",
+    "env.drop_nan",
     "env.probe",
     "eval",
     "checkpoint",

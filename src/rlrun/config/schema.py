@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 MOST_EPISODES = 1_000_000  # of an evaluation
 NO_ENV = "none"  # as the id of a run that has only a data set
+FEW_ENVS = 32  # Beyond them, rollouts, minibatches, the training mean and evaluation follow the number of envs.
 _PLAIN_TYPES = (str, int, float, bool, type(None))
 
 
@@ -144,10 +145,12 @@ class EnvSettings(Section):
     workers: Natural
     timeout: Positive | None
     max_restarts: Natural
+    drop_nan: bool
     kwargs: EnvKwargs
     wrappers: Targets
     ignore: Names
     privileged: Names | None
+    action_limit: Positive | None
     action_masks: Annotated[Literal["auto", "info", "method", "observation", "none"], BeforeValidator(_as_mask_source)]
     binary_masks: Literal["auto", "gymnasium", "allowed"]
     max_categories: Count | None
@@ -167,7 +170,7 @@ class EnvSettings(Section):
     @property
     def task(self) -> dict[str, Any]:
         """What decides how one copy of the env behaves."""
-        return self.model_dump(exclude={"num_envs", "workers", "timeout", "max_restarts", "probe"})
+        return self.model_dump(exclude={"num_envs", "workers", "timeout", "max_restarts", "drop_nan", "probe"})
 
 
 class CollectorSettings(Section):

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from rlrun.envs.spaces import MASK, Arrays, Spaces, concatenate
+from rlrun.envs.spaces import MASK, Arrays, Spaces, concatenate, stack
 from rlrun.errors import RunError, UsageError
 from rlrun.system.processes import in_words
 
@@ -23,6 +23,7 @@ FIRST_COPY: SeedKey = (0, TRAINING, 0)
 
 # An episode: its raw `return`, its `length`, and each number in `info`, as its last value `NAME` and as `sum/NAME`.
 Episode = dict[str, float]
+DROPPED: Episode = {}  # stands for one that gave NaN, under `env.drop_nan`
 
 Flags = NDArray[np.bool_]  # one for each env
 
@@ -40,6 +41,7 @@ class VecStep:
     truncated: NDArray[np.bool_]
     final_observations: list[Arrays] = field(default_factory=list)  # one for each env that ended, in order
     episodes: list[Episode] = field(default_factory=list)  # on Atari, only whole games
+    log: dict[str, float] = field(default_factory=dict)  # a simulator's metrics, which belong to no episode
 
 
 class Envs(Protocol):
@@ -117,11 +119,10 @@ def check_observation(observation: Arrays, spaces: Spaces, place: Place) -> None
 def check_step(step: VecStep, spaces: Spaces, place: Place) -> None:
     if problem := _not_finite("reward", step.reward):
         raise RunError(f"{problem[1]}, in {place(problem[0], False)}")
-    for number, final in enumerate(step.final_observations):
-        for name, array in final.items():
-            if problem := _not_finite(name, array[None]):
-                row = int(np.flatnonzero(step.terminated | step.truncated)[number])
-                raise RunError(f"{problem[1]}, in {place(row, False)}")
+    for name, array in stack(step.final_observations).items() if step.final_observations else ():
+        if problem := _not_finite(name, array):
+            row = int(np.flatnonzero(step.terminated | step.truncated)[problem[0]])
+            raise RunError(f"{problem[1]}, in {place(row, False)}")
     check_observation(step.observation, spaces, place)
 
 

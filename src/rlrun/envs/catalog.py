@@ -22,6 +22,7 @@ from rlrun.config.schema import NO_ENV
 from rlrun.envs import factories
 from rlrun.envs.boundary import importing
 from rlrun.envs.envpool import EnvPool
+from rlrun.envs.mjlab import Mjlab, task_config
 from rlrun.envs.pettingzoo import find_registered
 from rlrun.envs.screen import choose_mujoco_backend
 from rlrun.errors import UsageError, import_extra, nearest
@@ -60,6 +61,7 @@ FAMILIES = {
     ),
     "minigrid": Family("MiniGrid-Empty-5x5-v0", "minigrid", "minigrid", ("MiniGrid-", "BabyAI-"), ("minigrid",)),
     "minatar": Family("minatar.gym:MinAtar/Breakout-v1", "minatar"),
+    "mjlab": Family("mjlab:Mjlab-Cartpole-Swingup", "mjlab", "mjlab"),
     "graph": Family("GraphCrawl", "rlrun.tasks.crawl"),
     # A game is one of these by how it pays, wherever it comes from.
     "contest": Family("pettingzoo:classic/connect_four-v3", "pettingzoo", "pettingzoo"),
@@ -90,6 +92,10 @@ def _identify(env_id: str) -> EnvName:
         return _unregistered(env_id, factory)
     if module == "envpool":
         return _in_envpool(local_id)
+    if module == "mjlab":  # It draws from the global generators, so only its presets are those of a known family.
+        task_config(local_id)
+        task = _unregistered(env_id, partial(Mjlab, local_id))
+        return replace(task, twin=replace(task, family="mjlab"))
     if module == "pettingzoo":
         local_id, creator = find_registered(local_id)
         return _unregistered(f"pettingzoo:{local_id}", creator)

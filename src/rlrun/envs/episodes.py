@@ -1,7 +1,8 @@
 """An episode's numbers: its return and length, and the last value and the sum of each number in `info`."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,12 @@ def numbers_in(info: Mapping[Any, Any], prefix: str = "") -> dict[str, float]:
     return numbers
 
 
+def mean_by_name(logs: Sequence[Mapping[str, float]], prefix: str = "") -> dict[str, float]:
+    """Each number's mean over the logs that have it."""
+    names = dict.fromkeys(name for log in logs for name in log)
+    return {prefix + name: fmean(log[name] for log in logs if name in log) for name in names}
+
+
 def _as_number(value: Any) -> float:
     """NaN for anything else."""
     if isinstance(value, float | int):
@@ -63,9 +70,12 @@ class Tally:
             self.sums[name] = self.sums.get(name, 0.0) + number
 
     def episode(self) -> Episode:
-        last = {f"info/{name}" if _is_taken(name) else name: number for name, number in self.last.items()}
-        sums = {SUM + name: total for name, total in self.sums.items()}
-        return last | sums | {"return": self.total_reward, "length": self.length}
+        return _named(self.last, self.sums) | {"return": self.total_reward, "length": self.length}
+
+
+def _named(last: Mapping[str, Any], sums: Mapping[str, Any]) -> dict[str, Any]:
+    named = {f"info/{name}" if _is_taken(name) else name: number for name, number in last.items()}
+    return named | {SUM + name: total for name, total in sums.items()}
 
 
 def _is_taken(name: str) -> bool:
@@ -89,22 +99,19 @@ class Tallies:
             total = self.sums.get(name, np.nan)
             self.sums[name] = np.where(np.isnan(total), column, np.where(np.isnan(column), total, total + column))
 
-    def of(self, row: int) -> Tally:
-        tally = Tally()
-        tally.total_reward, tally.length = float(self.returns[row]), int(self.lengths[row])
-        tally.last, tally.sums = (
-            {name: float(column[row]) for name, column in columns.items() if not math.isnan(column[row])}
-            for columns in (self.last, self.sums)
-        )
-        return tally
+    def episodes(self, rows: Flags) -> list[Episode]:
+        columns = _named(self.last, self.sums) | {"return": self.returns, "length": self.lengths}
+        table = zip(*(column[rows].tolist() for column in columns.values()), strict=True)
+        episodes = [dict(zip(columns, numbers, strict=True)) for numbers in table]
+        for name, column in columns.items():
+            for index in np.flatnonzero(np.isnan(column[rows])).tolist():
+                del episodes[index][name]
+        return episodes
 
-    def take(self, row: int) -> Tally:
-        """That env then starts from nothing."""
-        tally = self.of(row)
-        self.returns[row] = self.lengths[row] = 0
+    def clear(self, rows: Flags) -> None:
+        self.returns[rows] = self.lengths[rows] = 0
         for column in self.sums.values():
-            column[row] = np.nan
-        return tally
+            column[rows] = np.nan
 
 
 def _columns(info: Mapping[Any, Any], rows: Flags, prefix: str = "") -> Iterator[tuple[str, NDArray[np.float64]]]:

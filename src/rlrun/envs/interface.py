@@ -29,7 +29,8 @@ def is_game(kind: type, *bases: str) -> bool:
     return issubclass(kind, tuple(getattr(pettingzoo, each, ()) for each in bases or ("AECEnv", "ParallelEnv")))
 
 
-def require_env_type(kind: type, env_id: str) -> None:
+def require_env_type(kind: type, env_id: str, may_be_simulator: bool = False) -> None:
+    """A simulator has no base class, so only an instance can show that it is one."""
     if issubclass(kind, gym.Env | VectorEnv) or is_game(kind):
         return
     packages = {each.__module__.partition(".")[0] for each in kind.__mro__}
@@ -41,9 +42,12 @@ def require_env_type(kind: type, env_id: str) -> None:
         raise UsageError(
             f"{env_id} gives a Stable-Baselines3 VecEnv. Give one plain env instead: rlrun makes env.num_envs of them."
         )
+    if may_be_simulator and hasattr(kind, "step"):
+        return
     raise UsageError(
         f"{env_id} gives a {kind.__name__}, which is not a gymnasium.Env.\n"
         "An env's class must inherit from gymnasium.Env or gymnasium.vector.VectorEnv, and a function must return one."
+        " A robot simulator needs no base class, but an attribute num_envs."
     )
 
 

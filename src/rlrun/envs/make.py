@@ -26,6 +26,7 @@ from rlrun.envs.interface import is_game, require_env_type, require_spaces
 from rlrun.envs.masks import MaskFromMethod
 from rlrun.envs.randomness import EnvRandomness
 from rlrun.envs.screen import prepare_to_draw
+from rlrun.envs.simulators import instances, is_simulator
 from rlrun.envs.wrappers import CopyObservation, RepeatAction, ShrinkImage
 from rlrun.errors import UsageError, did_you_mean, missing_extra
 from rlrun.system.imports import call_target, import_target, refusing_unknown
@@ -49,11 +50,12 @@ def boundary_for(settings: EnvSettings) -> Boundary:
 
 def make_vector_env(settings: EnvSettings, num_envs: int) -> Any:
     arguments = reveal(left_to_the_pool(settings).kwargs)
-    return create(identify(settings.id), arguments, vectorized=settings.vectorized, num_envs=num_envs)
+    sizes = num_envs, settings.num_envs
+    return create(identify(settings.id), arguments, vectorized=settings.vectorized, sizes=sizes)
 
 
 def make_env(settings: EnvSettings, render_mode: str | None = None) -> gym.Env[Any, Any]:
-    from rlrun.envs.adapters.vector_env import SingleEnv
+    from rlrun.envs.adapters.vector_env import SingleEnv, per_env_options
 
     name, settings = identify(settings.id), left_to_the_pool(settings)
     if settings.pixels and render_mode == "human":
@@ -63,7 +65,8 @@ def make_env(settings: EnvSettings, render_mode: str | None = None) -> gym.Env[A
     if is_atari or settings.time_limit:
         name = replace(name, spec=replace(name.spec, max_episode_steps=None))
     mode, steps = "rgb_array" if settings.pixels else render_mode, (settings.time_limit or 0) * settings.action_repeat
-    made = create(name, arguments, mode, steps, settings.vectorized and not is_atari)
+    sizes = 1, 1 if per_env_options(settings) else settings.num_envs
+    made = create(name, arguments, mode, steps, settings.vectorized and not is_atari, sizes)
     if is_game(type(made)):
         return _as_game(made, settings)
     if mode == "rgb_array" and (name.family == "dm_control" or not settings.pixels):
@@ -162,37 +165,43 @@ def create(
     render_mode: str | None = None,
     time_limit: int = 0,
     vectorized: bool = False,
-    num_envs: int = 1,
+    sizes: tuple[int, int] = (1, 1),
 ) -> gym.Env[Any, Any] | VectorEnv[Any, Any, Any]:
-    """`time_limit` and `num_envs` matter only for a vector env: by request, or because the creator makes one."""
+    """`time_limit` and `sizes`, the number of envs that is wanted and the run's, matter only for a batch."""
     spec = name.spec
     is_batch = spec.vector_entry_point is not None and (vectorized or spec.entry_point is None)
     creator = load_creator(spec.vector_entry_point if is_batch else spec.entry_point)
     if name.family == "mujoco" and name.is_registered:
         _redirect_mujoco_warnings()
     if isinstance(creator, type):
-        require_env_type(creator, name.id)
+        require_env_type(creator, name.id, may_be_simulator=True)
         is_batch |= issubclass(creator, VectorEnv)
-    elif not name.is_registered:
+    if not name.is_registered and not (isinstance(creator, type) and "num_envs" in arguments):
         is_batch |= "num_envs" in inspect.signature(creator).parameters
     if is_batch and "num_envs" in arguments:
         raise UsageError(f"env.kwargs.num_envs: rlrun passes that to {name.id}. Set env.num_envs instead.")
     if render_mode:
         arguments = arguments | _render_argument(name, creator, render_mode)
 
-    if is_batch:
-        limit = {"max_episode_steps": spec.max_episode_steps} if spec.max_episode_steps else {}
-        if time_limit and "max_episode_steps" in {*spec.kwargs, *inspect.signature(creator).parameters}:
-            limit = {"max_episode_steps": time_limit}  # No wrapper can lengthen the episodes that it ends itself.
-        count = {"num_envs": num_envs} if takes(creator, "num_envs") else {}
-        env = _call(creator, creator, spec.kwargs | limit | arguments | count, name.id)
-    elif name.is_registered:
-        # rlrun checks shapes and finiteness at every step; Gymnasium's checker would warn once for each env.
-        for_gym = {"disable_env_checker": True} | {key: arguments[key] for key in FOR_GYM if key in arguments}
-        own = {key: value for key, value in arguments.items() if key not in FOR_GYM}
-        env = _call(lambda **own: gym.make(spec, **own, **for_gym), creator, own, name.id, spec.kwargs)
+    def make(num_envs: int) -> Any:
+        if is_batch:
+            limit = {"max_episode_steps": spec.max_episode_steps} if spec.max_episode_steps else {}
+            if time_limit and "max_episode_steps" in {*spec.kwargs, *inspect.signature(creator).parameters}:
+                limit = {"max_episode_steps": time_limit}  # No wrapper can lengthen the episodes that it ends itself.
+            count = {"num_envs": num_envs} if takes(creator, "num_envs") else {}
+            return _call(creator, creator, spec.kwargs | limit | arguments | count, name.id)
+        if name.is_registered:
+            # rlrun checks shapes and finiteness at every step; Gymnasium's checker would warn once for each env.
+            for_gym = {"disable_env_checker": True} | {key: arguments[key] for key in FOR_GYM if key in arguments}
+            own = {key: value for key, value in arguments.items() if key not in FOR_GYM}
+            return _call(lambda **own: gym.make(spec, **own, **for_gym), creator, own, name.id, spec.kwargs)
+        return _unregistered(creator, arguments, name.id)
+
+    kind = getattr(creator, "func", creator)  # through a partial
+    if name.family or (isinstance(kind, type) and issubclass(kind, VectorEnv)):
+        env = make(sizes[0])
     else:
-        env = _unregistered(creator, arguments, name.id)
+        env = instances.get(make, creator, arguments, *(sizes if is_batch and takes(creator, "num_envs") else (1, 1)))
     require_env_type(type(env), name.id)
     if not is_game(type(env)):
         require_spaces(env, name.id)
@@ -230,6 +239,8 @@ def takes(creator: Any, argument: str) -> bool:
 def _unregistered(creator: Any, arguments: dict[str, Any], env_id: str) -> Any:
     own = {key: value for key, value in arguments.items() if key not in FOR_GYM or takes(creator, key)}
     env = _call(creator, creator, own, env_id)
+    if is_simulator(env):
+        return env
     require_env_type(type(env), env_id)
     if id(env.unwrapped) in _made:
         raise UsageError(

@@ -16,7 +16,7 @@ from rlrun.errors import UsageError, did_you_mean
 Path = tuple[Any, ...]  # the keys and indices that lead to a leaf of a Dict or Tuple
 
 SMALLEST_IMAGE_SIDE = 16  # Smaller grids learn better, and faster, as vectors.
-PRIVILEGED_NAMES = ("critic", "privileged", "privileged_state")  # as robot simulators call those groups
+PRIVILEGED_NAMES = ("critic", "privileged", "privileged_state", "teacher")  # as robot simulators call those groups
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ class Probe:
     failure: str | None = None  # what the env raised, so that nothing was found
     needs_own_process: bool = False  # Copies in one process disturb each other.
     exists_once: str | None = None  # why no second copy can be used beside the first
+    is_batch: bool = False  # Its envs are stepped as arrays, so evaluation plays its episodes side by side in one.
     carries_state: bool = False  # An episode depends on those before it.
     counters: tuple[str, ...] = ()  # attributes that outlast an episode, which may come to matter
     constants: Holdings = field(default_factory=dict)  # what random play left alone; a good policy may not

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from contextlib import closing
 from copy import copy
 from dataclasses import dataclass, field
 from statistics import fmean, pstdev
@@ -17,7 +18,7 @@ from rlrun.config.schema import Settings
 from rlrun.data import writing
 from rlrun.envs.adapters import make_one_env
 from rlrun.envs.adapters.local import LocalEnvs
-from rlrun.envs.adapters.vector_env import has_spare_envs
+from rlrun.envs.adapters.vector_env import VectorEnvs, has_spare_envs
 from rlrun.envs.atari import uses_vector_env
 from rlrun.envs.batch import (
     FINAL_EVALUATION,
@@ -33,6 +34,8 @@ from rlrun.envs.boundary import close_env
 from rlrun.envs.playing import has_lasting_changes
 from rlrun.envs.probe import Probe
 from rlrun.envs.spaces import Arrays, Spaces, concatenate
+from rlrun.errors import RunError
+from rlrun.evaluation.batch import first_episodes
 from rlrun.evaluation.games import WithOwnMemories, make_opponent, take_seats
 from rlrun.evaluation.scores import episode_means, success_rate
 from rlrun.evaluation.steps import PREVIEW_STEPS, Step, as_csv, noted_steps, prepare
@@ -46,6 +49,7 @@ log = logging.getLogger(__name__)
 DEFAULT_MAX_STEPS = 10_000
 LONGEST_SEARCH = 20 * DEFAULT_MAX_STEPS  # for an episode's end; what a whole evaluation takes if there is none
 MOST_ENVS = 10
+SMALL_BATCH_COST = 0.125  # of a step of training's batch, as a simulator of a few envs is mostly overhead
 
 
 @dataclass(frozen=True)
@@ -116,6 +120,11 @@ class Evaluator:
         usual = self.time_limit or DEFAULT_MAX_STEPS
         return self.settings.eval.max_steps or (2 * self.longest_episode if self.longest_episode > usual else usual)
 
+    def step_cost(self, episodes: int) -> float:
+        """Of a step in one of so many episodes, in steps of training."""
+        batch_step = SMALL_BATCH_COST * self.settings.env.num_envs if self.probe.is_batch else 0
+        return max(1, batch_step / max(1, episodes))
+
     def rendering(self, render_mode: str) -> "Evaluator":
         """One that plays the same episodes one after another, on an env that draws."""
         self.close()  # Of some envs, only one can be open.
@@ -140,7 +149,10 @@ class Evaluator:
         with randomness.isolated(episode_seed((seed, purpose), 0), policy.device):
             while len(finished) < episodes:
                 try:
-                    self._play(policy, keys, finished, before_step)
+                    if self._can_play_in_batch(policy):
+                        self._play_in_batch(policy, keys, finished)
+                    else:
+                        self._play(policy, keys, finished, before_step)
                     if self._has_left_traces(purpose):
                         self.depends_on_order, finished = True, {}
                         self.close()
@@ -186,6 +198,22 @@ class Evaluator:
                 self.close()
                 return f"{type(error).__name__}: {error}".strip().splitlines()[-1]
         return None
+
+    def _can_play_in_batch(self, policy: Policy) -> bool:
+        is_watched = self.render_mode or self.notes_every_step or self.records_data
+        return self.probe.is_batch and not (is_watched or isinstance(policy, RulePolicy) or self.depends_on_order)
+
+    def _play_in_batch(self, policy: Policy, keys: list[SeedKey], finished: dict[SeedKey, Evaluation]) -> None:
+        """Adds an episode for each env of a new batch, which brings along no curriculum from an earlier one."""
+        wanted, settings = [key for key in keys if key not in finished], self.env_settings
+        count, explore = min(len(wanted), settings.num_envs), self.settings.eval.sample
+        gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()  # A simulator seeds them all.
+        with torch.random.fork_rng(gpus), closing(VectorEnvs(settings, self.spaces, count, wanted[0])) as envs:
+            played = first_episodes(envs, policy, wanted[0], count, self.max_steps, explore, self.stop)
+        if not played:
+            raise RunError(f"no evaluation episode was whole within {2 * self.max_steps:,} steps")
+        for key, (episode, is_cut) in zip(wanted, played, strict=False):
+            finished[key] = Evaluation([episode], is_cut, [[]], [])
 
     def _play(
         self,

@@ -19,6 +19,7 @@ from rlrun.envs.adapters import make_envs
 from rlrun.envs.batch import TRAINING, Envs, Flags, Restarts, VecStep
 from rlrun.envs.boundary import close_env
 from rlrun.envs.env_calls import Command, forgotten_calls
+from rlrun.envs.episodes import mean_by_name
 from rlrun.envs.spaces import Arrays, Spaces, stack
 from rlrun.errors import EnvFailure, RunError, UsageError
 from rlrun.experience.segment import Segment
@@ -112,6 +113,7 @@ class Collector:
             if self.envs.is_idle is not None:
                 segment = self._without_idle_rows(segment, steps)
         metrics = {"collector/env_restarts": float(self.rebuilds.used)} if self.rebuilds.limit else {}
+        metrics |= mean_by_name([step.result.log for step in steps], "env/")
         return Collected(segment, episodes, metrics, self.stopwatch.take())
 
     def command(self, commands: Sequence[Command]) -> list[Any]:
@@ -235,7 +237,7 @@ class Collector:
         is_pending &= (np.arange(len(steps))[:, None] >= order[-1]) & ~has_gap
         first = int(is_pending.any(1).argmax()) if is_pending.any() else len(steps)
         self.unfinished = [
-            replace(step, result=replace(step.result, episodes=[]), is_pending=rows)
+            replace(step, result=replace(step.result, episodes=[], log={}), is_pending=rows)
             for step, rows in zip(steps[first:], is_pending[first:], strict=True)
         ]
         return segment

@@ -16,6 +16,7 @@ from rlrun.algos.off_policy import ReplaySettings
 from rlrun.algos.optimizer import Optimizer
 from rlrun.config.schema import Settings
 from rlrun.envs.env_calls import Command
+from rlrun.envs.episodes import mean_by_name
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import EnvFailure, RunError
 from rlrun.experience.dataset import Dataset
@@ -128,7 +129,7 @@ class Rank:
         if not (own := self.learner.advance(step)):
             return []
         reports: list[UpdateReport] = group.gather_values(own[0])
-        metrics = {name: sum(each.metrics[name] for each in reports) / len(reports) for name in reports[0].metrics}
+        metrics = mean_by_name([each.metrics for each in reports])
         episodes = [episode for each in reports for episode in each.episodes]
         return [UpdateReport(self.steps_per_rollout, episodes, metrics, reports[0].seconds)]
 

@@ -15,6 +15,7 @@ import torch
 from rlrun.algos.contract import make_policy
 from rlrun.config.schema import Settings
 from rlrun.envs.env_calls import Command
+from rlrun.envs.episodes import mean_by_name
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import EnvFailure, RunError, UsageError
 from rlrun.experience.collector import make_collector
@@ -85,7 +86,9 @@ class RemoteCollector:
         assert self.weights is not None
         parts: list[Collected] = self._take_results()
         segment = side_by_side([part.segment for part in parts])
-        metrics = {name: sum(part.metrics[name] for part in parts) for name in parts[0].metrics} | {
+        totals = [name for name in parts[0].metrics if name.startswith("collector/")]
+        metrics = mean_by_name([part.metrics for part in parts]) | {
+            **{name: sum(part.metrics[name] for part in parts) for name in totals},
             "collector/lag": float(self.lag),
             "collector/weight_bytes": float(len(self.weights)),
             "collector/bytes_per_step": sum(map(len, self.answers.values())) / segment.reward.numel(),

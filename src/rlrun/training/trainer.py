@@ -101,7 +101,8 @@ class Trainer:
 
     def _evaluate_if_due(self, steps: range) -> Row:
         episode_length = self.recorder.recent_mean("length") or self.evaluator.max_steps
-        if episodes := self.schedule.evaluation_episodes(steps, episode_length):
+        step_cost = self.evaluator.step_cost(self.schedule.periodic_episodes)
+        if episodes := self.schedule.evaluation_episodes(steps, step_cost * episode_length):
             self._pause_updates()
         if not episodes or self.is_done() or not self._can_evaluate_beside_training:
             return {}
@@ -110,7 +111,7 @@ class Trainer:
         with self.timing("saving"):
             self.shortlist.offer(self._candidate(evaluation))
         self._call_back("on_evaluation", _as_row(evaluation))
-        self.schedule.note_evaluation(self.step, int(sum(episode["length"] for episode in evaluation.episodes)))
+        self.schedule.note_evaluation(self.step, int(step_cost * sum(each["length"] for each in evaluation.episodes)))
         self._write_pictures()
         return _as_row(evaluation)
 
@@ -163,7 +164,7 @@ class Trainer:
     def _record(self, reports: list[UpdateReport]) -> None:
         for report in reports:
             self.step += report.steps
-            self.recorder.add(self.step, report.episodes, report.metrics, report.seconds)
+            self.recorder.add(self.step, report.episodes, report.metrics, report.seconds, self.settings.env.num_envs)
             self.last_metrics = report.metrics
             self._call_back("on_update")
 

@@ -1,5 +1,6 @@
 """Gymnasium's vector envs: as a batch for training, and as one plain env for evaluation and wrappers."""
 
+import logging
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -10,8 +11,19 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from numpy.typing import NDArray
 
-from rlrun.config.schema import EnvSettings
-from rlrun.envs.batch import Envs, Episode, Flags, SeedKey, VecStep, check_observation, check_step, episode_seed
+from rlrun.config.schema import FEW_ENVS, EnvSettings
+from rlrun.envs.batch import (
+    DROPPED,
+    TRAINING,
+    Envs,
+    Episode,
+    Flags,
+    SeedKey,
+    VecStep,
+    check_observation,
+    check_step,
+    episode_seed,
+)
 from rlrun.envs.env_calls import Member
 from rlrun.envs.envpool import left_to_the_pool
 from rlrun.envs.episodes import Tallies, is_presence_flag
@@ -19,17 +31,27 @@ from rlrun.envs.games import Game
 from rlrun.envs.interface import layers
 from rlrun.envs.make import boundary_for, make_vector_env
 from rlrun.envs.masks import MASK
-from rlrun.envs.spaces import Arrays, Spaces
+from rlrun.envs.simulators import Simulator
+from rlrun.envs.spaces import Arrays, Spaces, stack
 from rlrun.errors import RunError, UsageError
+
+log = logging.getLogger(__name__)
 
 
 class VectorEnvs(Envs):
-    """A batch that is one `VectorEnv`. In next-step mode, a row is idle for the step that only resets it."""
+    """A batch that is one `VectorEnv`. In next-step mode, a row is idle for the step that only resets it.
+
+    For evaluation, it may hold more envs than were asked for.
+    """
 
     def __init__(self, settings: EnvSettings, spaces: Spaces, num_envs: int, first: SeedKey) -> None:
-        self.num_envs, self.spaces, self.boundary = num_envs, spaces, boundary_for(settings)
+        self.spaces, self.boundary, self.drops_nan = spaces, boundary_for(settings), settings.drop_nan
         env = self.boundary.build(partial(make_vector_env, settings, num_envs), first)
-        _require_size(env, num_envs, settings.id)
+        self.is_training, self.simulator = first[1] == TRAINING, env if isinstance(env, Simulator) else None
+        if self.is_training:
+            _require_size(env, num_envs, settings.id)
+        self.num_envs = num_envs = env.num_envs
+        self.said: set[str | None] = {None}
         with self.boundary.aside():
             self.batch = _InNumpy(env)
         self.is_idle = np.zeros(num_envs, bool) if self.batch.mode == AutoresetMode.NEXT_STEP else None
@@ -44,11 +66,17 @@ class VectorEnvs(Envs):
         self.tallies, self.seed = Tallies(self.num_envs), episode_seed(seed_keys[0], 0)
         if self.is_idle is not None:
             self.is_idle = np.zeros(self.num_envs, bool)
+        # The episodes that won't be reported began before the reset, were shortened, or have given NaN.
+        self.is_partial, self.is_broken = np.zeros(self.num_envs, bool), np.zeros(self.num_envs, bool)
         with self.boundary:
             self.boundary.seed(self.seed)
-            observation = self._encode(*self.batch.reset(seed=self.seed))
-        check_observation(observation, self.spaces, self._place)
-        return observation
+            self.observation = self._encode(*self.batch.reset(seed=self.seed))
+            if self.simulator and self.is_training:
+                self.simulator.stagger(self.seed)
+        if self.simulator:
+            self.is_partial |= self.simulator.is_under_way
+        check_observation(self.observation, self.spaces, self._place)
+        return self.observation
 
     def send(self, actions: NDArray[Any]) -> None:
         self.actions = actions
@@ -57,10 +85,16 @@ class VectorEnvs(Envs):
         with self.boundary:
             result = self._step()
         check_step(result, self.spaces, self._place)
+        self.observation = result.observation
+        if self.simulator and self.is_training:
+            result.log = self.simulator.log
+            if self.simulator.bootstrapping not in self.said:
+                self.said.add(self.simulator.bootstrapping)
+                log.info("%s", self.simulator.bootstrapping)
         return result
 
     def episodes_so_far(self) -> list[Episode]:
-        return [self.tallies.of(index).episode() for index in range(self.num_envs)]
+        return self.tallies.episodes(np.ones(self.num_envs, bool))
 
     def apply(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         return [function(member, *arguments) for member in self.members]
@@ -69,7 +103,9 @@ class VectorEnvs(Envs):
         self.boundary.close(self.batch.env)
 
     def _place(self, index: int, is_next: bool) -> str:
-        return f"env {index} of the vector env that was reset with seed {self.seed}"
+        way_out = ". To drop such episodes and go on, set env.drop_nan=true"
+        is_one_of_many = (self.simulator or self.num_envs > FEW_ENVS) and not (self.drops_nan or self.spaces.masked)
+        return f"env {index} of the vector env that was reset with seed {self.seed}{way_out if is_one_of_many else ''}"
 
     def _step(self) -> VecStep:
         observation, reward, terminated, truncated, info = self.batch.step(self.spaces.decode(self.actions))
@@ -81,28 +117,70 @@ class VectorEnvs(Envs):
             )
         terminated, truncated = terminated & is_real, truncated & ~terminated & is_real
         reward, ended = np.where(is_real, reward, 0), terminated | truncated
-        self.tallies.add(reward, info, is_real & ~ended)  # Where an episode ended, `info` may be the next one's.
         result = VecStep(self._encode(observation, info), reward.astype(np.float32), terminated, truncated)
-        for index in np.flatnonzero(ended).tolist():
-            final, final_info = self.batch.last_of_episode(observation, info, index, truncated[index])
-            encoded = self.spaces.encode(final, {MASK: None, **final_info} if self.spaces.masked else final_info)
-            if self.spaces.masked and self.batch.mode != AutoresetMode.SAME_STEP:
-                encoded[MASK] = result.observation[MASK][index].copy()
-                result.observation[MASK][index] = True  # Nothing is chosen there, and the env may allow nothing.
-            result.final_observations.append(encoded)
-            tally = self.tallies.take(index)
-            tally.add(float(reward[index]), final_info)
-            result.episodes.append(tally.episode())
+        finals = self._final_observations(observation, info, result) if ended.any() else {}
+        finals, dropped = self._drop_broken(result, finals, is_real) if self.drops_nan else (finals, 0)
+        result.final_observations = [dict(zip(finals, row, strict=True)) for row in zip(*finals.values(), strict=True)]
+
+        self.has_reported = ended & ~self.is_partial
+        if ended.any():  # There, `info` may be the next episode's.
+            self.tallies.add(reward, self.batch.final_info(info), ended)
+            result.episodes = self.tallies.episodes(self.has_reported)
+            self.tallies.clear(ended)
+            self.is_partial[ended] = self.is_broken[ended] = False
+        result.episodes += [DROPPED] * dropped
+        self.tallies.add(reward, info, is_real & ~ended)
         if self.is_idle is not None:
             self.is_idle = ended
         elif self.batch.mode == AutoresetMode.DISABLED and ended.any():
             self._reset_ended(ended, result.observation)
         return result
 
+    def _final_observations(self, observation: Any, info: dict[str, Any], result: VecStep) -> Arrays:
+        """With a row for each env that ended."""
+        ended, spaces = result.terminated | result.truncated, self.spaces
+        if self.batch.mode != AutoresetMode.SAME_STEP:
+            finals = {name: batch[ended] for name, batch in result.observation.items()}
+            if spaces.masked:
+                result.observation[MASK][ended] = True  # Nothing is chosen there, and the env may allow nothing.
+            return finals
+        final = info.get("final_obs", info.get("final_observation", None if result.truncated.any() else observation))
+        is_batch = isinstance(final, Mapping) or (isinstance(final, np.ndarray) and final.dtype != object)
+        if is_batch and not spaces.masked:
+            return {name: batch[ended] for name, batch in spaces.encode_parts(final, (self.num_envs,)).items()}
+        indices = np.flatnonzero(ended).tolist()
+        rows = [self.batch.last_of_episode(observation, info, index, result.truncated[index]) for index in indices]
+        return stack([spaces.encode(each, {MASK: None, **own} if spaces.masked else own) for each, own in rows])
+
+    def _drop_broken(self, result: VecStep, finals: Arrays, is_real: Flags) -> tuple[Arrays, int]:
+        """A step that gives NaN becomes one that pays nothing, changes nothing, and is truncated.
+
+        Gives the final observations, and how many episodes are newly dropped. If most envs fail, none is dropped.
+        """
+        ended, is_unusable = result.terminated | result.truncated, _has_nan(result.observation)
+        is_broken = is_unusable | ~np.isfinite(result.reward)
+        is_broken[ended] |= _has_nan(finals)
+        if not 0 < is_broken.mean() <= 0.5:
+            return finals, 0
+        is_broken &= is_real
+        result.reward[is_broken] = 0
+        result.terminated, result.truncated = result.terminated & ~is_broken, result.truncated | is_broken
+        for name, before in self.observation.items():
+            result.observation[name][is_unusable] = before[is_unusable]
+            whole = before.copy()
+            whole[ended & ~is_broken] = finals.get(name, before[:0])[~is_broken[ended]]
+            finals[name] = whole[ended | is_broken]
+        if self.simulator:
+            self.simulator.restart(is_broken & ~ended)
+        count = int((is_broken & ~self.is_broken).sum())
+        self.is_broken |= is_broken
+        self.is_partial |= is_broken
+        return finals, count
+
     def _reset_ended(self, ended: Flags, observation: Arrays) -> None:
-        options = {"reset_mask": self.batch.for_env(ended.copy())}
+        options, kept = {"reset_mask": self.batch.for_env(ended.copy())}, ~(ended | self.is_broken)
         for name, fresh in self._encode(*self.batch.reset(options=options)).items():
-            if name != MASK and not np.array_equal(fresh[~ended], observation[name][~ended], equal_nan=True):
+            if name != MASK and not np.array_equal(fresh[kept], observation[name][kept], equal_nan=True):
                 raise RunError(
                     "the vector env doesn't reset by itself, so its reset(options={'reset_mask': ended}) must reset "
                     "only those envs, but the observations of the others changed too"
@@ -215,6 +293,14 @@ class _InNumpy:
             )
         return _row(observation, index) if final is None else _to_numpy(final), own.get("final_info", own)
 
+    def final_info(self, info: dict[str, Any]) -> Mapping[str, Any]:
+        """That of the envs whose episodes ended, with an array or a list for each key."""
+        final = info.get("final_info", info) if self.mode == AutoresetMode.SAME_STEP else info
+        if isinstance(final, Mapping):
+            return final
+        keys = dict.fromkeys(key for each in final for key in each or ())
+        return {key: [(each or {}).get(key) for each in final] for key in keys}
+
     def for_env(self, value: Any) -> Any:
         if self.device is None:
             return value
@@ -241,7 +327,12 @@ def check_batching(batch: _InNumpy, settings: EnvSettings) -> str:
     """For a vector env that was asked for one env. Says how a run will step it."""
     if batch.env.num_envs > 1:
         _require_size(batch.env, settings.num_envs, settings.id)
-    if not (options := " and ".join(per_env_options(settings))):
+    options = " and ".join(per_env_options(settings))
+    if isinstance(batch.env, Simulator):
+        if options:
+            raise UsageError(f"a simulator steps all its envs at once, so it can't take {options}. Do that in the env.")
+        return f"Stepping the simulator's {settings.num_envs:,} envs as one batch, on {batch.env.device or 'cpu'}."
+    if not options:
         return f"Stepping the envs as one vector env, with autoreset mode {batch.mode.name}."
     if settings.vectorized:
         raise UsageError(f"env.vectorized=true doesn't go with {options}, which works on single envs.")
@@ -266,6 +357,13 @@ def all_layers(env: Any) -> Iterator[Any]:
     yield from [env.game.unwrapped] if isinstance(env, Game) else layers(env)
     if isinstance(inner := env.unwrapped, SingleEnv):
         yield from all_layers(_owners(inner.batch.env)[0])
+    elif isinstance(inner, Simulator):
+        yield from {id(each): each for each in (inner.env, inner.inner)}.values()
+
+
+def _has_nan(batches: Arrays) -> Any:
+    """Or an infinity, for each row."""
+    return np.any([~np.isfinite(each).all(tuple(range(1, each.ndim))) for each in batches.values()], 0)
 
 
 def _owners(env: VectorEnv[Any, Any, Any]) -> list[Any]:
