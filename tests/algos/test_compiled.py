@@ -188,9 +188,9 @@ def test_a_change_to_a_dict_among_the_arguments_reaches_the_caller():
     assert totals["sum"] == 3
 
 
-def test_a_variable_of_a_closure_is_followed():
+def test_a_variable_of_a_closure_is_followed_even_in_a_run_that_names_no_code():
     coefficient = 1.0
-    step = Compiled(lambda values: values * coefficient)
+    step = Compiled(lambda values: values * coefficient, Compiling(has_users_code=False))
     step(torch.ones(()))
     coefficient = 2.0
     assert step(torch.ones(())) == 2

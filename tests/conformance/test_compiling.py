@@ -22,6 +22,7 @@ from helpers import (
     untimed,
 )
 
+import rlrun
 from rlrun.compile.capture import Capture
 from rlrun.compile.compiled import Compiled, compile_graph
 from rlrun.nets.policy import CPU
@@ -46,8 +47,9 @@ def assert_equal_within_rounding(run, other):
 
 
 @quick_on("ppo", "sac")
-def test_each_step_is_captured_once_and_trains_as_eager_code_does(algo, graphs, cli, shared_run):
+def test_each_step_is_captured_once_and_trains_as_eager_code_does(algo, graphs, cli, shared_run, monkeypatch):
     arguments = "Drift", f"algo={algo}", *if_it_has(algo, workers=0)
+    monkeypatch.setattr("rlrun.compile.guards.Guard.ran_users_code", True)  # so that each call is checked
     outcome = cli(*small(*arguments), "compile=true", "out=captured")
     assert_equal_within_rounding("captured", shared_run(*arguments))
     if reads_graphs(algo):
@@ -115,7 +117,7 @@ def test_large_products_go_to_onednn_and_keep_their_values_and_gradients(is_comp
 def test_cached_code_is_found_without_inductor_and_only_for_the_same_constants(monkeypatch):
     def doubled_plus(amount):
         def step(values):
-            return total.add_(2 * values + torch.tensor([amount, 0.0])), values[1:]
+            return total.add_(2 * values + (torch.tensor([amount, 0.0]) if amount else 0)), values[1:]
 
         total = torch.zeros(2)
         compiled = Compiled(step)
@@ -123,9 +125,21 @@ def test_cached_code_is_found_without_inductor_and_only_for_the_same_constants(m
         assert not compiled.stays_eager and results == [total.tolist(), [1]]
         return total.tolist()
 
-    assert [doubled_plus(1.0), doubled_plus(5.0)] == [[3, 2], [7, 2]]
+    assert [doubled_plus(amount) for amount in (0, 1.0, 5.0)] == [[2, 2], [3, 2], [7, 2]]
     monkeypatch.delattr("torch._inductor.compile")
-    assert doubled_plus(1.0) == [3, 2]
+    assert doubled_plus(0) == [2, 2]
+
+
+class Sharpening:
+    def on_update(self, run):
+        run.policy.noise = 0.2 / run.step
+
+
+@pytest.mark.full
+def test_a_value_that_a_callback_changes_reaches_compiled_acting(graphs):
+    runs = [rlrun.train(small("Drift", "algo=td3", f"compile={on}"), callbacks=[Sharpening()]) for on in (True, False)]
+    assert_equal_within_rounding(*runs)
+    assert checkpoint(runs[0])["is_compiled"]["ContinuousPolicy"] is False
 
 
 @pytest.mark.full
@@ -152,7 +166,17 @@ def first_compiled_step(env, *overrides):
 @pytest.mark.parametrize("algo", ["ppo", "a2c", "dqn", "td3", "sac"])
 def test_auto_compiles_a_long_run_soon_after_its_start_and_never_a_short_one(algo):
     assert 0 < first_compiled_step("Drift", f"algo={algo}") < 200_000
-    assert first_compiled_step("Drift", f"algo={algo}", "steps=1e5") is None
+    assert first_compiled_step("Drift", f"algo={algo}", "steps=1e4") is None
+
+
+def test_auto_compiles_acting_only_where_that_pays_by_itself():
+    def includes_acting(steps):
+        arguments = "Drift", "algo=sac", "compile=auto", f"steps={steps}"
+        schedule = CompileSchedule(settings_for(*arguments), spaces_for(*arguments), CPU)
+        assert schedule.first_step
+        return schedule.includes_acting
+
+    assert includes_acting(1e6) and not includes_acting(5e4)
 
 
 def test_auto_compiles_dreamer_v3_at_its_default_length_but_not_at_half_of_it():
@@ -191,11 +215,12 @@ def test_auto_leaves_eager_what_is_not_known_to_gain(arguments):
 def test_auto_is_stored_so_that_a_resume_is_exact_whatever_it_would_choose_now(graphs, cli, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("rlrun.training.schedule._first_step_that_pays", lambda *_: 128)
+        patch.setattr("rlrun.training.schedule.LEAST_SAVING_BY_ACTING", 0)
         whole = train("Drift", "compile=auto", "algo.epochs=1")
         assert len(graphs) == 2
         halves = train("Drift", "compile=auto", "algo.epochs=1", "steps=64", "schedule_steps=256")
         assert len(graphs) == 2
-    assert "Compiling at step 128" in cli("resume", halves, "steps=256").err
+    assert cli("resume", halves, "steps=256").status == 0 and len(graphs) == 4
     assert_same_training(halves, whole)
 
 

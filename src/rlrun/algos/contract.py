@@ -99,5 +99,7 @@ def load_states(owner: object, state: dict[str, Any]) -> None:
 
 def means(history: list[Tensors]) -> Tensors:
     """Each metric's mean over the gradient steps that have it."""
+    if len(history) == 1:
+        return history[0]
     names = dict.fromkeys(name for metrics in history for name in metrics)
     return {name: torch.stack([metrics[name] for metrics in history if name in metrics]).mean() for name in names}

@@ -37,16 +37,23 @@ class Optimizer:
         self.settings = settings
         self.weights = stable_views(self.parameters)  # what a step changes
         self.matrices = [index for index, weight in enumerate(self.weights) if settings.muon and suits_muon(weight)]
-        sizes = [weight.numel() for weight in self.weights]
-        self.gradient = self.weights[0].new_zeros(sum(sizes))  # One vector, to be clipped or averaged by one call.
-        self.gradient_parts = list(map(Tensor.view_as, self.gradient.split(sizes), self.weights))
+        size = sum(weight.numel() for weight in self.weights)
+        self.gradient = self.weights[0].new_zeros(size)  # One vector, to be clipped or averaged by one call.
+        self.gradient_parts = self._parts(self.gradient)
         self.largest_norm = self.gradient.new_full((), settings.max_grad_norm or 0)  # A tensor is the quicker operand.
-        self.moments = {
-            "mean": [torch.zeros_like(weight) for weight in self.weights],
-            "square": [torch.zeros_like(weight) for weight in self.weights],
-            "largest_square": [torch.zeros_like(weight) for weight in self.weights if settings.amsgrad],
+        moments = {
+            "mean": self._parts(torch.zeros_like(self.gradient)),
+            "square": self._parts(torch.zeros_like(self.gradient)),
+            "largest_square": self._parts(torch.zeros_like(self.gradient)) if settings.amsgrad else [],
             "steps": [torch.zeros((), device=self.weights[0].device)] * len(self.weights),
         }
+        self.use_moments(moments)
+
+    def use_moments(self, moments: dict[str, list[Tensor]]) -> None:
+        """The parts of each share one vector. That compiles to one loop, and much sooner than a loop for each."""
+        self.moments = moments
+        firsts = {name: parts[0] for name, parts in moments.items() if parts and name != "steps"}
+        self.joined_moments = {name: first.as_strided(self.gradient.shape, (1,)) for name, first in firsts.items()}
 
     @property
     def steps_taken(self) -> Tensor:
@@ -75,31 +82,36 @@ class Optimizer:
         groups = [self.weights, self.gradient_parts, *(moments[name] for name in ADAM_MOMENTS)]
         if self.matrices:
             for index in self.matrices:
-                muon_step(
-                    self.weights[index], self.gradient_parts[index], moments["mean"][index], settings.betas[0], lr
-                )
+                momentum = moments["mean"][index].lerp_(self.gradient_parts[index], 1 - settings.betas[0])
+                muon_step(self.weights[index], self.gradient_parts[index], momentum, settings.betas[0], lr)
             groups = [[each for index, each in enumerate(group) if index not in self.matrices] for group in groups]
         kernels.fused_adam(groups, lr, settings.betas, settings.eps, settings.amsgrad)
         return norm
 
     def _plain_step(self, gradients: Sequence[Tensor], lr: float) -> Tensor:
         """The same in plain operations, which a compiler can fuse with those of the gradient."""
-        settings, moments, (beta1, beta2) = self.settings, self.moments, self.settings.betas
-        norm = torch.stack([each.square().sum() for each in gradients]).sum().sqrt()
+        settings, moments, (beta1, beta2) = self.settings, self.joined_moments, self.settings.betas
+        gradient = torch.cat([each.flatten() for each in gradients])
+        norm = gradient.square().sum().sqrt()
         scale = self.largest_norm / norm.maximum(self.largest_norm) if settings.max_grad_norm else norm.new_ones(())
         steps = self.steps_taken.add_(1).double()
         # Stacked, these are computed once. Otherwise the compiler repeats the powers for every single weight.
         scale, rate, correction = torch.stack([scale, lr / (1 - beta1**steps), (1 - beta2**steps).rsqrt()]).float()
-        for index, (weight, gradient) in enumerate(zip(self.weights, gradients, strict=True)):
+        mean = moments["mean"].lerp_(scale * gradient, 1 - beta1)
+        square = moments["square"].lerp_((scale * gradient).square(), 1 - beta2)
+        if settings.amsgrad:
+            square = moments["largest_square"].clamp_(min=square)
+        changes, means = self._parts(rate * mean / (square.sqrt() * correction + settings.eps)), self._parts(mean)
+        for index, weight in enumerate(self.weights):
             if index in self.matrices:
-                muon_step(weight, scale * gradient, moments["mean"][index], beta1, lr)
-                continue
-            mean = moments["mean"][index].lerp_(scale * gradient, 1 - beta1)
-            square = moments["square"][index].lerp_((scale * gradient).square(), 1 - beta2)
-            if settings.amsgrad:
-                square = moments["largest_square"][index].clamp_(min=square)
-            weight.sub_(rate * mean / (square.sqrt() * correction + settings.eps))
+                muon_step(weight, scale * gradients[index], means[index], beta1, lr)
+            else:
+                weight.sub_(changes[index])
         return norm
+
+    def _parts(self, vector: Tensor) -> list[Tensor]:
+        """Views of it, shaped as the weights are."""
+        return list(map(Tensor.view_as, vector.split([weight.numel() for weight in self.weights]), self.weights))
 
     def state_dict(self) -> dict[str, Any]:
         return self.moments
@@ -116,8 +128,8 @@ def suits_muon(weight: Tensor) -> bool:
 
 
 def muon_step(weight: Tensor, gradient: Tensor, momentum: Tensor, beta: float, lr: float) -> None:
-    """With Nesterov momentum. Changes `weight` and `momentum` in place."""
-    direction = gradient.lerp(momentum.lerp_(gradient, 1 - beta), beta).flatten(1)
+    """With Nesterov momentum, which has taken in this gradient. Changes `weight` in place."""
+    direction = gradient.lerp(momentum, beta).flatten(1)
     size = lr * MUON_STEP_SIZE * math.sqrt(max(direction.shape))
     weight.sub_(orthogonalised(direction).mul_(size).reshape(weight.shape))
 

@@ -6,7 +6,7 @@ Small networks spend their time in Python and in torch's dispatcher, and one cal
 import gc
 import logging
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic
@@ -32,22 +32,20 @@ WARM_UP_CALLS = 3  # Libraries allocate and tune on their first calls, which a r
 
 @dataclass
 class Compiling:
-    """How a run compiles. Within `active`, each `Compilable` runs as a `Compiled`."""
+    """How a run compiles. Within `with`, each `Compilable` runs as a `Compiled`."""
 
     cuda_graphs: bool = False
     stop: StopRequest = field(default_factory=StopRequest)
     is_compiled: dict[str, bool] = field(default_factory=dict)  # by function, so far. A resume must do the same.
-    has_users_code: bool = True  # Only that can change what a function has read, so other runs are spared the guards.
+    has_users_code: bool = True  # that runs between the calls. Our own never changes what a function has read.
     # Functions are then compiled but still run eagerly. So of two runs that need the same two, each compiles one.
     is_rehearsing: bool = False
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        token = compiler.set(partial(Compiled, run=self))
-        try:
-            yield
-        finally:
-            compiler.reset(token)
+    def __enter__(self) -> None:
+        self.token = compiler.set(partial(Compiled, run=self))
+
+    def __exit__(self, *exception: object) -> None:
+        compiler.reset(self.token)
 
 
 class Compiled(Generic[Arguments, Result]):
@@ -95,7 +93,8 @@ class Compiled(Generic[Arguments, Result]):
                 with _collecting_garbage(after=SELDOM), suppress(Timeout):
                     variant.compile(inputs)
                     self.run.is_compiled[self.name] = True
-        variant.check()
+        if self.run.has_users_code or variant.guard.ran_users_code:
+            variant.check()
         return variant
 
 
@@ -114,8 +113,8 @@ class _Variant:
                 raise CaptureError("it changes a dict or a list among its arguments")
             return [each.detach() for each in outputs]
 
-        self.run, self.guard = run, Guard(function, layout) if run.has_users_code else None
-        with self.guard.recording() if self.guard else nullcontext():
+        self.run, self.guard = run, Guard(function, layout)
+        with self.guard.recording():
             capture = Capture(flat_function, inputs)
         self.originals = list(capture.state.values())
         self.state, self.places = [each.detach() for each in self.originals], self._places()
@@ -131,10 +130,9 @@ class _Variant:
         return _unflatten(self.result_layout, iter(self.code(*inputs, *self.state)))
 
     def check(self) -> None:
-        if self.guard:
-            self.guard.check()
-            if self._places() != self.places:
-                raise CaptureError("one of its tensors has been frozen, unfrozen or given other memory")
+        self.guard.check()
+        if self._places() != self.places:
+            raise CaptureError("one of its tensors has been frozen, unfrozen or given other memory")
 
     def _places(self) -> list[tuple[int, bool]]:
         return [(each.data_ptr(), each.requires_grad) for each in self.originals]

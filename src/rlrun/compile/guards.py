@@ -47,6 +47,8 @@ class Guard:
     Code has to name an attribute in order to reach it, so each value is noted before anything could have changed it.
     """
 
+    ran_users_code = False
+
     def __init__(self, *roots: object) -> None:
         self.names: set[str] = set()
         self.reached: dict[int, object] = {}
@@ -82,6 +84,7 @@ class Guard:
         if code in self.codes or _is_library(frame.f_globals.get("__name__")) or self._is_machinery(frame):
             return
         self.codes.add(code)
+        self.ran_users_code |= not str(frame.f_globals.get("__name__")).startswith(("rlrun.", "namedtuple_"))
         assigned = {f"{each.argval} =" for each in dis.get_instructions(code) if each.opname == "STORE_ATTR"}
         if found := UNFOLLOWED & {*code.co_names, *assigned}:
             raise CaptureError(f"{code.co_name} uses `{min(found)}`, whose effects a graph would miss")

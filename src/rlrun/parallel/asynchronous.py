@@ -74,7 +74,8 @@ class SharedOptimizer(Optimizer):
         moments: dict[str, list[Tensor]],
     ) -> None:
         super().__init__(parameters, settings)
-        self.own_weights, self.weights, self.moments = self.weights, weights, moments
+        self.own_weights, self.weights = self.weights, weights
+        self.use_moments(moments)
 
     def step(self, loss: Tensor, lr: float) -> Tensor:
         norm = super().step(loss, lr)

@@ -16,7 +16,7 @@ def is_capturing() -> bool:
 
 
 class Compilable(Generic[Arguments, Result]):
-    """Runs as it was written, except within `rlrun.compile.compiled.compiling`."""
+    """Runs as it was written, except within `rlrun.compile.compiled.Compiling`."""
 
     def __init__(self, function: Callable[Arguments, Result]) -> None:
         self.function = function

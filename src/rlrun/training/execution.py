@@ -193,7 +193,8 @@ class Execution:
             log.info("Cloning the data set's policy first, in %s.", counted(algo.cloning_updates, "gradient step"))
             Demonstrations(data, policy, algo.label_smoothing).clone(algo.cloning_updates, self.stop.raise_if_requested)
         separated = settings.model_copy(update={"env": self.facts.probe.separated(settings.env)})
-        learner = make_learner(separated, spaces, policy, self.threads, self.stop, data, self.teacher)
+        has_callbacks = bool(self.callbacks.by_name)
+        learner = make_learner(separated, spaces, policy, self.threads, self.stop, data, self.teacher, has_callbacks)
         parts.enter_context(closing(learner))
         evaluator = parts.enter_context(
             closing(

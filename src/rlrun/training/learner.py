@@ -5,7 +5,8 @@ import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Protocol
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
 from torch import Tensor
@@ -29,7 +30,12 @@ from rlrun.system.signals import StopRequest
 from rlrun.training.schedule import CompileSchedule
 from rlrun.training.teacher import TaughtCollector, Teacher
 
+if TYPE_CHECKING:
+    from rlrun.compile.compiled import Compiling
+
 log = logging.getLogger(__name__)
+
+EAGERLY: AbstractContextManager[None] = nullcontext()
 
 
 class Learner(Protocol):
@@ -76,6 +82,7 @@ class LocalLearner:
         algorithm: Algorithm,
         source: Source,
         should_pause: Callable[[], bool],
+        has_callbacks: bool = True,
     ) -> None:
         self.spaces, self.policy, self.algorithm, self.source = spaces, policy, algorithm, source
         self.rollout_steps, self.schedule_steps = settings.algo.rollout_steps, settings.schedule_steps
@@ -85,6 +92,7 @@ class LocalLearner:
         self.compile_schedule = CompileSchedule(settings, spaces, self.device)
         self.cuda_graphs = settings.cuda_graphs and self.device.type == "cuda"
         self.is_compiled: dict[str, bool] = {}
+        self.has_callbacks, self.is_ours = has_callbacks, is_trusted(type(algorithm).__module__)
         keep_freed_memory()
 
     @property
@@ -95,17 +103,21 @@ class LocalLearner:
         self.source.start()
 
     def advance(self, step: int) -> list[UpdateReport]:
-        with self._compiling(step):
-            is_ready = self.source.fill(self.rollout_steps, self.should_pause)
-            return [self.learn(self.source.take(), step)] if is_ready else []
+        schedule, compiling = self.compile_schedule, EAGERLY
+        if schedule.is_on(step):
+            self._compiling.is_rehearsing, compiling = step < (schedule.first_step or 0), self._compiling
+        with compiling if schedule.includes_acting else EAGERLY:
+            if not self.source.fill(self.rollout_steps, self.should_pause):
+                return []
+        with compiling:
+            return [self.learn(self.source.take(), step)]
 
-    def _compiling(self, step: int) -> AbstractContextManager[None]:
-        if not self.compile_schedule.is_on(step):
-            return nullcontext()
+    @cached_property
+    def _compiling(self) -> "Compiling":
         from rlrun.compile.compiled import Compiling
 
         stop = self.should_pause if isinstance(self.should_pause, StopRequest) else StopRequest()
-        return Compiling(self.cuda_graphs, stop, self.is_compiled).active()
+        return Compiling(self.cuda_graphs, stop, self.is_compiled, self.has_callbacks or not self.is_ours)
 
     def learn(self, collected: Collected, step: int) -> UpdateReport:
         started, steps = time.perf_counter(), collected.segment.reward.numel() or 1  # without envs: a gradient step
@@ -124,12 +136,12 @@ class LocalLearner:
         return getattr(self.algorithm, "pictures", dict)()
 
     def state_dict(self) -> dict[str, Any]:
-        is_ours = is_trusted(type(self.algorithm).__module__)
         return {
             "algorithm": self.algorithm.state_dict(),
-            "checksums": {} if is_ours else checksums(self.algorithm, self.policy),
+            "checksums": {} if self.is_ours else checksums(self.algorithm, self.policy),
             "collector": self.source.state_dict(),
             "compiled_from": self.compile_schedule.first_step,
+            "compiles_acting": self.compile_schedule.includes_acting,
             "is_compiled": self.is_compiled,
         }
 
@@ -142,7 +154,7 @@ class LocalLearner:
                     "This resume is not exact: %s did not get back its %s. Add that to state_dict and load_state_dict.",
                     *(type(self.algorithm).__name__, ", ".join(lost)),
                 )
-        self.compile_schedule.restore(state.get("compiled_from"))
+        self.compile_schedule.restore(state.get("compiled_from"), state.get("compiles_acting", True))
         self.is_compiled |= state.get("is_compiled", {})
         return self.source.load_state_dict(state["collector"])
 
@@ -200,6 +212,7 @@ def make_learner(
     stop: StopRequest,
     data: Dataset | None = None,
     teacher: Teacher | None = None,
+    has_callbacks: bool = True,
 ) -> Learner:
     if isinstance(policy, RulePolicy):
         return IdleLearner(spaces, policy)
@@ -218,7 +231,7 @@ def make_learner(
         source = TaughtCollector(settings, spaces, policy, teacher, threads)
     else:
         source = make_source(settings, spaces, policy, range(settings.env.num_envs), threads)
-    return LocalLearner(settings, spaces, policy, algorithm, source, stop)
+    return LocalLearner(settings, spaces, policy, algorithm, source, stop, has_callbacks)
 
 
 def make_source(settings: Settings, spaces: Spaces, policy: Policy, envs: range, threads: int) -> Source:

@@ -25,15 +25,21 @@ MOST_AUTOMATIC_EVALS = 20
 AUTOMATIC_ROWS, MOST_STEPS_BETWEEN_ROWS = 200, 10_000
 
 # Seconds, measured on small networks. Only their ratios matter, and those vary little between machines.
-SAVED_BY_A_GRADIENT_STEP, SAVED_BY_ACTING = 0.8e-3, 0.1e-3
-LEAST_SAVING = 40  # Compiling with an empty cache takes about 30.
-SAVING_FORGONE = 3  # by an eager start, in which a run can fail or be stopped without waiting for the compiler
+# Dreamer's steps save far more, but their unrolled loops take as much longer to compile.
+SAVED_BY_A_GRADIENT_STEP = {
+    "PPO": 1.4e-3,
+    "A2C": 1.2e-3,
+    "DQN": 0.7e-3,
+    "TD3": 1.2e-3,
+    "SAC": 1.6e-3,
+    "Dreamer": 0.8e-3,
+}
+SAVED_BY_ACTING = 0.25e-3
+# A run that saves this much repays its share of compiling with a few other seeds, which find the code in the cache.
+LEAST_SAVING, LEAST_SAVING_BY_ACTING = 7, 4
+SAVING_FORGONE = 0.2  # by an eager start, in which a run can fail without waiting for the compiler
 
-MEASURED_RULES = {"PPO", "A2C", "DQN", "TD3", "SAC", "Dreamer"}
-
-# Dreamer's unrolled loops take minutes to compile, but repay that in a sixth as many gradient steps.
-DREAMERS_WORTH = 6
-LONGEST_LOOPS = 32  # Its sequence and its horizon together. Longer ones haven't been measured.
+LONGEST_LOOPS = 32  # Dreamer's sequence and its horizon together. Longer ones haven't been measured.
 
 
 class Schedule:
@@ -89,6 +95,7 @@ class CompileSchedule:
 
     def __init__(self, settings: Settings, spaces: Spaces, device: torch.device) -> None:
         self.first_step: int | None = None
+        self.includes_acting, self.rollout = True, settings.env.num_envs * settings.algo.rollout_steps
         self.is_automatic = self.has_begun = False
         self.device = device
         self.is_slow = isinstance(settings.algo, DreamerSettings)
@@ -98,22 +105,24 @@ class CompileSchedule:
                 log.warning("Gradient steps and acting run eagerly in spite of compile=true, because %s.", reason)
         elif settings.compile == "auto":
             self.first_step, self.is_automatic = _first_step_that_pays(settings, spaces, device), True
+            self.includes_acting = _saved_by_acting(settings) > 0
         elif settings.compile:
             self.first_step = 0
 
-    def restore(self, stored_first_step: int | None) -> None:
+    def restore(self, stored_first_step: int | None, includes_acting: bool) -> None:
         """With `compile=auto`, a resumed run goes on as it did."""
         if not self.is_automatic:
             return
-        self.first_step = stored_first_step
+        self.first_step, self.includes_acting = stored_first_step, includes_acting
         if stored_first_step is not None and (missing := _missing_for_auto(self.device)):
             self.first_step = None
             log.warning("This resume is not exact: the run compiles its steps, and that needs %s.", missing)
 
     def is_on(self, step: int) -> bool:
-        if not self.has_begun and self.first_step is not None and step >= self.first_step:
+        """True one rollout before `first_step`, for a rehearsal."""
+        if not self.has_begun and self.first_step is not None and step >= self.first_step - self.rollout:
             self.has_begun = True
-            wait = "up to ten minutes, or about one" if self.is_slow else "about a minute, or seconds"
+            wait = "a few minutes, or under one" if self.is_slow else "10 to 30 seconds, or 3"
             log.info("Compiling at step %s. That takes %s once cached.", f"{step:,}", wait)
         return self.has_begun
 
@@ -125,13 +134,22 @@ def _missing_for_auto(device: torch.device) -> str | None:
 def _first_step_that_pays(settings: Settings, spaces: Spaces, device: torch.device) -> int | None:
     if not _is_known_to_gain(settings, spaces) or _missing_for_auto(device):
         return None
-    first_update = getattr(settings.algo, "learning_starts", 0)
-    saved_by_a_step = SAVED_BY_A_GRADIENT_STEP * _gradient_steps_per_step(settings)
-    if settings.collector.name == "local":
-        saved_by_a_step += SAVED_BY_ACTING / settings.env.num_envs
-    if (max(settings.steps, settings.schedule_steps) - first_update) * saved_by_a_step < LEAST_SAVING:
+    by_a_gradient_step = SAVED_BY_A_GRADIENT_STEP[_nearest_built_in(algorithm_class(settings.algo))]
+    saved_by_a_step = by_a_gradient_step * _gradient_steps_per_step(settings) + _saved_by_acting(settings)
+    if _steps_that_gain(settings) * saved_by_a_step < LEAST_SAVING:
         return None
-    return first_update + round(SAVING_FORGONE / saved_by_a_step)
+    return getattr(settings.algo, "learning_starts", 0) + round(SAVING_FORGONE / saved_by_a_step)
+
+
+def _saved_by_acting(settings: Settings) -> float:
+    """For each step. Zero if acting had better stay eager."""
+    saved = SAVED_BY_ACTING / settings.env.num_envs
+    is_here = settings.collector.name == "local" and not settings.is_offline
+    return saved if is_here and _steps_that_gain(settings) * saved >= LEAST_SAVING_BY_ACTING else 0
+
+
+def _steps_that_gain(settings: Settings) -> int:
+    return max(settings.steps, settings.schedule_steps) - getattr(settings.algo, "learning_starts", 0)
 
 
 def _is_known_to_gain(settings: Settings, spaces: Spaces) -> bool:
@@ -140,7 +158,7 @@ def _is_known_to_gain(settings: Settings, spaces: Spaces) -> bool:
     if isinstance(algo, DreamerSettings) and algo.sequence_length + algo.horizon > LONGEST_LOOPS:
         return False
     return (
-        _nearest_built_in(algorithm_class(algo)) in MEASURED_RULES
+        _nearest_built_in(algorithm_class(algo)) in SAVED_BY_A_GRADIENT_STEP
         and isinstance(algo, OnPolicySettings | OffPolicySettings | DreamerSettings)
         and algo.has_built_in_encoder
         and not (spaces.has_images or getattr(algo.net, "lstm", None) or algo.workers)
@@ -148,19 +166,16 @@ def _is_known_to_gain(settings: Settings, spaces: Spaces) -> bool:
     )
 
 
-def _nearest_built_in(rule: type) -> str | None:
+def _nearest_built_in(rule: type) -> str:
     """A user's subclass counts as its base."""
-    return next((each.__name__ for each in rule.__mro__ if each.__module__.startswith("rlrun.algos.")), None)
+    return next((each.__name__ for each in rule.__mro__ if each.__module__.startswith("rlrun.algos.")), "")
 
 
 def _gradient_steps_per_step(settings: Settings) -> float:
-    """One of Dreamer's counts as several."""
     algo, rollout = settings.algo, settings.env.num_envs * settings.algo.rollout_steps
     if settings.is_offline:
         return 1
-    if isinstance(algo, DreamerSettings):
-        return DREAMERS_WORTH * algo.updates_per_step
-    if isinstance(algo, OffPolicySettings):
+    if isinstance(algo, OffPolicySettings | DreamerSettings):
         return algo.updates_per_step
     if isinstance(algo, PPOSettings):
         return algo.epochs * math.ceil(rollout / algo.batch_size) / rollout
