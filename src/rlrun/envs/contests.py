@@ -20,7 +20,7 @@ from rlrun.envs.make import create
 from rlrun.envs.masks import MASK
 from rlrun.envs.randomness import EnvRandomness
 
-EPISODES, MOST_MOVES = 10, 500  # of random play
+EPISODES, MOST_MOVES = 30, 500  # of random play
 
 
 def family_of_game(name: EnvName, kwargs: Callable[[], dict[str, Any]]) -> str | None:
@@ -56,19 +56,21 @@ def _may_make_a_game(name: EnvName) -> bool:
 
 def _is_contest(game: Game) -> bool:
     """Agents that take turns compete unless they share their rewards; others, if their returns have a fixed sum."""
-    space, moves, paid = deepcopy(game.action_space), 0, []
+    space, moves = deepcopy(game.action_space), 0
+    returns: list[tuple[float, ...]] = []  # of each episode's agents
     space.seed(0)
     for episode in range(EPISODES):
         observation, info = game.reset(seed=episode)
-        is_paid = False
         while game.waiting and (moves := moves + 1) <= MOST_MOVES:
             mask = info.get(MASK, observation.get(MASK)) if isinstance(space, gym.spaces.Discrete) else None
             action = space.sample(None if mask is None else np.asarray(mask, bool).astype(np.int8).ravel())
             observation, _, _, _, info = game.step(action)
-            is_paid |= any(outcome.reward for outcome in game.outcomes)
-        if is_paid and not (game.waiting and game.is_turn_based):  # Some have yet to hear of their rewards.
-            paid.append([tally.total_reward for tally in game.tallies.values()])
+        if not (game.waiting and (returns or game.is_turn_based)):  # A cut episode is the last resort.
+            returns.append(tuple(tally.total_reward for tally in game.tallies.values()))
+        if game.waiting:
+            break
+    paid = list(filter(any, returns))
     if game.is_turn_based and not game.metadata.get("is_parallelizable"):
         return len(game.agents) > 1 and not (paid and all(math.isclose(min(each), max(each)) for each in paid))
-    total = sum(paid[0]) if len(set(map(tuple, paid))) > 1 else 0
-    return any(map(any, paid)) and all(abs(sum(each) - total) <= 1e-6 * sum(map(abs, each)) for each in paid)
+    total = sum(returns[0]) if len(set(returns)) > 1 else 0
+    return bool(paid) and all(abs(sum(each) - total) <= 1e-6 * sum(map(abs, each)) for each in returns)

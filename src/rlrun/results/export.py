@@ -93,6 +93,11 @@ def export_run(run: Path, out: str | None, checkpoint: str | int) -> None:
     write_output(path, model)
     log.info("Wrote %s, the policy of step %s. It acts as the policy does in onnxruntime.", path, f"{saved.step:,}")
     log.info("%s", signature)
+    if saved.stored.eval.opponent and saved.stored.eval.sample:
+        log.warning(
+            "The graph takes the most likely action, and this run was scored on sampled ones. Where a game hides "
+            "information, that is easy to exploit: play with rlrun.load and agent.act(..., sample=True) there."
+        )
 
 
 def _as_part(mask: Tensor, like: Tensor) -> Tensor:
@@ -178,6 +183,8 @@ def _metadata(saved: SavedPolicy) -> dict[str, str]:
     summary, env = saved.folder.summary(), saved.stored.env
     about = {"run": saved.folder.path.resolve().name, "name": summary.get("name"), "step": saved.step}
     about |= {"env": env.id, "algo": saved.stored.algo.name, "git_commit": summary.get("git_commit")}
+    if roster := saved.spaces.roster:
+        about["agents"] = json.dumps([seat.name for seat in roster.seats])
     for path, (leaf, _) in saved.spaces.actions.columns.items():
         for side, bounds in (("low", leaf.low), ("high", leaf.high)):
             about[f"{dotted('action', path)}_{side}"] = json.dumps(
