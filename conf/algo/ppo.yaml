@@ -18,6 +18,7 @@ anneal_clip_to: 1.0     # fraction of `clip` left at the end of the schedule; 1:
 value_clip: null        # clip range of the value's change in one update; null: no clipping
 value_coef: 0.5         # weight of the squared value error
 entropy_coef: auto      # weight of the entropy bonus; auto: discrete_entropy_coef or continuous_entropy_coef
+anneal_entropy_to: 1.0  # fraction of that weight left at the end of the schedule; 1: constant
 target_kl: null         # stop an update after an epoch whose mean KL exceeds this; null: no early stopping
 recompute_advantages: false  # before each epoch, with the value function as it is by then
 normalize_advantages: true  # normalise advantages within each minibatch

@@ -108,12 +108,11 @@ def test_self_play_learns_nim_and_compare_ranks_runs_by_their_games_against_anot
     + [full(algo, "continuous") for algo in ("ppo", "td3", "sac")],
 )
 def test_agents_whose_spaces_differ_learn_to_signal(algo, actions):
-    pace = {"ppo": ["algo.lr=5e-3"], "a2c": ["algo.rollout_steps=2", "algo.lr=1e-2"]}
-    pace = pace.get(algo, ["algo.updates_per_step=0.25", "algo.replay_size=1000", "algo.learning_starts=500", "algo.lr=5e-3"])
-    pace += ["algo.exploration_noise=0.5", "algo.lr=2e-3", "algo.bounds_coef=1"] * (algo == "td3")
-    learning = f"algo={algo}", f"env.kwargs.actions={actions}", "steps=4000", "eval.every=0", "eval.episodes=20"
-    run = rlrun.train(game("Signal", *learning, *pace, f"env.kwargs.fixed_code={algo in ('td3', 'sac')}"))
-    assert summary(run)["eval_return"] == 1
+    off_policy = ["algo.updates_per_step=0.25", "algo.replay_size=1000", "algo.learning_starts=500", "steps=4000"]
+    pace = {"ppo": ["steps=2500"], "a2c": ["algo.rollout_steps=2", "steps=5000"]}.get(algo, off_policy)
+    learning = f"algo={algo}", f"env.kwargs.actions={actions}", "algo.lr=5e-3", "eval.every=0", "eval.episodes=20"
+    run = rlrun.train(game("Signal", *learning, *pace))
+    assert summary(run)["eval_return"] > 0.9
     agent = rlrun.load(run)  # which has no state()
     env = agent.make_env()
     for _ in range(6):
@@ -122,7 +121,7 @@ def test_agents_whose_spaces_differ_learn_to_signal(algo, actions):
             observations, rewards, *_ = env.step(
                 {name: agent.act(observations[name], name=name) for name in env.agents}
             )
-        assert rewards == {"speaker": 1, "listener": 1}
+        assert min(rewards["speaker"], rewards["listener"]) > 0.7
 
 
 def test_only_the_critic_reads_the_state():

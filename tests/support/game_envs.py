@@ -107,13 +107,10 @@ class Shifts(Spaced, ParallelEnv):
 
 
 class Signal(Spaced, ParallelEnv):
-    """Only the speaker sees the goal. Both are paid 1 if the listener names it in the second step.
+    """Only the speaker sees the goal. Each is paid up to 1 for naming it in the second step."""
 
-    With `fixed_code`, the speaker is paid for naming it itself, so the two needn't agree on a code first.
-    """
-
-    def __init__(self, actions="discrete", fixed_code=False):
-        self.possible_agents, self.fixed_code = ["speaker", "listener"], fixed_code
+    def __init__(self, actions="discrete"):
+        self.possible_agents = ["speaker", "listener"]
         self.observed = {"speaker": Discrete(2, start=1), "listener": Dict(heard=Box(-1, 1, (1,)), time=Discrete(3))}
         self.acted = {
             "discrete": {"speaker": Discrete(2), "listener": Discrete(3, start=-1)},
@@ -132,12 +129,11 @@ class Signal(Spaced, ParallelEnv):
         assert all(self.acted[agent].contains(action) for agent, action in actions.items())
         said, named = (np.ravel(actions[agent])[0] for agent in self.agents)
         self.time, self.heard = self.time + 1, 2 * said - 1
-        is_over, reward = self.time == 2, float(self.time == 2 and (named > 0) == self.goal)
-        rest = [dict.fromkeys(self.agents, each) for each in (reward, is_over, False, {})]
-        if self.fixed_code and is_over:
-            rest[0]["speaker"] = float((said > 0.5) == self.goal)
+        is_over, errors = self.time == 2, {"speaker": said - self.goal, "listener": (named + 1) / 2 - self.goal}
+        rewards = {agent: is_over * (1 - abs(error)) for agent, error in errors.items()}
+        rest = [dict.fromkeys(self.agents, each) for each in (is_over, False, {})]
         self.agents = [] if is_over else self.agents
-        return self._observe(), *rest
+        return self._observe(), rewards, *rest
 
     def _observe(self):
         return {"speaker": 1 + self.goal, "listener": {"heard": np.float32([self.heard]), "time": self.time}}

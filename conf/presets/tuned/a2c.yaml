@@ -16,6 +16,13 @@ families:
       normalize_advantages: true
       normalize_rewards: false
       clip_rewards: true
+  contest:
+    algo:
+      encoder: &joint {_target_: rlrun.nets.encoders.JointEncoder}
+      entropy_coef: 0.05
+      novelty_bonus: 0
+  team:
+    algo: {encoder: *joint}
 
 envs:
   Pong:

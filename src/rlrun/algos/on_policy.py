@@ -277,7 +277,8 @@ class OnPolicyRule(UpdateRule):
         settings = self.settings
         metrics: Tensors = {}
         if entropy_coef := settings.entropy_weight(isinstance(output.head, CategoricalHead)):
-            loss = loss.sub(output.entropy.mean(), alpha=entropy_coef)
+            entropy = output.entropy * batch["entropy_share"] if "entropy_share" in batch else output.entropy
+            loss = loss.sub(entropy.mean(), alpha=entropy_coef)
         if settings.bounds_coef and (overshoot := output.overshoot) is not None:
             loss = loss.add(overshoot.mean(), alpha=settings.bounds_coef)
         if self.has_auxiliary_loss and output.features is not None:

@@ -24,6 +24,7 @@ class PPOSettings(OnPolicySettings):
         "batch_size",
         "clip",
         "anneal_clip_to",
+        "anneal_entropy_to",
         "value_clip",
         "target_kl",
         "recompute_advantages",
@@ -33,6 +34,7 @@ class PPOSettings(OnPolicySettings):
     batch_size: Count
     clip: Positive
     anneal_clip_to: Share
+    anneal_entropy_to: Share = 1.0
     value_clip: Positive | None
     target_kl: Positive | None
     recompute_advantages: bool = False
@@ -85,6 +87,9 @@ class PPO(OnPolicyRule):
         lr, clip = settings.learning_rate(progress), annealed(settings.clip, settings.anneal_clip_to, progress)
         observation = flatten_time(segment.observation)
         rollout = self.samples(segment)
+        if settings.anneal_entropy_to < 1:
+            share = annealed(1.0, settings.anneal_entropy_to, progress)
+            rollout["entropy_share"] = torch.full_like(rollout["advantage"], share)
         sequences = self.rollouts.sequences(segment)
         length, count = sequences.shape
         # Equal minibatches: a remainder of a few samples would make one wild step.

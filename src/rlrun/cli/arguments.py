@@ -108,7 +108,8 @@ def combinations(arguments: list[str]) -> list[Assignments]:
     from rlrun.sweeps.grid import values_of
 
     composer = Composer(Sources())
-    choices = {key_of(override): values_of(override, composer) for override in map(parse, arguments)}
+    overrides = [parse(argument, sweeping=True) for argument in arguments]
+    choices = {key_of(override): values_of(override, composer) for override in overrides}
     for key, values in choices.items():
         if len(values) > 1 and not keys.is_under(key, (*RUN_KEYS, "seed", "checkpoint")):
             raise UsageError(f"{key} takes one value. Lists are for checkpoint, seed, and the keys of env and eval.")

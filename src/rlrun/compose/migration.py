@@ -84,6 +84,7 @@ GENERATIONS = [
         Added("env.action_limit", None),
         Added("env.drop_nan", False),
         Added("eval.opponent", None),
+        Added("algo.anneal_entropy_to", 1.0, beside="algo.anneal_clip_to"),
     ],
 ]
 

@@ -20,6 +20,7 @@ VERBATIM_KEYS = (
     "out",
     "record",
     *keys.PATHS,
+    "eval.opponent",
     "wandb.project",
     "wandb.entity",
     "wandb.group",
@@ -40,7 +41,7 @@ def parse(argument: str, sweeping: bool = False) -> Override:
     if text == "None":  # as Python users and W&B's sweep agent write it
         text = "null"
     if key.lstrip("+") in VERBATIM_KEYS and text != "null" and not text.startswith(("'", '"')):
-        is_list = sweeping and key in keys.PATHS and not Path(text).exists()
+        is_list = sweeping and key in (*keys.PATHS, "eval.opponent") and not Path(text).exists()
         text = ",".join(each if each == "null" else quote(each) for each in (text.split(",") if is_list else [text]))
     elif not text.isascii() and not re.search("['\"]", text):
         # Hydra's lexer takes letters outside ASCII only between quotes.

@@ -52,6 +52,18 @@ class Encoder(nn.Module):
         return torch.cat(features, 1) if len(features) > 1 else features[0]
 
 
+class JointEncoder(Encoder):
+    """Its hidden layers read all inputs together, so that the move on a board can depend on whose it is."""
+
+    def __init__(self, shapes: Shapes, net: NetSettings) -> None:
+        super().__init__(shapes, net.model_copy(update={"hidden": []}))
+        widths = [self.features, *net.hidden]
+        self.layers, self.features = mlp(widths, net.activation, net.layer_norm), widths[-1]
+
+    def forward(self, inputs: Tensors) -> Tensor:
+        return self.layers(super().forward(inputs))
+
+
 class ConvNet(nn.Module):
     """Convolutions, then one linear layer."""
 
