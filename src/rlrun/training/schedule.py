@@ -28,8 +28,8 @@ AUTOMATIC_ROWS, MOST_STEPS_BETWEEN_ROWS = 200, 10_000
 # Dreamer's steps save far more, but their unrolled loops take as much longer to compile.
 SAVED_BY_A_GRADIENT_STEP = {
     "PPO": 1.4e-3,
-    "A2C": 1.2e-3,
-    "DQN": 0.7e-3,
+    "A2C": 1.4e-3,
+    "DQN": 1.1e-3,
     "TD3": 1.2e-3,
     "SAC": 1.6e-3,
     "Dreamer": 0.8e-3,
