@@ -2,7 +2,7 @@
 
 import pytest
 from adapters import if_it_has
-from helpers import assert_same_training, checkpoint, full, quick_on, small, summary, train
+from helpers import SMALL, assert_same_training, checkpoint, full, quick_on, small, summary, train
 from simulated_gpu import simulated_gpu
 
 
@@ -40,6 +40,14 @@ def test_auto_takes_the_gpu_only_where_the_work_repays_it(env, overrides, device
     with simulated_gpu("cuda"):
         outcome = cli(*small(env, "steps=64", "algo.epochs=1", "eval.episodes=0", *overrides, "out=run"))
     assert summary("run")["device"] == device and reason in outcome.err
+
+
+@pytest.mark.parametrize("device", ["cuda:0", full("cpu")])
+def test_auto_follows_a_simulator_onto_the_gpu(device, cli, monkeypatch):
+    monkeypatch.setattr("robot_envs.FourValues.device", device)
+    with simulated_gpu("cuda"):
+        cli("env=robot_envs:FourValues", *SMALL, "steps=64", "algo.epochs=1", "algo.net.hidden=[8]", "out=run")
+    assert summary("run")["device"] == device and checkpoint("run")["step"] == 64
 
 
 def test_a_resume_on_a_gpu_keeps_that_device_and_does_not_start_compiling(cli, monkeypatch):

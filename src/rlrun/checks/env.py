@@ -53,13 +53,14 @@ class EnvFacts:
     probe: Probe = field(default_factory=Probe)
     has_env: bool = True  # or else a data set told the spaces
     data: Dataset | None = None  # the run's data set, checked against these spaces
+    is_on_a_gpu: bool = False
 
 
 def inspect_env(settings: EnvSettings) -> EnvFacts:
     """Build an env and reset it, then close it and take the probe."""
     if settings.workers > settings.num_envs:
         raise UsageError(f"env.workers={settings.workers} is more than env.num_envs={settings.num_envs}.")
-    batch = None  # that steps its envs as arrays
+    batch = device = None  # that steps its envs as arrays; of its tensors
     with trial_copy(settings) as (env, _):
         _refuse_running_statistics(env, within_batch=settings.probe)
         observation, info = trial_reset(env, settings.id)
@@ -69,6 +70,7 @@ def inspect_env(settings: EnvSettings) -> EnvFacts:
             notes.append(f"Only value functions may read {names}; the policy acts without (env.privileged).")
         if isinstance(inner := env.unwrapped, SingleEnv):
             notes.append(check_batching(inner.batch, settings))
+            device = inner.batch.env.device if isinstance(inner.batch.env, Simulator) else inner.batch.device
             if not (per_env_options(settings) or isinstance(inner.batch.env.unwrapped, SyncVectorEnv | AsyncVectorEnv)):
                 batch = inner.batch.env
         _encoded(spaces, observation, info, settings.id)
@@ -90,7 +92,8 @@ def inspect_env(settings: EnvSettings) -> EnvFacts:
     if probe.needs_own_process:
         notes.append("Copies of this env disturb each other within a process, so each gets a process of its own.")
     warnings = *wide_bounds(spaces), *_findings(probe)
-    return EnvFacts(spaces, time_limit, *described, can_draw, tuple(notes), warnings, is_in_main, probe)
+    facts = EnvFacts(spaces, time_limit, *described, can_draw, tuple(notes), warnings, is_in_main, probe)
+    return replace(facts, is_on_a_gpu=str(device).startswith("cuda"))
 
 
 def _encoded(spaces: Spaces, observation: Any, info: dict[str, Any], env_id: str) -> Arrays:

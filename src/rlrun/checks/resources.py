@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from rlrun.algos.contract import make_policy
+from rlrun.checks.env import EnvFacts
 from rlrun.config.schema import Settings
 from rlrun.envs.atari import uses_vector_env
 from rlrun.envs.factories import require_portable
@@ -55,7 +56,7 @@ def check_memory(settings: Settings, spaces: Spaces, device: torch.device) -> No
         _require(host | learner, memory_limit(), "memory")
 
 
-def automatic_device(settings: Settings, spaces: Spaces, before: str | None = None) -> tuple[str, str | None]:
+def automatic_device(settings: Settings, facts: EnvFacts, before: str | None = None) -> tuple[str, str | None]:
     """The learner's device, and the reason if there was a choice. Each step of acting waits for a GPU."""
     if settings.learner_device != "auto" or not gpu_count():
         return settings.learner_device, None
@@ -63,9 +64,10 @@ def automatic_device(settings: Settings, spaces: Spaces, before: str | None = No
         "as before": str(before).startswith("cuda"),
         "cuda_graphs=true": settings.cuda_graphs,
         "a GPU for each rank": torchrun.ranks() > 1,
-        "the observations are images": spaces.has_images,
-        "the updates are large": settings.algo.working_bytes(spaces)
-        or minibatch_products(settings, spaces) >= PRODUCTS_FOR_A_GPU,
+        "the env is on the GPU": facts.is_on_a_gpu,
+        "the observations are images": facts.spaces.has_images,
+        "the updates are large": settings.algo.working_bytes(facts.spaces)
+        or minibatch_products(settings, facts.spaces) >= PRODUCTS_FOR_A_GPU,
     }
     reason = next(filter(reasons.get, reasons), None)
     return ("cuda", reason) if reason else ("cpu", "so small a network would only wait for the GPU")

@@ -129,7 +129,7 @@ def _play(run: Path, request: EvalRequest) -> _Played:
         check_unchanged(saved.folder.summary().get(key), settings.eval_env, facts, overrides)
     if options.video:
         video.check_can_record(settings.eval_env)
-    policy = saved.policy.to(choose_device(automatic_device(settings, facts.spaces)[0], JobSlot()))
+    policy = saved.policy.to(choose_device(automatic_device(settings, facts)[0], JobSlot()))
     torch.set_num_threads(settings.threads or choose_threads(facts.spaces.has_images, 0, JobSlot()))
 
     with closing(Evaluator(settings, facts.spaces, facts.time_limit, probe=facts.probe)) as evaluator:

@@ -122,7 +122,8 @@ class ContinuousPolicy(Policy):
 
     def advance_warm_up(self, has_learned: bool, is_searching: bool) -> None:
         """A search for a first reward prolongs it. Held actions suit only that: they throw a body on its back."""
-        self.is_warming_up &= is_searching or not has_learned
+        if has_learned and not is_searching:
+            self.is_warming_up.fill_(False)
         self.holds_actions.fill_(is_searching)
 
 

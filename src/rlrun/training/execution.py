@@ -35,6 +35,7 @@ from rlrun.runs.loggers import Loggers
 from rlrun.runs.policy_probe import has_users_layers, load_checked
 from rlrun.runs.provenance import Stretch
 from rlrun.system import torchrun
+from rlrun.system.imports import is_trusted
 from rlrun.system.machine import JobSlot, choose_device, using_threads
 from rlrun.system.signals import StopRequest, handling_signals
 from rlrun.system.streams import surviving_closed_output
@@ -95,7 +96,7 @@ class Execution:
         self.folder, self.settings, self.facts, self.callbacks = folder, settings, facts, callbacks
         self.eval_facts = inspect_eval_env(settings, facts)
         self.slot, self.stop = slot, stop or StopRequest()
-        device, self.reason_for_device = automatic_device(settings, facts.spaces, folder.summary().get("device"))
+        device, self.reason_for_device = automatic_device(settings, facts, folder.summary().get("device"))
         self.device = choose_device(device, slot or JobSlot.of_rank())
         self.threads = settings.threads or folder.summary()["threads"]
         self.loggers = Loggers(settings, folder, self.stop, in_sweep=slot is not None)
@@ -193,7 +194,7 @@ class Execution:
             log.info("Cloning the data set's policy first, in %s.", counted(algo.cloning_updates, "gradient step"))
             Demonstrations(data, policy, algo.label_smoothing).clone(algo.cloning_updates, self.stop.raise_if_requested)
         separated = settings.model_copy(update={"env": self.facts.probe.separated(settings.env)})
-        has_callbacks = bool(self.callbacks.by_name)
+        has_callbacks = not all(is_trusted(type(each).__module__) for each in self.callbacks.by_name.values())
         learner = make_learner(separated, spaces, policy, self.threads, self.stop, data, self.teacher, has_callbacks)
         parts.enter_context(closing(learner))
         evaluator = parts.enter_context(

@@ -53,7 +53,7 @@ def preflight(settings: Settings, facts: EnvFacts | None = None, runs_here: bool
     check_suitable(settings, facts)
     if not runs_here:
         return facts
-    device = choose_device(automatic_device(settings, facts.spaces)[0], JobSlot())
+    device = choose_device(automatic_device(settings, facts)[0], JobSlot())
     check_memory(settings, facts.spaces, device)
     if settings.tensorboard:
         import_extra("tensorboard", "tensorboard", "tensorboard=true")
