@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 import sys
+from contextlib import redirect_stderr, suppress
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,10 @@ os.environ |= {
     "OMP_NUM_THREADS": "1",
     "PYTHONPATH": str(Path(__file__).parent / "support"),
 }
+
+# absl keeps the stderr of its first import, and closes it when anything configures logging. It must not get pytest's.
+with redirect_stderr(sys.__stderr__), suppress(ImportError):
+    import absl.logging  # noqa: F401
 
 
 def pytest_addoption(parser):

@@ -27,6 +27,9 @@ class _Unbreakable:
         with self._discarding_once_closed():
             self._stream.flush()
 
+    def close(self) -> None:
+        """absl, if imported during a run, takes this for a stream of its own, and closes it later."""
+
     @contextmanager
     def _discarding_once_closed(self) -> Iterator[None]:
         try:
