@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from helpers import ROOT, assert_same_training, collect, full, settings_for, sma
 
 import rlrun
 from rlrun.algos.contract import make_policy
+from rlrun.errors import UsageError
 from rlrun.experience.collector import make_collector
 
 
@@ -173,6 +175,7 @@ def test_subprocesses_give_the_same_games_against_a_run():
         (["Nim", "collector=ray"], "collector=ray doesn't work with several agents"),
         (["Nim", "algo.workers=2"], "Add algo.workers=0"),
         (["Nim", "env.frame_stack=2"], "env.frame_stack doesn't work with several agents"),
+        (["Signal", "env.action_masks=false"], "masks keep each to its own"),
         (["Nim", "stop_at_return=1"], "says nothing in self-play"),
         (["Nim", "eval.opponent=nowhere"], "should be random, a run's folder, or my_module:rule"),
         (["tiny_envs:Cue-v0", "eval.opponent=random"], "needs a PettingZoo env"),
@@ -233,3 +236,27 @@ def test_self_play_on_the_example_game_is_hard_to_exploit(monkeypatch):
     assert kuhn.exploitability(uniform) == pytest.approx(11 / 24)
     agent = rlrun.load(rlrun.train(["env=kuhn:KuhnPoker", "steps=4e4", "eval.episodes=0"]))
     assert kuhn.exploitability(kuhn.betting_odds(agent, 1000)) < 0.15
+
+
+@pytest.mark.full
+def test_a_function_from_python_may_make_the_game():
+    run = rlrun.train(["steps=1", "env.num_envs=2", "eval.episodes=2"], env=lambda: Nim(stones=1))
+    assert summary(run)["eval_metrics"]["win_rate"] == 0.5
+    with pytest.raises(UsageError, match="should be the agent that acts: a, b"):
+        rlrun.load(run).act({"observation": 1, "action_mask": [1, 0]})
+
+
+@pytest.mark.full
+def test_the_example_opponent_wins_or_blocks_and_the_exhaustive_test_counts_lost_games(monkeypatch):
+    monkeypatch.syspath_prepend(shutil.copytree(ROOT / "examples", "mine"))
+    import board_games
+
+    board = np.zeros((6, 7, 2), np.int8)
+    board[5, :3, 1] = 1
+    assert board_games.blocker({"observation": board}) == 3
+    board[3:, 6, 0] = 1
+    assert board_games.blocker({"observation": board}) == board_games.searcher({"observation": board}) == 6
+
+    first_free = SimpleNamespace(act=lambda observation, name: observation["action_mask"].argmax())
+    board = np.int8([[[1, 0], [0, 1], [1, 0]], [[0, 0], [0, 1], [1, 0]], [[0, 1], [0, 0], [0, 1]]])
+    assert board_games.lost_games(first_free, "player_2", board, is_on_turn=True) == 1

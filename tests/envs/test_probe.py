@@ -29,8 +29,9 @@ def however_busy_the_machine(monkeypatch):
 
 
 def probe_of(factory, *overrides):
+    settings = settings_for("CartPole-v1", *overrides).env
     with providing("__main__:probed", factory):
-        return inspect_env(settings_for("CartPole-v1", "env=__main__:probed", *overrides).env).probe
+        return inspect_env(settings.model_copy(update={"id": "__main__:probed"})).probe
 
 
 def train(name, *overrides):

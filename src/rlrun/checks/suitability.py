@@ -18,6 +18,7 @@ from rlrun.envs.adapters.vector_env import all_layers, per_env_options
 from rlrun.envs.catalog import identify
 from rlrun.envs.goals import GoalRules, has_goals
 from rlrun.envs.make import trial_copy
+from rlrun.envs.spaces import Spaces
 from rlrun.errors import UsageError
 from rlrun.evaluation.games import make_opponent
 from rlrun.system import torchrun
@@ -28,7 +29,7 @@ MAIN_ALGORITHMS = ("ppo", "a2c", "dqn", "td3", "sac", "ppo_gnn")
 def check_suitable(settings: Settings, facts: EnvFacts) -> None:
     inspect_eval_env(settings, facts)
     if facts.spaces.roster:
-        _check_game(settings)
+        _check_game(settings, facts.spaces)
     make_opponent(settings.eval, facts.spaces)
     if settings.device == "mps" and (wide := [part.name for part in facts.spaces.parts if part.dtype == "float64"]):
         raise UsageError(
@@ -52,7 +53,7 @@ def check_suitable(settings: Settings, facts: EnvFacts) -> None:
     )
 
 
-def _check_game(settings: Settings) -> None:
+def _check_game(settings: Settings, spaces: Spaces) -> None:
     in_parallel = "To use more cores, set env.workers."
     for is_used, what, way_out in (
         (settings.collector.name != "local", f"collector={settings.collector.name}", in_parallel),
@@ -63,6 +64,8 @@ def _check_game(settings: Settings) -> None:
     ):
         if is_used:
             raise UsageError(f"{what} doesn't work with several agents, which {settings.env.id} has.\n{way_out}")
+    if spaces.roster and spaces.roster.needs_masks and settings.env.action_masks not in ("auto", "info"):
+        raise UsageError("these agents' actions differ, and masks keep each to its own. Use env.action_masks=auto.")
     if settings.stop_at_return is not None and settings.eval.opponent:
         raise UsageError("stop_at_return reads training's return, which says nothing in self-play. Set steps instead.")
 

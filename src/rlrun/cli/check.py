@@ -54,6 +54,8 @@ def _report(settings: Settings, has_algorithm: bool) -> Iterator[Line]:
         log.info("%s", note)
     for warning in dict.fromkeys([*facts.warnings, *eval_facts.warnings]):
         log.warning("%s", warning)
+    if roster := facts.spaces.roster:
+        yield "agents", ", ".join(seat.name for seat in roster.seats)
     yield "observations", facts.observation_space
     yield "actions", facts.action_space
     yield "time limit", counted(facts.time_limit, "step") if facts.time_limit else "none"

@@ -1,5 +1,6 @@
 """Whether an env is a game, and if so a contest or a team's task, which decides its presets and how it is scored."""
 
+import dis
 import inspect
 import math
 import sys
@@ -50,8 +51,8 @@ def _may_make_a_game(name: EnvName) -> bool:
         return isinstance(creator, type) and is_game(creator)
     if "num_envs" in inspect.signature(creator).parameters:
         return False
-    imported = getattr(getattr(creator, "__code__", None), "co_names", ())  # within the function
-    return "pettingzoo" in sys.modules or any(each.startswith(("pettingzoo", "mpe2")) for each in imported)
+    steps = dis.get_instructions(creator) if inspect.isfunction(creator) else ()
+    return "pettingzoo" in sys.modules or any(each.opname == "IMPORT_NAME" for each in steps)  # It may come later.
 
 
 def _is_contest(game: Game) -> bool:

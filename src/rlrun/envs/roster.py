@@ -54,9 +54,9 @@ class Roster:
         own = observation if seat.observation_key is None else {seat.observation_key: observation}
         has_mask = isinstance(observation, Mapping) and MASK in observation
         mask = info.get(MASK, observation[MASK] if has_mask else None)
-        if seat.actions != self.actions and self.actions.kind != "Box":
+        if self.needs_masks:
             info = {**info, MASK: self._flags(seat, mask)}
-        elif self._actions_differ or (has_mask and seat.observation_key):
+        elif has_mask and seat.observation_key:
             info = {**info, MASK: mask}
         return {**own, AGENT: index, STATE: state}, info
 
@@ -83,8 +83,8 @@ class Roster:
         return ", ".join(f"{seat.name} ({seat.actions})" for seat in self.seats)
 
     @cached_property
-    def _actions_differ(self) -> bool:
-        return any(seat.actions != self.actions for seat in self.seats)
+    def needs_masks(self) -> bool:
+        return self.actions.kind != "Box" and any(seat.actions != self.actions for seat in self.seats)
 
     def _flags(self, seat: Seat, mask: Any) -> NDArray[np.bool_]:
         """Other agents' choices are held at their first value, so that they add no noise to the policy's gradient."""

@@ -45,6 +45,8 @@ def record(evaluator: Evaluator, policy: Policy, path: Path) -> None:
         def film() -> None:
             nonlocal writer
             envs = cast(LocalEnvs, evaluator.envs[0])
+            if (game := envs.envs[0].game) and game.chosen:  # Nothing changes until all its agents have moved.
+                return
             frame = np.asarray(envs.render(), np.uint8)
             frame = np.pad(frame, [(0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)], "edge")  # for H.264
             if writer is None:
@@ -56,6 +58,8 @@ def record(evaluator: Evaluator, policy: Policy, path: Path) -> None:
             writer.send(frame.tobytes())
 
         evaluator.run(policy, 1, FINAL_EVALUATION, film)
+        if evaluator.spaces.roster:  # The last move decides.
+            film()
     unfinished.replace(path)
 
 
