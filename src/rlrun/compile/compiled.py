@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 MOST_VARIANTS = 4  # of one function, for arguments of different shapes
 NEVER, SELDOM = 0, 200_000  # new objects between two collections of garbage. Compiling makes millions.
+CALLS_BETWEEN_CHECKS = 64  # in a run of rlrun's own code alone, where only a bug changes what a function has read
 WARM_UP_CALLS = 3  # Libraries allocate and tune on their first calls, which a recording can't hold.
 
 
@@ -37,7 +38,7 @@ class Compiling:
     cuda_graphs: bool = False
     stop: StopRequest = field(default_factory=StopRequest)
     is_compiled: dict[str, bool] = field(default_factory=dict)  # by function, so far. A resume must do the same.
-    has_users_code: bool = True  # that runs between the calls. Our own never changes what a function has read.
+    has_users_code: bool = True  # that runs between the calls, so that each needs a check
     # Functions are then compiled but still run eagerly. So of two runs that need the same two, each compiles one.
     is_rehearsing: bool = False
 
@@ -57,7 +58,7 @@ class Compiled(Generic[Arguments, Result]):
     def __init__(self, function: Callable[Arguments, Result], run: Compiling | None = None) -> None:
         self.function, self.name = function, getattr(function, "__qualname__", type(function).__name__)
         self.variants: dict[Hashable, _Variant] = {}
-        self.run = run or Compiling()
+        self.run, self.calls = run or Compiling(), 0
         self.stays_eager = self.run.is_compiled.get(self.name) is False
 
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
@@ -93,7 +94,8 @@ class Compiled(Generic[Arguments, Result]):
                 with _collecting_garbage(after=SELDOM), suppress(Timeout):
                     variant.compile(inputs)
                     self.run.is_compiled[self.name] = True
-        if self.run.has_users_code or variant.guard.ran_users_code:
+        self.calls += 1
+        if self.run.has_users_code or variant.guard.ran_users_code or self.calls % CALLS_BETWEEN_CHECKS == 0:
             variant.check()
         return variant
 
