@@ -67,6 +67,20 @@ families:
       gae_lambda: 0.5  # Each further step adds the noise of the other agents' choices.
       discrete_entropy_coef: 0.03
       anneal_entropy_to: 0.1
+  mjlab:  # The field's usual settings for legged robots, which assume a GPU.
+    steps: 150_000_000
+    env: {num_envs: 4096}
+    algo:
+      net: {hidden: [512, 256, 128], activation: elu}
+      rollout_steps: 24
+      epochs: 5
+      batch_size: 1024  # It grows with the rollout, to a quarter of it.
+      adaptive_kl: 0.01
+      anneal_lr_to: 1.0
+      gamma: 0.99
+      entropy_coef: 0.01
+      init_log_std: 0.0
+      max_grad_norm: 1.0
 
 envs:
   Pong:
@@ -77,6 +91,21 @@ envs:
     steps: 100_000
     # The cart drifts off the track over hundreds of steps. A shorter horizon doesn't see that, so a good policy decays.
     algo: {gamma: 0.997, gae_lambda: 0.98}
+  Mjlab-Cartpole-Swingup: &mjlab_cartpole
+    steps: 180_000
+    env: {num_envs: 256}
+    algo:
+      net: {hidden: [64, 64]}
+      rollout_steps: 16
+      epochs: 8
+      batch_size: 512
+      # With a longer horizon or normalised observations, many seeds settle for a spinning pole.
+      gamma: 0.98
+      normalize_observations: false
+      anneal_lr_to: 0.02
+      entropy_coef: 0.0
+      max_grad_norm: 0.5
+  Mjlab-Cartpole-Balance: *mjlab_cartpole
   CartPoleNoVel:
     steps: 100_000
   Acrobot:

@@ -232,7 +232,7 @@ class AdvantageEstimator:
 class OnPolicyRule(UpdateRule):
     """The base of PPO and A2C."""
 
-    saved = "optimizer", "rollouts"
+    saved: ClassVar[tuple[str, ...]] = "optimizer", "rollouts"
 
     @staticmethod
     def make_policy(settings: OnPolicySettings, spaces: Spaces) -> ActorCritic:

@@ -1,7 +1,8 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
 import math
-from typing import ClassVar
+from collections.abc import Collection
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -9,11 +10,15 @@ from torch.nn import functional
 
 from rlrun.algos.contract import Context, means
 from rlrun.algos.on_policy import OnPolicyRule, OnPolicySettings
-from rlrun.config.schema import Additions, Count, Positive, Share, annealed
+from rlrun.config.schema import FEW_ENVS, Additions, Count, Positive, Share, annealed
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.segment import Segment, flatten_time, select
 from rlrun.nets.actor_critic import ActorCritic
 from rlrun.nets.policy import Tensors
+
+SHORTEST_ROLLOUT, SHORT_ROLLOUT = 16, 32  # steps per env, by default; the latter with an LSTM, which learns within them
+USUAL_ROLLOUT = 4096  # steps of all envs; in a larger one, minibatches grow with it
+RATE_STEP, RATE_RANGE = 1.5, (0.01, 10.0)  # factors on the learning rate, with `adaptive_kl`
 
 
 class PPOSettings(OnPolicySettings):
@@ -27,6 +32,7 @@ class PPOSettings(OnPolicySettings):
         "anneal_entropy_to",
         "value_clip",
         "target_kl",
+        "adaptive_kl",
         "recompute_advantages",
     }
 
@@ -37,12 +43,23 @@ class PPOSettings(OnPolicySettings):
     anneal_entropy_to: Share = 1.0
     value_clip: Positive | None
     target_kl: Positive | None
+    adaptive_kl: Positive | None = None
     recompute_advantages: bool = False
+
+    def for_many_envs(self, num_envs: int, fixed: Collection[str]) -> dict[str, Any]:
+        """A rollout grows only once it can't get shorter, and it keeps its number of minibatches."""
+        shortest = SHORT_ROLLOUT if self.net.lstm or self.rollout_steps <= SHORT_ROLLOUT else SHORTEST_ROLLOUT
+        wanted = max(self.rollout_steps * FEW_ENVS / num_envs, min(shortest, self.rollout_steps))
+        length = math.ceil(wanted / (self.sequence_length or 1)) * (self.sequence_length or 1)
+        length = self.rollout_steps if "algo.rollout_steps" in fixed else length
+        return {"rollout_steps": length, "batch_size": self.batch_size * max(1, num_envs * length // USUAL_ROLLOUT)}
 
     def additions(self, spaces: Spaces) -> Additions:
         yield from super().additions(spaces)
         if self.recompute_advantages:
             yield "new advantages before each epoch", "recompute_advantages=false"
+        if self.adaptive_kl:
+            yield "a learning rate that follows the KL", "adaptive_kl=null"
 
 
 def value_loss(value: Tensor, old_value: Tensor, target: Tensor, clip: float | None) -> Tensor:
@@ -68,14 +85,35 @@ def shuffled_minibatches(sequences: Tensor, minibatches: int) -> tuple[Tensor, .
     return sequences.index_select(1, order).tensor_split(minibatches, 1)
 
 
+class AdaptiveRate:
+    """A factor on the learning rate, which keeps each minibatch's KL between half and twice a target."""
+
+    def __init__(self) -> None:
+        self.factor = 1.0
+
+    def update(self, kl: float, target: float) -> None:
+        if kl > 2 * target:
+            self.factor = max(self.factor / RATE_STEP, RATE_RANGE[0])
+        elif 1e-9 < kl < target / 2:  # An update's first minibatch says nothing: the policy has not moved yet.
+            self.factor = min(self.factor * RATE_STEP, RATE_RANGE[1])
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"factor": self.factor}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.factor = state["factor"]
+
+
 class PPO(OnPolicyRule):
     """Several epochs of shuffled minibatches over each rollout, on the clipped surrogate objective."""
 
     Settings = PPOSettings
     settings: PPOSettings
+    saved = *OnPolicyRule.saved, "adaptive_rate"
 
     def __init__(self, settings: PPOSettings, policy: ActorCritic, context: Context) -> None:
         super().__init__(settings, policy, context)
+        self.adaptive_rate = AdaptiveRate()
         self.step = context.compiled_step(self.gradient_step)
 
     def policy_loss(self, ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
@@ -84,7 +122,7 @@ class PPO(OnPolicyRule):
 
     def update(self, segment: Segment, progress: float) -> dict[str, Tensor | float]:
         settings = self.settings
-        lr, clip = settings.learning_rate(progress), annealed(settings.clip, settings.anneal_clip_to, progress)
+        clip = annealed(settings.clip, settings.anneal_clip_to, progress)
         observation = flatten_time(segment.observation)
         rollout = self.samples(segment)
         if settings.anneal_entropy_to < 1:
@@ -103,7 +141,10 @@ class PPO(OnPolicyRule):
                 rollout |= flatten_time(self.rollouts.recomputed_targets(segment))
             for chosen in shuffled_minibatches(sequences, minibatches) if minibatches > 1 else [sequences]:
                 batch = select(observation, chosen.flatten()), select(rollout, chosen.flatten())
+                lr = settings.learning_rate(progress) * (self.adaptive_rate.factor if settings.adaptive_kl else 1)
                 log_ratio, metrics = self.step(*batch, length, clip, lr)
+                if settings.adaptive_kl:
+                    self.adaptive_rate.update(self._kl_of_all_ranks([log_ratio]), settings.adaptive_kl)
                 history.append(metrics)
                 log_ratios.append(log_ratio)
             if settings.target_kl and self._kl_of_all_ranks(log_ratios[-minibatches:]) > settings.target_kl:

@@ -83,6 +83,7 @@ GENERATIONS = [
         Added("env.privileged", []),
         Added("env.action_limit", None),
         Added("env.drop_nan", False),
+        Added("algo.adaptive_kl", None, beside="algo.anneal_clip_to"),
         Added("eval.opponent", None),
         Added("algo.anneal_entropy_to", 1.0, beside="algo.anneal_clip_to"),
     ],

@@ -24,9 +24,9 @@ from rlrun.compose.stored import check_config_applies
 from rlrun.compose.trust import Stored, consent, name_code
 from rlrun.compose.validation import refuse_unknown_algo_keys, resolve, validate, validate_without_algorithm
 from rlrun.config import keys, secrets
-from rlrun.config.origins import COMMAND_LINE, Origins, asked_for, traced
+from rlrun.config.origins import COMMAND_LINE, OWN_PREFIX, Origins, asked_for, traced
 from rlrun.config.reading import read_yaml
-from rlrun.config.schema import NO_ENV, Settings
+from rlrun.config.schema import FEW_ENVS, NO_ENV, Settings
 from rlrun.envs.catalog import EnvName, identify
 from rlrun.envs.contests import family_of_game
 from rlrun.errors import UsageError
@@ -99,11 +99,15 @@ class Composer:
             if settings.init_from and not consent().stored_code:  # With trust=true, this brings its stored network.
                 network = keys.merge({"algo": config["algo"]}, override_layer(inherited).values)
                 Stored.at(Path(settings.init_from)).admit(named_code(network))
-            if inherited or consent().stored_code:
-                settings = validate([Layer(tree), override_layer(inherited)], layers)
-                actual, origins = actual | inherited, origins | dict.fromkeys(inherited, "the run of init_from")
+            scaled, pinned = _for_many_envs(settings, origins)
+            if inherited or scaled or consent().stored_code:
+                settings = validate([Layer(tree), override_layer(inherited | scaled)], layers)
+                actual |= inherited | scaled
+                origins |= dict.fromkeys(inherited, "the run of init_from")
+                origins |= dict.fromkeys(scaled, f"{OWN_PREFIX}default for {settings.env.num_envs:,} envs")
 
         usual = keys.flatten(composed.typed_defaults) | {key: actual[key] for key in ("algo.name", "env.id")}
+        usual |= scaled | dict.fromkeys(pinned)
         changed, learning = keys.differing_keys([usual, actual]), keys.learning_settings(actual)
         named = {key: learning[key] for key in sorted(changed) if key in learning and key != "seed"}
         group = f"{settings.algo.name}-{settings.env.id} {keys.describe(named)}".strip()
@@ -255,6 +259,15 @@ def _run_of(sources: Sources) -> Stored | None:
     is_whole = is_stored(tree := sources.primary()) and tree.keys() >= STORED_SECTIONS
     is_alone = file.name == "config.yaml" and is_elsewhere and is_whole
     return Stored.around(file) or (Stored.at(file.parent) if is_alone else None)
+
+
+def _for_many_envs(settings: Settings, origins: Origins) -> tuple[Assignments, set[str]]:
+    """The defaults that follow the number of envs, and those of their keys that the user has set instead."""
+    if settings.env.num_envs <= FEW_ENVS or settings.preset == "published":
+        return {}, set()
+    asked = asked_for(origins)
+    scaled = keys.flatten(settings.algo.for_many_envs(settings.env.num_envs, asked), "algo.")
+    return {key: value for key, value in scaled.items() if key not in asked}, asked & scaled.keys()
 
 
 def _older_network(actual: dict[str, Any], origins: Origins) -> Assignments:

@@ -1,7 +1,7 @@
 """The types and limits of the settings. Values and explanations are in conf/."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import (
@@ -266,6 +266,10 @@ class AlgoSettings(Section):
 
     def learning_rate(self, progress: float) -> float:
         return annealed(self.lr, self.anneal_lr_to, progress)
+
+    def for_many_envs(self, num_envs: int, fixed: Collection[str]) -> dict[str, Any]:
+        """Other defaults, for more than `FEW_ENVS`. The dotted keys in `fixed` are the user's, and will stay."""
+        return {}
 
     def obstacle(self, spaces: "Spaces") -> str | None:
         """Why it can't learn in these spaces, as words that follow its name: "needs discrete actions"."""

@@ -1,7 +1,6 @@
 """mjlab's registered tasks: env=mjlab:Mjlab-Cartpole-Swingup"""
 
 import io
-import os
 from contextlib import redirect_stdout
 from typing import Any
 
@@ -10,7 +9,6 @@ from rlrun.errors import UsageError, did_you_mean, import_extra
 
 
 def task_config(task: str) -> Any:
-    os.environ.setdefault("MJLAB_WARP_QUIET", "1")
     registry = import_extra("mjlab.tasks.registry", "mjlab", "mjlab")
     try:
         return registry.load_env_cfg(task)
