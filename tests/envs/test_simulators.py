@@ -90,7 +90,7 @@ def test_one_instance_serves_the_checks_training_evaluation_and_a_resume(base, m
     run = train("Cue", "env=robot_envs:once", "steps=64", "schedule_steps=128")
     assert cli("resume", run, "steps=128").status == 0
     result = summary(run)
-    assert (result["step"], result["eval_return"], result["eval_metrics"]["length"]) == (128, 7.5, 5)
+    assert (result["step"], result["eval_return"], result["eval_metrics"]["length"]) == (128, 15, 5)
     assert {row["train/length"] for row in metrics(run)} == {5}
     refused = cli(*small("Cue", "env=robot_envs:once", "env.num_envs=2"))
     assert refused.status == 2 and "can exist only once" in refused.err

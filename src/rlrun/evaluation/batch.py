@@ -22,13 +22,15 @@ def first_episodes(
     explore: bool,
     stop: StopRequest,
 ) -> list[tuple[Episode, bool]]:
-    """After a reset, the first whole episode of each of the first `count` envs, and whether it was cut.
+    """After a reset, the first whole episode of each of `count` envs, and whether it was cut.
 
-    The envs are chosen beforehand, as the first episodes to end are the shortest.
+    The envs are chosen beforehand, as the first episodes to end are the shortest. In a larger batch they are evenly
+    spread, as simulators hand out terrains by index.
     """
     observation, device = envs.reset([key]), policy.device
     state, episode_start = policy.initial_state(envs.num_envs), np.ones(envs.num_envs, bool)
-    is_playing = np.arange(envs.num_envs) < count
+    is_playing = np.zeros(envs.num_envs, bool)
+    is_playing[((np.arange(count) + 0.5) * envs.num_envs / count).astype(int)] = True
     found: dict[int, tuple[Episode, bool]] = {}
     dropped = 0
     for _ in range(2 * max_steps):  # An env that can't be reset must first end the episode that it was in.

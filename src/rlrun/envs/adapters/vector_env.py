@@ -331,7 +331,7 @@ def check_batching(batch: _InNumpy, settings: EnvSettings) -> str:
     if isinstance(batch.env, Simulator):
         if options:
             raise UsageError(f"a simulator steps all its envs at once, so it can't take {options}. Do that in the env.")
-        return f"Stepping the simulator's {settings.num_envs:,} envs as one batch, on {batch.env.device or 'cpu'}."
+        return f"Stepping the simulator as one batch of {settings.num_envs:,}, on {batch.env.device or 'cpu'}."
     if not options:
         return f"Stepping the envs as one vector env, with autoreset mode {batch.mode.name}."
     if settings.vectorized:
