@@ -23,7 +23,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-LIBRARIES = sys.stdlib_module_names | {"torch", "numpy", "pydantic", "sympy"}
+LIBRARIES = sys.stdlib_module_names | {"torch", "numpy", "pydantic", "sympy", "optree", "typing_extensions"}
 OWN_MACHINERY = "rlrun.compile.", "rlrun.system.signals"  # A signal may come at any moment.
 GENERATORS = np.random.Generator, np.random.RandomState, random.Random, torch.Generator
 # What these hold changes without a trace in any attribute.

@@ -122,7 +122,7 @@ class CompileSchedule:
         """Also in the rollout before `first_step`, for a rehearsal, unless that is the run's first."""
         if not self.has_begun and self.first_step is not None and step + min(step, self.rollout) >= self.first_step:
             self.has_begun = True
-            wait = "a few minutes, or under one" if self.is_slow else "10 to 30 seconds, or 3"
+            wait = "up to ten minutes, or about one" if self.is_slow else "10 to 30 seconds, or 3"
             log.info("Compiling at step %s. That takes %s once cached.", f"{step:,}", wait)
         return self.has_begun
 
