@@ -15,5 +15,3 @@ sequence_length: 64     # with an LSTM: steps of backpropagation through time
 held_out: 0.1           # with data=: the share of the episodes that are only measured, as loss/held_out
 rollout_steps: 64       # with teacher=: steps per env in each rollout
 epochs: 4               # with teacher=: passes over each rollout
-
-net: {shared: true}

@@ -23,5 +23,9 @@ prioritized: false      # prioritised replay: sample transitions by their last a
 priority_exponent: 0.6  # prioritised replay's alpha; 0: uniform; 1: proportional to the TD error
 importance_exponent: 0.4  # prioritised replay's initial beta (importance-sampling correction); annealed to 1
 hindsight: false        # hindsight replay, for envs with an achieved_goal, a desired_goal and compute_reward
+data_share: 0.5         # with data=: the share of each batch that is drawn from it; 1: no env steps are taken
+imitation_coef: 10.0    # with data=: initial weight of a loss that draws the policy to the data's actions; 0: none
+imitation_updates: 5_000  # with data=: gradient steps over which that weight falls to 0; null: it stays
+imitation_floor: 0.05   # with data=: a further weight that stays, in units of the rewards; it settles near ties between actions
 
 net: {hidden: [128, 128], activation: relu}

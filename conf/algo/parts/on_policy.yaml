@@ -20,7 +20,7 @@ normalize_rewards: true  # divide rewards by the running standard deviation of t
 discrete_entropy_coef: 0.01  # with entropy_coef=auto: the weight for discrete actions; null: the same as for the others
 continuous_entropy_coef: 0.0  # with entropy_coef=auto: the weight for continuous or mixed actions
 kl_coef: 1.0e-5         # hierarchical noise: weight of the KL divergence from the prior
-cloning_updates: 2_000  # with data=: gradient steps of cloning, before the first rollout
-label_smoothing: 0.1    # with data=: the share of the clone's probability that is spread over all discrete actions
-imitation_coef: 1.0     # with data=: initial weight of the cloning loss beside the others; 0: none
-imitation_updates: 500  # with data=: gradient steps over which that weight falls to 0; null: it stays
+cloning_updates: 1_500  # with data=: gradient steps of cloning, before the first rollout
+label_smoothing: 0.5    # with data=: the share of the clone's probability that is spread over all discrete actions
+imitation_coef: 5.0     # with data=: initial weight of the cloning loss beside the others; 0: none
+imitation_updates: 100  # with data=: gradient steps over which that weight falls to 0, once returns are near the data's

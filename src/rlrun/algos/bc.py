@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,6 +14,7 @@ from rlrun.algos.optimizer import Optimizer
 from rlrun.config.schema import AdamSettings, Count, Decay, Unused, annealed
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.dataset import Dataset, Examples, ExampleSampler
+from rlrun.experience.returns import running_returns
 from rlrun.experience.segment import Segment, flatten_time, select, shuffled_minibatches
 from rlrun.nets.actor_critic import ActorCritic
 from rlrun.nets.policy import State, Tensors
@@ -23,6 +26,8 @@ HELD_OUT_BATCH = 0.25  # of the training batch. A row of metrics averages many.
 # Of the cloning that comes before PPO or A2C, whose own settings suit other gradients.
 FIRST_ADAM = AdamSettings(betas=(0.9, 0.999), eps=1e-5, amsgrad=False, max_grad_norm=1.0)
 FIRST_LR, FIRST_BATCH, FIRST_SEQUENCE = 3e-3, 256, 64
+HELD_PROBABILITY = 0.7  # of a demonstrated choice, afterwards: it stays the likeliest, and others are still tried
+RECENT_EPISODES, SLOW_FADING = 20, 0.03
 
 
 class BCSettings(ActorCriticSettings, AdamSettings):
@@ -54,14 +59,14 @@ class BCSettings(ActorCriticSettings, AdamSettings):
             yield "without memory", ["sequence_length"]
 
 
-def imitation_loss(policy: ActorCritic, examples: Examples, smoothing: float | None = None) -> tuple[Tensor, State]:
-    """-log pi(a | s), and the memory at the sequences' ends. With `smoothing`, the policy is to go on exploring."""
+def imitation_loss(
+    policy: ActorCritic, examples: Examples, loss_of: Callable[[Tensor, Tensor], Tensor] | None = None
+) -> tuple[Tensor, State]:
+    """The mean of -log pi(a | s), or of `loss_of(dist_params, a)`, and the memory at the sequences' ends."""
     network, lanes = policy.network, examples.episode_start.shape[1]
     output = network(examples.observation, examples.state, examples.episode_start, None, False)
-    if smoothing is None:
-        losses = -network.head.log_probability(output.dist_params, examples.sample)
-    else:
-        losses = network.head.smoothed_loss(output.dist_params, examples.sample, smoothing)
+    arguments = output.dist_params, examples.sample
+    losses = loss_of(*arguments) if loss_of else -network.head.log_probability(*arguments)
     return losses @ examples.weight, tuple(each[-lanes:].detach() for each in output.state)
 
 
@@ -132,25 +137,47 @@ class BC:
 
 
 class Demonstrations:
-    """A data set's imitation loss, for a policy that is to go on exploring."""
+    """The start of PPO or A2C from a data set: a clone that explores, and a loss that holds the policy near it.
 
-    def __init__(self, data: Dataset, policy: ActorCritic, smoothing: float) -> None:
-        self.policy, self.smoothing = policy, smoothing
-        self.sampler = ExampleSampler(data, FIRST_BATCH, FIRST_SEQUENCE, policy.initial_state)
+    That loss fades as the run goes on, and slowly while its episodes score clearly less than the data's.
+    """
 
-    def loss(self) -> Tensor:
-        loss, self.sampler.state = imitation_loss(self.policy, self.sampler.take(self.policy.device), self.smoothing)
-        return loss
+    def __init__(self, data: Dataset, policy: ActorCritic, num_envs: int = 1) -> None:
+        self.policy, self.sampler = policy, ExampleSampler(data, FIRST_BATCH, FIRST_SEQUENCE, policy.initial_state)
+        returns = np.add.reduceat(data.reward, data.starts, dtype=float) if len(data.reward) else None
+        self.goal = math.inf if returns is None else returns.mean() - returns.std() / 2
+        self.running_return, self.returns = torch.zeros(num_envs), torch.zeros(0)
+        self.updates, self.faded = 0, 0.0  # the gradient steps so far, and what they count for
 
-    def clone(self, steps: int, before_step: Callable[[], None]) -> None:
+    def clone(self, steps: int, smoothing: float, before_step: Callable[[], None]) -> None:
         self.sampler.data.calibrate(self.policy.adapt, self.policy.device)
         optimizer = Optimizer(self.policy.parameters(), FIRST_ADAM)
         for step in range(steps):
             before_step()
-            optimizer.step(self.loss(), annealed(FIRST_LR, 0, step / steps))
+            optimizer.step(self.loss(smoothing, enough=1), annealed(FIRST_LR, 0, step / steps))
+
+    def loss(self, smoothing: float = 0, enough: float = HELD_PROBABILITY) -> Tensor:
+        examples = self.sampler.take(self.policy.device)
+        soft_loss = partial(self.policy.network.head.soft_loss, smoothing=smoothing, enough=enough)
+        loss, self.sampler.state = imitation_loss(self.policy, examples, soft_loss)
+        return loss
+
+    def fade(self, segment: Segment, optimizer: Optimizer) -> float:
+        """Take note of a rollout, and return the gradient steps that count towards the loss's end."""
+        host, updates = segment.on_host, int(optimizer.steps_taken)
+        sums, self.running_return = running_returns(host.reward, host.ended, 1, self.running_return)
+        self.returns = torch.cat([self.returns, sums[host.ended]])[-RECENT_EPISODES:]
+        has_caught_up = optimizer.gather(self.returns.mean()[None]).mean() >= self.goal  # not while that is NaN
+        self.faded += (updates - self.updates) * (1 if has_caught_up else SLOW_FADING)
+        self.updates = updates
+        return self.faded
 
     def state_dict(self) -> dict[str, Any]:
-        return self.sampler.state_dict()
+        counts = {"updates": self.updates, "faded": self.faded, "returns": self.returns}
+        return states(self, "sampler") | counts | {"running_return": self.running_return}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.sampler.load_state_dict(state)
+        self.sampler.load_state_dict(state["sampler"])
+        self.updates, self.faded, self.returns = state["updates"], state["faded"], state["returns"].cpu()
+        if state["running_return"].shape == self.running_return.shape:  # Otherwise there were other ranks.
+            self.running_return = state["running_return"].cpu()

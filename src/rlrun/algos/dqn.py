@@ -16,6 +16,8 @@ from rlrun.experience.segment import Segment
 from rlrun.nets.policy import Tensors
 from rlrun.nets.q_policy import QPolicy
 
+MARGIN = 0.1  # of the mean size of Q, by which a demonstrated action is to lead
+
 
 class DQNSettings(OffPolicySettings):
     """See conf/algo/dqn.yaml."""
@@ -122,13 +124,24 @@ class DQN(UpdateRule):
         """Returns each sample's TD error, and metrics."""
         policy, target = self.policy, self.td_target(batch)
         features = policy.q.encoder(policy.inputs(batch.observation))
-        q = policy.value_of(policy.q.scores(features), batch.sample)
+        scores = policy.q.scores(features)
+        q = policy.value_of(scores, batch.sample)
         loss = (batch.weight * self.value_loss(q, target)).mean()
         metrics = {"loss/value": loss.detach(), "loss/mean_q": q.detach().mean()}
+        if rows := self.buffer.data_rows:
+            imitation = self.margin_loss(scores, batch, MARGIN * q.detach().abs().mean())[-rows:].mean()
+            weight = self.buffer.imitation + self.settings.imitation_floor
+            loss, metrics["loss/imitation"] = loss + weight * imitation, imitation.detach()
         if self.has_auxiliary_loss:
             loss, auxiliary = self.with_auxiliary_loss(loss, features, batch)
             metrics |= auxiliary
         return q.detach() - target, metrics | {"loss/grad_norm": self.optimizer.step(loss, lr)}
+
+    def margin_loss(self, scores: Tensor, batch: Batch, margin: Tensor) -> Tensor:
+        """By how much each sample's action falls short of leading all others by `margin` (Hester et al. 2018)."""
+        q, chosen = self.policy.choices.arrange(scores, batch.observation.get(MASK)), batch.sample.unsqueeze(2)
+        is_other = torch.arange(q.shape[2], device=q.device) != chosen
+        return ((q + margin * is_other).amax(2, keepdim=True) - q.gather(2, chosen)).sum((1, 2))
 
     @torch.no_grad()
     def td_target(self, batch: Batch) -> Tensor:

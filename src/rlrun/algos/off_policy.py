@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from copy import deepcopy
+from dataclasses import replace
 from fractions import Fraction
 from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
 
@@ -26,6 +27,7 @@ from rlrun.config.schema import (
 from rlrun.envs.goals import has_goals
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import UsageError
+from rlrun.experience.dataset import Dataset, imitation_weight
 from rlrun.experience.hindsight import HindsightReplay
 from rlrun.experience.novelty import NoveltyBonus, novelty
 from rlrun.experience.replay import Batch, Replay, replay_bytes
@@ -75,12 +77,14 @@ class ReplaySettings(PolicySettings, AdamSettings):
         return None
 
     def startup_note(self, spaces: Spaces, steps: int) -> str | None:
-        if steps > self.learning_starts:
+        if steps > self.learning_starts or self.can_be_offline:
             return None
         return f"Nothing will be learned: steps={steps} is within algo.learning_starts={self.learning_starts}."
 
     def stored_bytes(self, spaces: Spaces, settings: Settings) -> dict[str, int]:
         env = settings.env
+        if self.can_be_offline:
+            return {}
         # Enough for some step to be whole, however the envs' episodes end.
         if self.replay_size < (least := 2 * env.num_envs * (env.frame_stack + 1)):
             raise UsageError(f"algo.replay_size={self.replay_size} is too small: these envs need {least} or more.")
@@ -96,6 +100,7 @@ class OffPolicySettings(ReplaySettings):
         "target_every",
         "importance_exponent",
     }
+    learns_from_data: ClassVar = "transitions"
 
     n_step: Count
     tau: Annotated[Positive, Field(le=1)]
@@ -107,6 +112,14 @@ class OffPolicySettings(ReplaySettings):
     scale_rewards: bool = False
     novelty_bonus: NonNegative = 0.0
     noise_repeat: Count = 1
+    data_share: Annotated[Positive, Field(le=1)] = 0.5
+    imitation_coef: NonNegative = 0.0
+    imitation_updates: Count | None = None
+    imitation_floor: NonNegative = 0.0
+
+    @property
+    def can_be_offline(self) -> bool:
+        return self.data_share == 1
 
     @property
     def relabels_goals(self) -> bool:
@@ -123,6 +136,9 @@ class OffPolicySettings(ReplaySettings):
 
     def unused(self, spaces: Spaces) -> Unused:
         yield from super().unused(spaces)
+        if self.can_be_offline:
+            exploring = "novelty_bonus", "noise_repeat", "exploration_noise", "learning_starts", "updates_per_step"
+            yield "without env steps", [*exploring, "rollout_steps", "replay_size", "prioritized", "hindsight"]
         if not has_vectors(spaces):
             yield "on images and graphs", ["novelty_bonus"]
         if not self.prioritized:
@@ -168,23 +184,40 @@ class ReplayBuffer:
         self.steps_to_fill, self.updates = settings.learning_starts, 0
         # Fractions, so that the count of updates doesn't depend on how the steps arrive.
         self.ratio, self.credit = Fraction(settings.updates_per_step).limit_denominator(10**9), Fraction(0)
+        self.data, self.data_rows = context.data, 0  # The last so many rows of each batch are the data set's.
+        if context.data and isinstance(settings, OffPolicySettings):
+            self.data_rows, device = max(1, int(settings.data_share * settings.batch_size)), context.device
+            self.imitation = torch.zeros((), device=device)  # the present weight of the imitation loss
+            self._take_in(context.data, device)
+
+    def _take_in(self, data: Dataset, device: torch.device) -> None:
+        data.calibrate(self.inputs.update, device)
+        for stretch in data.stretches():
+            self._note_rewards(stretch.to(device))
+        if self.settings.clip_rewards:
+            self.data = replace(data, reward=data.reward.clip(-1, 1))
 
     def reward(self, segment: Segment) -> Tensor:
         return segment.reward.clamp(-1, 1) if self.settings.clip_rewards else segment.reward
 
     def store(self, segment: Segment) -> int:
         """Returns the number of updates that are due."""
-        steps, host, reward = segment.reward.numel(), segment.on_host, self.reward(segment.on_host)
-        self.replay.add(host, reward)
+        if not (steps := segment.reward.numel()):
+            return 1  # There are no envs.
+        self.replay.add(segment.on_host, self.reward(segment.on_host))
         self.inputs.update(flatten_time(segment.observation))
         self.bonus.update(segment)
-        self.reward_limit.update(reward, host.terminated, host.truncated, segment)
-        if self.reward_scale:
-            self.reward_scale.update(self.reward_limit(reward))
+        self._note_rewards(segment)
         filling = min(steps, self.steps_to_fill)
         self.steps_to_fill -= filling
         due, self.credit = divmod(self.credit + (steps - filling) * self.ratio, 1)
         return due
+
+    def _note_rewards(self, segment: Segment) -> None:
+        host, reward = segment.on_host, self.reward(segment.on_host)
+        self.reward_limit.update(reward, host.terminated, host.truncated, segment)
+        if self.reward_scale:
+            self.reward_scale.update(self.reward_limit(reward))
 
     def counting(self, due: int) -> Iterator[None]:
         """Yields once for each of so many updates."""
@@ -197,17 +230,24 @@ class ReplayBuffer:
         settings, device = self.settings, segment.reward.device
         importance = settings.importance_exponent + progress * (1 - settings.importance_exponent)
         for _ in self.counting(self.store(segment)):
-            yield self._scaled(
-                self.replay.sample(settings.batch_size, settings.n_step, settings.gamma, importance, device)
-            )
+            yield self._scaled(self._sample(importance, device))
             if device == CPU:
                 self._prioritise()
         self._prioritise()  # A GPU is waited for only here, after the segment's last update.
 
+    def _sample(self, importance: float, device: torch.device) -> Batch:
+        settings, own = self.settings, self.settings.batch_size - self.data_rows
+        parts = [self.replay.sample(own, settings.n_step, settings.gamma, importance, device)] if own else []
+        if not self.data:
+            return parts[0]
+        self.imitation.fill_(imitation_weight(settings.imitation_coef, settings.imitation_updates, self.updates))
+        shown = self.data.transitions(self.data_rows, settings.n_step, settings.gamma, device)
+        return joined(parts[0], shown) if parts else shown
+
     def batches_drawn_ahead(self, segment: Segment, progress: float) -> Iterator[Batch]:
         """Quicker, and the same as `batches` if the updates between them draw no random numbers."""
         settings, device = self.settings, segment.reward.device
-        if settings.prioritized or settings.hindsight or not settings.has_built_in_encoder:
+        if settings.prioritized or settings.hindsight or self.data or not settings.has_built_in_encoder:
             yield from self.batches(segment, progress)
             return
         due = self.store(segment)
@@ -223,8 +263,8 @@ class ReplayBuffer:
         return self.bonus.weight > 0 and progress < LONGEST_WARM_UP
 
     def note_errors(self, batch: Batch, error: Tensor) -> None:
-        if self.settings.prioritized:
-            self.errors.append((batch.ids, error.detach()))
+        if self.settings.prioritized and (own := len(error) - self.data_rows):
+            self.errors.append((batch.ids[:own], error.detach()[:own]))
 
     def _scaled(self, batch: Batch) -> Batch:
         """The buffer holds rewards as they came, since their limit and their scale move."""
@@ -253,6 +293,15 @@ class ReplayBuffer:
         self.updates, self.credit = state["updates"], Fraction(*state["credit"])
         if len(self.rows):  # Otherwise the buffer wasn't saved, and is filled again.
             self.steps_to_fill = state["steps_to_fill"]
+
+
+def joined(first: Batch, second: Batch) -> Batch:
+    def join(one: Any, other: Any) -> Any:
+        if isinstance(one, dict):
+            return {name: join(one[name], other[name]) for name in one}
+        return torch.cat([one, other]) if isinstance(one, Tensor) else np.concatenate([one, other])
+
+    return Batch(*map(join, first, second))
 
 
 class TargetNetwork(Generic[Module]):

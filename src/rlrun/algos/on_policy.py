@@ -243,7 +243,7 @@ class OnPolicyRule(UpdateRule):
         super().__init__(policy, context)
         self.optimizer = context.make_optimizer([*policy.parameters(), *self.head.parameters()], settings)
         self.rollouts = AdvantageEstimator(settings, policy, context, self.optimizer.gather)
-        self.demonstrations = context.data and Demonstrations(context.data, policy, settings.label_smoothing)
+        self.demonstrations = context.data and Demonstrations(context.data, policy, context.num_envs)
         self.imitation = 0.0  # the present weight of their loss
 
     def state_dict(self) -> dict[str, Any]:
@@ -252,7 +252,7 @@ class OnPolicyRule(UpdateRule):
     def samples(self, segment: Segment) -> Tensors:
         """All that the losses read of each step besides its observation, [time * env, ...]. Call it once an update."""
         if self.demonstrations:
-            settings, done = self.settings, int(self.optimizer.steps_taken)
+            settings, done = self.settings, self.demonstrations.fade(segment, self.optimizer)
             self.imitation = imitation_weight(settings.imitation_coef, settings.imitation_updates, done)
         rollout = segment.extras | self.rollouts.targets(segment)
         if self.has_auxiliary_loss:

@@ -12,7 +12,7 @@ from rlrun.algos.contract import Context, means
 from rlrun.algos.on_policy import OnPolicyRule, OnPolicySettings
 from rlrun.config.schema import FEW_ENVS, Additions, Count, Positive, Share, annealed
 from rlrun.envs.spaces import Spaces
-from rlrun.experience.segment import Segment, flatten_time, select
+from rlrun.experience.segment import Segment, flatten_time, select, shuffled_minibatches
 from rlrun.nets.actor_critic import ActorCritic
 from rlrun.nets.policy import Tensors
 
@@ -79,12 +79,6 @@ def clip_fraction(log_ratio: Tensor, clip: float) -> Tensor:
     return (log_ratio.expm1().abs() > clip).float().mean()
 
 
-def shuffled_minibatches(sequences: Tensor, minibatches: int) -> tuple[Tensor, ...]:
-    """Split the columns of [time, sequence] at random."""
-    order = torch.randperm(sequences.shape[1], device=sequences.device)
-    return sequences.index_select(1, order).tensor_split(minibatches, 1)
-
-
 class AdaptiveRate:
     """A factor on the learning rate, which keeps each minibatch's KL between half and twice a target."""
 
@@ -134,6 +128,7 @@ class PPO(OnPolicyRule):
         minibatches = min(math.ceil(length * count / settings.batch_size), count)
 
         rollout_metrics = self.rollout_metrics(rollout)
+        step = self.gradient_step if self.imitation else self.step  # A compiled one can't draw from the data.
         history: list[Tensors] = []
         log_ratios: list[Tensor] = []
         for epoch in range(settings.epochs):
@@ -142,7 +137,7 @@ class PPO(OnPolicyRule):
             for chosen in shuffled_minibatches(sequences, minibatches) if minibatches > 1 else [sequences]:
                 batch = select(observation, chosen.flatten()), select(rollout, chosen.flatten())
                 lr = settings.learning_rate(progress) * (self.adaptive_rate.factor if settings.adaptive_kl else 1)
-                log_ratio, metrics = self.step(*batch, length, clip, lr)
+                log_ratio, metrics = step(*batch, length, clip, lr)
                 if settings.adaptive_kl:
                     self.adaptive_rate.update(self._kl_of_all_ranks([log_ratio]), settings.adaptive_kl)
                 history.append(metrics)

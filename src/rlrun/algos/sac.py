@@ -62,12 +62,16 @@ class SAC(TwinCriticRule):
     def actor_step(self, features: Tensor, replayed_action: Tensor, lr: float) -> Tensors:
         """One gradient step of the actor and the temperature."""
         temperature = self.temperature
-        action, log_probability = squashed_sample(self.policy.actor(features))
-        loss = self.policy_loss(self.policy.critics.q(features, action), log_probability, temperature)
+        outputs = self.policy.actor(features)
+        action, log_probability = squashed_sample(outputs)
+        q = self.policy.critics.q(features, action)
+        loss, metrics = self.with_imitation(
+            self.policy_loss(q, log_probability, temperature), q, outputs, replayed_action
+        )
         entropy = -log_probability.detach().mean()
         surplus = entropy - self.settings.target_entropy * self.policy.bounds.width
         self.optimizer.step(loss + self.log_temperature * surplus, lr)
-        return {"loss/policy": loss.detach(), "loss/entropy": entropy, "train/temperature": temperature}
+        return metrics | {"loss/entropy": entropy, "train/temperature": temperature}
 
     def bootstrap(self, batch: Batch) -> Tensor:
         critics = self.critics.target.network

@@ -68,10 +68,11 @@ class TD3(TwinCriticRule):
     def actor_step(self, features: Tensor, replayed_action: Tensor, lr: float) -> Tensors:
         outputs = self.policy.actor(features)
         action = outputs.tanh()
-        loss = self.policy_loss(self.policy.critics.q(features, action, count=1).squeeze(0), action, replayed_action)
+        q = self.policy.critics.q(features, action, count=1).squeeze(0)
+        loss, metrics = self.with_imitation(self.policy_loss(q, action, replayed_action), q, outputs, replayed_action)
         saturation = (outputs.abs() - SATURATION).relu().square().sum(1).mean()
         self.optimizer.step(loss + self.settings.bounds_coef * saturation, lr)
-        return {"loss/policy": loss.detach()}
+        return metrics
 
     def bootstrap(self, batch: Batch) -> Tensor:
         """At the target actor's action plus clipped noise."""

@@ -97,6 +97,17 @@ class TwinCriticRule(UpdateRule):
         self.critics.optimizer.step(loss, lr)
         return features.detach(), td_error.detach()[0], metrics
 
+    def with_imitation(
+        self, loss: Tensor, q: Tensor, outputs: Tensor, replayed_action: Tensor
+    ) -> tuple[Tensor, Tensors]:
+        """Add the squared distance from the data set's actions, in units of |Q| as in TD3+BC. Returns metrics too."""
+        metrics = {"loss/policy": loss.detach()}
+        if not (rows := self.buffer.data_rows):
+            return loss, metrics
+        distance = (outputs[-rows:, : self.policy.bounds.width].tanh() - replayed_action[-rows:]).square().mean()
+        weight = self.buffer.imitation * q.detach().abs().mean() + self.settings.imitation_floor
+        return loss + weight * distance, metrics | {"loss/imitation": distance.detach()}
+
     def update_targets(self) -> None:
         self.critics.target.update(self.settings.tau)
 

@@ -10,7 +10,6 @@ from rlrun.data.inference import spaces_of
 from rlrun.data.loading import naming, to_dataset
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import UsageError
-from rlrun.runs.console import counted
 from rlrun.system import torchrun
 
 
@@ -40,7 +39,7 @@ def inspect_env_and_data(settings: Settings, known: EnvFacts | None = None) -> E
 def data_note(facts: EnvFacts) -> str | None:
     if not (data := facts.data):
         return None
-    return f"The data set has {counted(data.steps, 'step')} in {counted(len(data.starts), 'episode')}."
+    return f"Steps in the data set: {data.steps:,}. Episodes: {len(data.starts):,}."
 
 
 def _without_env(spaces: Spaces) -> EnvFacts:

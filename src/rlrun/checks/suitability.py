@@ -115,12 +115,11 @@ def _unused(settings: Settings, facts: EnvFacts) -> Iterator[tuple[str, list[str
     for when, names in settings.algo.unused(facts.spaces):
         yield when, [f"algo.{name}" for name in names]
     if not settings.data:
-        names = ["data_share", "imitation_coef", "imitation_updates", "cloning_updates", "label_smoothing", "held_out"]
+        names = ["data_share", "imitation_coef", "imitation_updates", "imitation_floor", "held_out"]
+        names += ["cloning_updates", "label_smoothing"]
         yield "without data=", [f"algo.{name}" for name in names]
     if settings.is_offline:
         yield "without env steps", ["stop_at_return", "algo.rollout_steps", "algo.epochs"]
-    elif settings.data and isinstance(settings.algo, OffPolicySettings):
-        yield "with data=", ["algo.novelty_bonus"]
     if not settings.env.workers:
         yield "without env.workers", ["env.timeout"]
     if not facts.spaces.batched or per_env_options(settings.env):

@@ -108,7 +108,7 @@ class Dataset:
         return replace(self, starts=self.starts[episodes], stops=self.stops[episodes])
 
 
-def imitation_weight(coef: float, updates: int | None, done: int) -> float:
+def imitation_weight(coef: float, updates: int | None, done: float) -> float:
     """It falls from `coef` to 0 over so many updates, unless that is None."""
     return coef if updates is None else coef * max(0.0, 1 - done / updates) ** 2
 

@@ -83,13 +83,14 @@ def samples_of(actions: Actions, rows: NDArray[Any]) -> NDArray[Any]:
     origin, unit = _origin_and_unit(actions)
     if actions.kind not in ("Box", "Hybrid"):
         return rows.astype(np.int64, copy=False) - origin.astype(np.int64)
-    return (rows.astype(np.float32, copy=False) - origin.astype(np.float32)) / unit.astype(np.float32)
+    samples = rows.astype(np.float32, copy=False) - origin.astype(np.float32)
+    return np.divide(samples, unit.astype(np.float32), out=samples)
 
 
 def action_rows(actions: Actions, samples: NDArray[Any]) -> NDArray[Any]:
     """The inverse of `samples_of`."""
     origin, unit = _origin_and_unit(actions)
-    rows = (origin + unit * samples).clip(actions.low, actions.high)
+    rows = origin + unit * samples
     return np.where(actions.is_integer, rows.round(), rows)
 
 

@@ -33,11 +33,14 @@ class CategoricalHead(nn.Module):
     def log_probability(self, dist_params: Tensor, sample: Tensor) -> Tensor:
         return total_of(dist_params, sample)
 
-    def smoothed_loss(self, dist_params: Tensor, sample: Tensor, smoothing: float) -> Tensor:
-        """The cross-entropy with `sample`, of which the share `smoothing` is spread over all allowed values."""
+    def soft_loss(self, dist_params: Tensor, sample: Tensor, smoothing: float, enough: float) -> Tensor:
+        """A cloning loss that leaves room to explore.
+
+        The share `smoothing` of the target is spread over all allowed values. A probability of `enough` isn't raised.
+        """
         is_allowed = dist_params > FORBIDDEN / 2
         of_uniform = ((dist_params * is_allowed).sum(2) / is_allowed.sum(2)).sum(1)
-        return -total_of(dist_params, sample).lerp(of_uniform, smoothing)
+        return -total_of(dist_params.clamp(max=math.log(enough)), sample).lerp(of_uniform, smoothing)
 
     def entropy(self, dist_params: Tensor) -> Tensor:
         return -(dist_params.exp() * dist_params).sum((1, 2))
@@ -67,7 +70,7 @@ class GaussianHead(nn.Module):
     def log_probability(self, dist_params: Tensor, sample: Tensor) -> Tensor:
         return gaussian_log_density((sample - dist_params) * (-self.log_std).exp(), self.log_std).sum(1)
 
-    def smoothed_loss(self, dist_params: Tensor, sample: Tensor, smoothing: float) -> Tensor:
+    def soft_loss(self, dist_params: Tensor, sample: Tensor, smoothing: float, enough: float) -> Tensor:
         """It fits the means alone, and leaves the deviations as they are."""
         return ((sample - dist_params) * (-self.log_std.detach()).exp()).square().sum(1) / 2
 
@@ -104,10 +107,10 @@ class HybridHead(nn.Module):
         of_choices = self.categorical.log_probability(log_probabilities, chosen.long())
         return of_choices + self.gaussian.log_probability(means, numbers)
 
-    def smoothed_loss(self, dist_params: Tensor, sample: Tensor, smoothing: float) -> Tensor:
+    def soft_loss(self, dist_params: Tensor, sample: Tensor, smoothing: float, enough: float) -> Tensor:
         (log_probabilities, means), (chosen, numbers) = self._parameters_of_each(dist_params), self._split(sample)
-        of_choices = self.categorical.smoothed_loss(log_probabilities, chosen.long(), smoothing)
-        return of_choices + self.gaussian.smoothed_loss(means, numbers, smoothing)
+        of_choices = self.categorical.soft_loss(log_probabilities, chosen.long(), smoothing, enough)
+        return of_choices + self.gaussian.soft_loss(means, numbers, smoothing, enough)
 
     def entropy(self, dist_params: Tensor) -> Tensor:
         log_probabilities, means = self._parameters_of_each(dist_params)

@@ -192,7 +192,7 @@ class Execution:
         if (data := self.facts.data) and isinstance(algo := settings.algo, OnPolicySettings) and not checkpoint:
             assert isinstance(policy, ActorCritic)
             log.info("Cloning the data set's policy first, in %s.", counted(algo.cloning_updates, "gradient step"))
-            Demonstrations(data, policy, algo.label_smoothing).clone(algo.cloning_updates, self.stop.raise_if_requested)
+            Demonstrations(data, policy).clone(algo.cloning_updates, algo.label_smoothing, self.stop.raise_if_requested)
         separated = settings.model_copy(update={"env": self.facts.probe.separated(settings.env)})
         has_callbacks = not all(is_trusted(type(each).__module__) for each in self.callbacks.by_name.values())
         learner = make_learner(separated, spaces, policy, self.threads, self.stop, data, self.teacher, has_callbacks)
