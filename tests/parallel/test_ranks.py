@@ -67,7 +67,12 @@ def test_an_update_equals_that_of_one_process_on_the_joined_batch(runs):
     alone, _ = learner_and_collector("Drift", *ONE_UPDATE, envs=4)
     alone.policy.load_state_dict(first["before"])
     alone.update(side_by_side([first["segment"], second["segment"]]), progress=0)
-    torch.testing.assert_close(alone.policy.state_dict(), first["after"], rtol=1e-5, atol=1e-5)
+    # A normaliser holds its first rows in the order that they came in, which no statistic depends on.
+    actual, expected = (
+        {name: each.sort(0).values if name.endswith(".sample") else each for name, each in weights.items()}
+        for weights in (first["after"], alone.policy.state_dict())
+    )
+    torch.testing.assert_close(actual, expected, rtol=1e-5, atol=1e-5)
 
 
 def test_there_is_one_folder_and_one_wandb_run(runs):
