@@ -5,7 +5,7 @@ defaults:
   - _self_
 
 preset: tuned           # tuned: ours, for time to a result; published: the literature's; none
-steps: 1_000_000        # agent steps summed over all envs, rounded up to a whole rollout
+steps: 1_000_000        # agent steps summed over all envs, rounded up to a whole rollout; without any, gradient steps
 schedule_steps: null    # steps that annealing spans; null: `steps` at launch
 stop_at_return: null    # end once the last 20 training episodes average this
 seed: 0                 # decides the first weights, the sampling and every training episode

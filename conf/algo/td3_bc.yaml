@@ -10,3 +10,4 @@ imitation_coef: 0.4     # the paper's 1 / alpha
 imitation_updates: null
 imitation_floor: 0.0
 learning_starts: 0
+replay_size: 1          # It stores no steps of its own.

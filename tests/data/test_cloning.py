@@ -88,11 +88,13 @@ def test_a_student_learns_from_a_teacher_that_sees_what_it_does_not(env, teacher
 
 def test_what_cannot_work_is_refused(cli):
     teacher, data = f"teacher={scripted('Cue', 'cue')}", recorded(cli, "Cue", "cue")
+    wrapped = f"teacher={scripted('Cue', 'cue', 'env.wrappers=[taught_envs.Flipped]')}"
     for env, arguments, message in [
         ("Cue", ["algo=bc"], "Add data=PATH or teacher=RUN"),
         ("Cue", ["algo=ppo", teacher], "teacher= is for algo=bc"),
         ("Cue", ["algo=dreamer", data], "can't learn from data="),
         ("Numbered", ["algo=bc", teacher], "reads observation [1], which neither this env"),
+        ("Cue", ["algo=bc", wrapped], "sees its env through taught_envs.Flipped"),
         ("Masked", ["algo=bc", teacher], "the actions differ"),
     ]:
         outcome = cli(*small(env, *arguments, "out=run"))
@@ -144,3 +146,28 @@ def test_a_sweep_takes_several_data_sets_and_none(cli):
     arguments = small("Cue", "algo.cloning_updates=5", "steps=64")
     assert cli("-m", *arguments, "algo=ppo,random", "data=null,logs.npz,minari", "out=sweep").status == 0
     assert len(json.loads(cli("compare", "sweep", "--json").out)["groups"]) == 4
+
+
+@pytest.mark.full
+def test_in_a_sweep_the_teacher_goes_to_the_clone_alone():
+    teacher = scripted("Cue", "cue")
+    sweep = rlrun.train(["-m", *small("Cue", "steps=64"), "algo=bc,ppo", f"teacher={teacher}"])
+    assert ["digests" in summary(sweep / f"algo={algo}") for algo in ("bc", "ppo")] == [True, False]
+
+
+@pytest.mark.full
+def test_memory_reaches_back_beyond_one_sequence():
+    """The cue stays in view for a while, which teaches the memory to hold it. Later sequences have only their state."""
+    cues = np.repeat([[-1], [1]] * 10, 12, axis=1)
+    shown = cues * (np.arange(12) < np.tile([1, 1, 3, 3], 5)[:, None])
+    np.savez(
+        "logs.npz",
+        observations=np.float32(shown.ravel()),
+        actions=(cues > 0).ravel(),
+        timeouts=np.arange(240) % 12 == 11,
+    )
+    agent = rlrun.load(rlrun.train([*CLONE, "data=logs.npz", "steps=200", "algo.net.lstm=8", "algo.sequence_length=4"]))
+    for cue in (-1, 1):
+        agent.reset()
+        assert [agent.act(cue * (time == 0)) for time in range(12)] == [cue > 0] * 12
+    assert metrics(next(Path("runs").iterdir()))[-1]["loss/imitation"] < 0.05

@@ -26,7 +26,7 @@ HELD_OUT_BATCH = 0.25  # of the training batch. A row of metrics averages many.
 # Of the cloning that comes before PPO or A2C, whose own settings suit other gradients.
 FIRST_ADAM = AdamSettings(betas=(0.9, 0.999), eps=1e-5, amsgrad=False, max_grad_norm=1.0)
 FIRST_LR, FIRST_BATCH, FIRST_SEQUENCE = 3e-3, 256, 64
-HELD_PROBABILITY = 0.7  # of a demonstrated choice, afterwards: it stays the likeliest, and others are still tried
+HELD_PROBABILITY = 0.55  # of a demonstrated choice, afterwards: it stays the likeliest, and others are still tried
 RECENT_EPISODES, SLOW_FADING = 20, 0.03
 
 
@@ -45,11 +45,6 @@ class BCSettings(ActorCriticSettings, AdamSettings):
     @property
     def can_be_offline(self) -> bool:
         return True
-
-    def obstacle(self, spaces: Spaces) -> str | None:
-        if self.net.graph:
-            return None if spaces.has_graphs else "needs a Graph among the observations"
-        return super().obstacle(spaces)
 
     def unused(self, spaces: Spaces) -> Unused:
         yield from super().unused(spaces)
@@ -145,7 +140,7 @@ class Demonstrations:
     def __init__(self, data: Dataset, policy: ActorCritic, num_envs: int = 1) -> None:
         self.policy, self.sampler = policy, ExampleSampler(data, FIRST_BATCH, FIRST_SEQUENCE, policy.initial_state)
         returns = np.add.reduceat(data.reward, data.starts, dtype=float) if len(data.reward) else None
-        self.goal = math.inf if returns is None else returns.mean() - returns.std() / 2
+        self.goal = math.inf if returns is None else returns.mean() - returns.std()
         self.running_return, self.returns = torch.zeros(num_envs), torch.zeros(0)
         self.updates, self.faded = 0, 0.0  # the gradient steps so far, and what they count for
 
@@ -173,11 +168,11 @@ class Demonstrations:
         return self.faded
 
     def state_dict(self) -> dict[str, Any]:
-        counts = {"updates": self.updates, "faded": self.faded, "returns": self.returns}
+        counts = {"updates": self.updates, "faded": self.faded, "returns": self.returns.tolist()}
         return states(self, "sampler") | counts | {"running_return": self.running_return}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.sampler.load_state_dict(state["sampler"])
-        self.updates, self.faded, self.returns = state["updates"], state["faded"], state["returns"].cpu()
+        self.updates, self.faded, self.returns = state["updates"], state["faded"], torch.tensor(state["returns"])
         if state["running_return"].shape == self.running_return.shape:  # Otherwise there were other ranks.
             self.running_return = state["running_return"].cpu()

@@ -99,11 +99,6 @@ class OnPolicySettings(ActorCriticSettings, AdamSettings):
             return self.discrete_entropy_coef
         return self.continuous_entropy_coef
 
-    def obstacle(self, spaces: Spaces) -> str | None:
-        if self.net.graph:
-            return None if spaces.has_graphs else "needs a Graph among the observations"
-        return super().obstacle(spaces)
-
     def unused(self, spaces: Spaces) -> Unused:
         yield from super().unused(spaces)
         if not has_vectors(spaces):

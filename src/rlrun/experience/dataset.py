@@ -97,12 +97,11 @@ class Dataset:
         count = len(self.starts)
         if count < FEWEST_TO_SPARE:
             cuts = self.stops - (share * (self.stops - self.starts)).astype(np.int64)
-            parts = replace(self, stops=cuts), replace(self, starts=cuts)
+            kept, held = replace(self, stops=cuts), replace(self, starts=cuts)._of(np.flatnonzero(cuts < self.stops))
         else:
             order = np.random.default_rng(0).permutation(count)
-            held, kept = np.split(order, [min(math.ceil(share * count), count - 1)])
-            parts = self._of(kept), self._of(held)
-        return parts[0], parts[1] if (parts[1].stops > parts[1].starts).any() else None
+            held, kept = map(self._of, np.split(order, [min(math.ceil(share * count), count - 1)]))
+        return kept, held if len(held.starts) else None
 
     def _of(self, episodes: Ids) -> "Dataset":
         return replace(self, starts=self.starts[episodes], stops=self.stops[episodes])

@@ -81,6 +81,11 @@ class ActorCriticSettings(PolicySettings):
     noise: Literal["none", "fixed", "full", "hierarchical", "weights"]
     noise_log_precision: Real
 
+    def obstacle(self, spaces: Spaces) -> str | None:
+        if self.net.graph:
+            return None if spaces.has_graphs else "needs a Graph among the observations"
+        return super().obstacle(spaces)
+
     @model_validator(mode="after")
     def _check_parts(self) -> Self:
         net = self.net

@@ -16,7 +16,7 @@ from rlrun.errors import UsageError
 from rlrun.runs.sweep_folder import Job
 
 MOST_JOBS = 20_000
-BASELINES = "rlrun.algos.baselines."
+BASELINES, CLONING = "rlrun.algos.baselines.", "rlrun.algos.bc.BC"
 TRAINING_KEYS = ("steps", "schedule_steps", "stop_at_return", "collector", *keys.PATHS)
 
 
@@ -88,6 +88,8 @@ def _applicable(given: Assignments, algos: list[Any], composer: Composer) -> Ass
     def is_for(key: str) -> list[Any]:
         if key == "algo.policy":
             return scripted or algos
+        if key == "teacher":
+            return [name for name, algo in defaults.items() if algo.get("_target_") == CLONING] or algos
         if key.startswith("algo."):
             return learners or algos
         return learners if keys.is_under(key, TRAINING_KEYS) else algos

@@ -47,17 +47,21 @@ class Teacher:
         saved = SavedPolicy(str(settings.teacher), needs_env=False)
         self.policy, self.spaces, self.env = saved.policy, saved.spaces.for_actor, saved.stored.env
         self.make_rule = saved.policy.make_rule if isinstance(saved.policy, RulePolicy) else None
-        modules = [each.module for each in named_code(saved.stored.algo.to_dict(), "algo")]
+        algo = saved.stored.algo
+        modules = [each.module for each in named_code(algo.to_dict(), "algo")]
         code = [meaning(each.content) for each in with_imports(modules, imported_source)]
-        digest = hashlib.sha256(
-            repr([saved.stored.algo.name, getattr(saved.stored.algo, "policy", None), code]).encode()
-        )
+        digest = hashlib.sha256(repr([algo.name, getattr(algo, "policy", None), code]).encode())
         for weights in self.policy.state_dict().values():
             digest.update(weights.numpy().tobytes())
         self.digest = digest.hexdigest()[:16]
 
         masked = self.spaces.masked or spaces.masked  # A student's masks bind a teacher that had none, too.
         replace(spaces, actions=self.spaces.actions, masked=masked).require_same(spaces, self.name)
+        lacking = {each.target for each in self.env.wrappers} - {each.target for each in settings.env.wrappers}
+        if lacking and self.env.id == settings.env.id:  # They may change the units, and keep the shapes.
+            raise UsageError(
+                f"{self.name} sees its env through {', '.join(sorted(lacking))}. Add that to env.wrappers."
+            )
         is_at_hand = not self.make_rule and _outline(self.spaces.parts) <= _outline(spaces.parts)
         is_same_env = (self.env.id, self.env.wrappers) == (settings.env.id, settings.env.wrappers)
         if spaces.roster and not is_at_hand:
