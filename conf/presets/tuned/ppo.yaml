@@ -32,29 +32,34 @@ families:
     steps: 100_000
     algo: {epochs: 4, entropy_coef: 0.01}
   contest:
+    steps: 2_500_000
     env: {num_envs: 64}
     algo:
       encoder: &joint {_target_: rlrun.nets.encoders.JointEncoder}
       net:
-        hidden: [128, 128]
+        hidden: [128]
         activation: relu
+        layer_norm: true
         grid_convs: [[64, 4, 1]]
         image_features: 128
         image_layer_norm: true
         shared: true
       muon: true
-      lr: 3.0e-3
+      normalize_observations: false  # A scale for each cell would hide that a line is a line wherever it lies.
+      lr: 2.5e-3
       rollout_steps: 16
-      epochs: 3
-      batch_size: 512
-      min_gamma: 0.95
-      gae_lambda: 0.8
+      epochs: 4
+      batch_size: 1024
+      min_gamma: 0.9
+      gae_lambda: 0.6
       # A large bonus keeps self-play from cycling, and from forgetting the positions that weak play leads to.
-      discrete_entropy_coef: 0.15
-      anneal_entropy_to: 0.1
+      discrete_entropy_coef: 0.2
+      anneal_entropy_to: 0.2
       normalize_advantages: false  # Or that bonus would count for less as games become draws.
       novelty_bonus: 0
   team:
+    steps: 1_500_000
+    env: {num_envs: 16}
     algo:
       encoder: *joint
       net: {hidden: [128, 128], activation: relu}
@@ -62,7 +67,7 @@ families:
       lr: 3.0e-3
       rollout_steps: 64
       epochs: 6
-      batch_size: 384
+      batch_size: 768
       min_gamma: 0.9
       gae_lambda: 0.5  # Each further step adds the noise of the other agents' choices.
       discrete_entropy_coef: 0.03

@@ -21,7 +21,8 @@ from rlrun.envs.roster import common_spaces
 from rlrun.errors import RunError, UsageError
 
 LARGEST_STATE = 10_000  # numbers. Each agent's step would keep a copy of a larger one, such as a whole screen.
-CHECKING_WRAPPERS = ("OrderEnforcingWrapper", "AssertOutOfBoundsWrapper")  # slow, and rlrun breaks neither's rules
+# They take a third of a board game's time, and rlrun breaks none of their rules while it has masks.
+CHECKING_WRAPPERS = ("OrderEnforcingWrapper", "AssertOutOfBoundsWrapper", "TerminateIllegalWrapper")
 
 Seen = tuple[Any, dict[str, Any]]  # an agent's own observation and info
 
@@ -42,11 +43,11 @@ class Game(gym.Env[Any, Any]):
     A parallel env steps once all its agents have moved. `length` and `time_limit` count the env's own steps.
     """
 
-    def __init__(self, env: Any, time_limit: int | None = None) -> None:
+    def __init__(self, env: Any, time_limit: int | None = None, uses_masks: bool = True) -> None:
         if not getattr(env, "possible_agents", None):
             raise UsageError("the env has no possible_agents. Set that list in __init__ to all that may ever act.")
         self.given = self.game = env
-        while type(self.game).__name__ in CHECKING_WRAPPERS:
+        while uses_masks and type(self.game).__name__ in CHECKING_WRAPPERS:
             self.game = self.game.env
         self.time_limit, self.is_turn_based = time_limit or math.inf, is_game(type(env), "AECEnv")
         self.agents = list(env.possible_agents)

@@ -103,7 +103,7 @@ def _as_game(env: Any, settings: EnvSettings) -> Game:
     env = _wrap(env, settings.wrappers)
     if not is_game(type(env)):
         raise UsageError(f"env.wrappers turn {settings.id} into a {type(env).__name__}, which is no PettingZoo env.")
-    return Game(env, settings.time_limit)
+    return Game(env, settings.time_limit, uses_masks=settings.action_masks == "auto")
 
 
 def _follow_the_body(env: Any) -> None:
