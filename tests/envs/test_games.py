@@ -80,7 +80,7 @@ def test_a_parallel_games_step_counts_once_towards_the_evaluations_limit():
     ],
 )
 def test_a_contest_is_played_against_random_with_sampled_actions_and_a_team_together(name, opponent):
-    settings = settings_for("Cue", *game(name)).eval
+    settings = settings_for("Cue", *game(name, "env.probe=true")).eval
     assert (settings.opponent, settings.sample) == (opponent, bool(opponent))
 
 
@@ -134,7 +134,9 @@ def test_only_the_critic_reads_the_state():
 
 @pytest.mark.full
 def test_each_agent_has_a_memory_of_its_own_in_training_evaluation_and_use():
-    run = rlrun.train(game("Recall", "algo=ppo_lstm", "steps=6000", "algo.lr=5e-3", "eval.episodes=20"))
+    run = rlrun.train(
+        game("Recall", "env.probe=true", "algo=ppo_lstm", "steps=6000", "algo.lr=5e-3", "eval.episodes=20")
+    )
     assert summary(run)["eval_return"] == 1
     agent = rlrun.load(run)
     for cues in ((0, 1), (1, 0), (1, 1)):
@@ -214,7 +216,10 @@ def test_an_exported_policy_plays_each_agent_as_the_loaded_one_does(kind, cli, q
         name, seen = "listener", {"heard": np.float32([1]), "time": 1}
         feed = {"observation.listener.heard": np.float32([[1]]), "observation.listener.time": np.int64([1])}
         feed |= {"observation.speaker": np.int64([1]), "action_mask": np.ones((1, 3), bool)}
-    assert session.run(None, feed | {"observation.agent_index": np.int64([1])})[0] == agent.act(seen, name=name)
+    action, probabilities = session.run(None, feed | {"observation.agent_index": np.int64([1])})
+    assert action == agent.act(seen, name=name)
+    _, counts = np.unique(agent.act([seen] * 2000, sample=True, name=name), return_counts=True)
+    assert probabilities[0] == pytest.approx(counts / 2000, abs=0.05)
 
 
 @pytest.mark.full

@@ -194,10 +194,9 @@ class Composer:
         if not (tree["env"].get("id") or "data" in given):
             return plain, None
         env_id, preset = str(tree["env"].get("id") or NO_ENV), str(tree["preset"])
-        kwargs = tree["env"].get("kwargs")
+        asked = tree["env"].get("kwargs"), tree["env"].get("probe")
         game = self._cached(
-            (env_id, kwargs, self.started),
-            lambda: family_of_game(identify(env_id), lambda: resolved(kwargs)["env"]["kwargs"]),
+            (env_id, asked, self.started), lambda: family_of_game(identify(env_id), lambda: resolved(asked)["env"])
         )
 
         def with_presets() -> tuple[Composed, EnvName]:

@@ -24,7 +24,7 @@ from rlrun.envs.randomness import EnvRandomness
 EPISODES, MOST_MOVES = 30, 500  # of random play
 
 
-def family_of_game(name: EnvName, kwargs: Callable[[], dict[str, Any]]) -> str | None:
+def family_of_game(name: EnvName, settings: Callable[[], dict[str, Any]]) -> str | None:
     """`contest`, `team`, or None for any other env. A function's env has to be built to find out."""
     if not _may_make_a_game(name):
         return None
@@ -32,14 +32,16 @@ def family_of_game(name: EnvName, kwargs: Callable[[], dict[str, Any]]) -> str |
         boundary = Boundary(dict(changed), EnvRandomness())
 
     def build() -> Any:
-        made = create(name, kwargs())
+        made = create(name, settings()["kwargs"])
         return Game(made) if is_game(type(made)) else made
 
     with suppress(Exception):  # The checks before a run say what is wrong with it.
         env = boundary.build(build, FIRST_COPY)
         try:
             with boundary:
-                return ("contest" if _is_contest(env) else "team") if isinstance(env, Game) else None
+                if isinstance(env, Game):
+                    is_contest = _is_contest(env) if settings()["probe"] else _has_true_turns(env)
+                    return "contest" if is_contest else "team"
         finally:
             boundary.close(env)
     return None
@@ -53,6 +55,10 @@ def _may_make_a_game(name: EnvName) -> bool:
         return False
     steps = dis.get_instructions(creator) if inspect.isfunction(creator) else ()
     return "pettingzoo" in sys.modules or any(each.opname == "IMPORT_NAME" for each in steps)  # It may come later.
+
+
+def _has_true_turns(game: Game) -> bool:
+    return game.is_turn_based and not game.metadata.get("is_parallelizable")
 
 
 def _is_contest(game: Game) -> bool:
@@ -71,7 +77,7 @@ def _is_contest(game: Game) -> bool:
         if game.waiting:
             break
     paid = list(filter(any, returns))
-    if game.is_turn_based and not game.metadata.get("is_parallelizable"):
+    if _has_true_turns(game):
         return len(game.agents) > 1 and not (paid and all(math.isclose(min(each), max(each)) for each in paid))
     total = sum(returns[0]) if len(set(returns)) > 1 else 0
     return bool(paid) and all(abs(sum(each) - total) <= 1e-6 * sum(map(abs, each)) for each in returns)

@@ -20,6 +20,7 @@ from rlrun.envs.masks import MASK
 from rlrun.envs.parts import dotted
 from rlrun.envs.spaces import Spaces
 from rlrun.errors import RunError, UsageError, import_extra
+from rlrun.nets.actor_critic import ActorCritic
 from rlrun.nets.policy import Policy, Tensors
 from rlrun.runs.files import write_output
 from rlrun.runs.policy_probe import draw_observations
@@ -44,6 +45,8 @@ class _Graph(nn.Module):
         self.names = [part.name for part in spaces.parts]
         if spaces.masked and not self.mask_part:
             self.names.append(MASK)
+        # Where a game hides information, its player must draw from them.
+        self.gives_odds = bool(spaces.roster) and isinstance(policy, ActorCritic) and self.actions.kind == "Discrete"
 
     def forward(self, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         observation, state = dict(zip(self.names, inputs, strict=False)), tuple(inputs[len(self.names) :])
@@ -51,7 +54,11 @@ class _Graph(nn.Module):
             observation[MASK] = observation[self.mask_part].flatten(1)[:, -sum(self.actions.sizes) :] != 0
         episode_start = torch.zeros(inputs[0].shape[0], dtype=torch.bool)
         decision = self.policy(observation, state, episode_start, explore=False)
-        return *self._parts_of(decision.action), *decision.state
+        outputs = *self._parts_of(decision.action), *decision.state
+        if self.gives_odds and isinstance(self.policy, ActorCritic):
+            output = self.policy.network(observation, state, episode_start[None], None, False)
+            return *outputs, output.dist_params[:, 0].exp()
+        return outputs
 
     def _parts_of(self, action: Tensor) -> Iterator[Tensor]:
         for leaf, place in self.actions.columns.values():
@@ -93,11 +100,9 @@ def export_run(run: Path, out: str | None, checkpoint: str | int) -> None:
     write_output(path, model)
     log.info("Wrote %s, the policy of step %s. It acts as the policy does in onnxruntime.", path, f"{saved.step:,}")
     log.info("%s", signature)
-    if saved.stored.eval.opponent and saved.stored.eval.sample:
-        log.warning(
-            "The graph takes the most likely action, and this run was scored on sampled ones. Where a game hides "
-            "information, that is easy to exploit: play with rlrun.load and agent.act(..., sample=True) there."
-        )
+    if saved.stored.eval.opponent:
+        way_out = "draw from `probabilities`" if graph.gives_odds else "use rlrun.load and agent.act(..., sample=True)"
+        log.info("`action` is the most likely one. Where a game hides information, %s instead.", way_out)
 
 
 def _as_part(mask: Tensor, like: Tensor) -> Tensor:
@@ -118,6 +123,7 @@ def _convert(graph: _Graph, observation: Tensors, metadata: dict[str, str]) -> b
                 output_names=[
                     *(dotted("action", path) for path in graph.actions.columns),
                     *(f"next_state_{index}" for index in range(len(state))),
+                    *["probabilities"] * graph.gives_odds,
                 ],
                 dynamic_shapes=(tuple({0: batch} for _ in inputs),),
                 dynamo=True,
@@ -149,8 +155,8 @@ def _verify(model: bytes, graph: _Graph, observations: list[Tensors]) -> str:
             outputs, exported = graph((*parts, *state)), session.run(None, feed)
             for leaf, ours, theirs in zip(leaves, outputs, exported, strict=False):
                 _compare(theirs, ours.numpy(), leaf)
-            state, exported_state = list(outputs[len(leaves) :]), exported[len(leaves) :]
-            for theirs, ours in zip(exported_state, state, strict=True):
+            state = list(outputs[len(leaves) :][: len(state)])
+            for theirs, ours in zip(exported[len(leaves) :], outputs[len(leaves) :], strict=True):
                 if np.abs(theirs - ours.numpy()).max() > STATE_TOLERANCE * max(1.0, float(ours.abs().max())):
                     raise RunError("the exported graph's next state is not the policy's")
     sides = {"Inputs": session.get_inputs(), "Outputs": session.get_outputs()}
