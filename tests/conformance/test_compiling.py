@@ -169,6 +169,10 @@ def test_auto_compiles_a_long_run_soon_after_its_start_and_never_a_short_one(alg
     assert first_compiled_step("Drift", f"algo={algo}", "steps=1e4") is None
 
 
+def test_auto_compiles_a_few_gradient_steps_if_their_minibatches_are_large():
+    assert first_compiled_step("Drift", "env.num_envs=4096", "algo.batch_size=16384", "steps=2e6")
+
+
 def test_auto_compiles_acting_only_where_that_pays_by_itself():
     def includes_acting(steps):
         arguments = "Drift", "algo=sac", "compile=auto", f"steps={steps}"

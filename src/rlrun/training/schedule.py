@@ -35,6 +35,7 @@ SAVED_BY_A_GRADIENT_STEP = {
     "Dreamer": 0.8e-3,
 }
 SAVED_BY_ACTING = 0.25e-3
+SAVED_BY_A_SAMPLE = 0.8e-6  # in PPO's minibatch, once that is so large that its arithmetic outweighs the overhead
 # A run that saves this much repays its share of compiling with a few other seeds, which find the code in the cache.
 LEAST_SAVING, LEAST_SAVING_BY_ACTING = 7, 4
 SAVING_FORGONE = 0.2  # by an eager start, in which a run can fail without waiting for the compiler
@@ -135,6 +136,9 @@ def _first_step_that_pays(settings: Settings, spaces: Spaces, device: torch.devi
     if not _is_known_to_gain(settings, spaces) or _missing_for_auto(device):
         return None
     by_a_gradient_step = SAVED_BY_A_GRADIENT_STEP[_nearest_built_in(algorithm_class(settings.algo))]
+    if isinstance(settings.algo, PPOSettings):
+        rollout = settings.env.num_envs * settings.algo.rollout_steps
+        by_a_gradient_step = max(by_a_gradient_step, SAVED_BY_A_SAMPLE * min(settings.algo.batch_size, rollout))
     saved_by_a_step = by_a_gradient_step * _gradient_steps_per_step(settings) + _saved_by_acting(settings)
     if _steps_that_gain(settings) * saved_by_a_step < LEAST_SAVING:
         return None
