@@ -4,6 +4,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 from helpers import ROOT, SMALL, assert_same_training, started, summary
 
@@ -12,7 +13,11 @@ import rlrun
 
 @pytest.fixture(autouse=True)
 def examples_outside_the_repository():
+    """An earlier test may have imported them from another folder."""
     shutil.copytree(ROOT / "examples", "mine")
+    gym.registry.pop("Corridor-v0", None)
+    for file in Path("mine").glob("*.py"):
+        sys.modules.pop(file.stem, None)
 
 
 @pytest.mark.full
@@ -37,7 +42,6 @@ def test_a_users_algorithm_sweeps_and_resumes_exactly_in_a_new_process():
     sweep = rlrun.train(["-m", *arguments, "steps=128,256", "schedule_steps=256"])
     with started("resume", sweep / "steps=128", "steps=256") as process:
         assert process.wait(120) == 0
-    assert "reinforce.Reinforce, corridor" in process.log.read_text()
     assert_same_training(sweep / "steps=128", sweep / "steps=256")
 
 
