@@ -46,6 +46,9 @@ def test_the_commands_reach_the_pages_verdicts(cli):
     groups = json.loads(cli("compare", "runs/battery", "on=held_out", "--json").out)["groups"]
     assert [group["mean"] for group in groups] == pytest.approx(list(table_of(PAGE).values()), abs=5)
     assert groups[0]["difference_low"] > 30
-    assert re.findall(r"algo=(\w+) wins", outcomes[-1].out)[:2] == ["ppo", "scripted"]
+    worn = outcomes[COMMANDS.index(["compare", "runs/battery", "on=wear"])]
+    assert re.findall(r"algo=(\w+) wins", worn.out)[:2] == ["ppo", "scripted"]
+    assert summary("runs/clone")["eval_return"] == summary("runs/rule")["eval_return"]
+    assert re.findall(r"algo=(\w+) wins", outcomes[-1].out) == ["ppo"]
     steps = list(csv.DictReader(Path("steps.csv").read_text().splitlines()))
     assert sum(int(row["info.sold"]) for row in steps if int(row["observation.hour"]) < 12) > 2 * 20

@@ -41,6 +41,7 @@ def test_a_rule_is_cloned_in_every_kind_of_space(env, rule, best, overrides, cli
     assert metrics(run)[-1]["loss/held_out"] < metrics(run)[0]["loss/held_out"] / 2
 
 
+@pytest.mark.full
 def test_the_held_out_loss_tells_learning_by_heart():
     generator = np.random.default_rng(0)
     noise = {"observations": generator.normal(size=(60, 20)), "actions": generator.integers(2, size=60)}
@@ -49,7 +50,7 @@ def test_the_held_out_loss_tells_learning_by_heart():
     assert last["loss/imitation"] < 0.1 < 1 < last["loss/held_out"]
 
 
-def test_without_an_env_there_is_a_policy_and_no_score(cli, quick_export):
+def test_without_an_env_there_is_a_policy_and_no_score(cli):
     observations = np.linspace(-1, 1, 200)[:, None] * [1, 1, 8]
     np.savez("logs.npz", observations=observations, actions=0.5 + observations[:, :1])
     assert cli("algo=bc", "data=logs.npz", "steps=101", "algo.held_out=0", "out=run").is_clean
@@ -74,7 +75,7 @@ def test_a_clone_is_exported(cli, quick_export):
         ("Hinted", ["algo=scripted", "algo.policy=taught_envs:hint"], ["env.ignore=[hint]"]),
         full("Hinted", ["env.ignore=[echo]"], ["env.ignore=[hint]", "env.workers=1"]),
         full("Hinted", ["env.ignore=[echo]"], ["env.privileged=[hint]"]),
-        ("Cue", ["algo=scripted", "algo.policy=taught_envs:cue"], ["env.wrappers=[taught_envs.Flipped]"]),
+        full("Cue", ["algo=scripted", "algo.policy=taught_envs:cue"], ["env.wrappers=[taught_envs.Flipped]"]),
         full("Cue", [], ["env.wrappers=[taught_envs.Flipped]", "env.frame_stack=2"]),
         full("Recall", ["algo=scripted", "algo.policy=taught_envs:Remember"], ["algo.net.lstm=16", "steps=768"]),
     ],
@@ -86,6 +87,7 @@ def test_a_student_learns_from_a_teacher_that_sees_what_it_does_not(env, teacher
     assert summary(train(env, *own, *CLONE, f"teacher={teacher}", *student))["eval_return"] == 1
 
 
+@pytest.mark.full
 def test_what_cannot_work_is_refused(cli):
     teacher, data = f"teacher={scripted('Cue', 'cue')}", recorded(cli, "Cue", "cue")
     wrapped = f"teacher={scripted('Cue', 'cue', 'env.wrappers=[taught_envs.Flipped]')}"

@@ -107,7 +107,7 @@ def test_what_only_some_methods_or_envs_need_is_asked_for_by_those():
     ("env", "options"),
     [
         ("Numbered", ["env.frame_stack=2"]),
-        ("Masked", []),
+        full("Masked", []),
         full("Nested", []),
         full("Marked", ["env.workers=1"]),
         full("Mission", ["env.ignore=[mission]"]),
@@ -129,6 +129,7 @@ def test_both_formats_hold_the_episodes_that_were_scored(env, options, cli):
     assert identical(from_minari | {"digest": 0}, from_npz | {"digest": 0})
 
 
+@pytest.mark.full
 def test_a_recording_has_the_envs_own_units_and_none_of_the_test_episodes(cli):
     run = train("Numbered", "algo=random")
     assert cli("eval", run, "record=logs.npz").is_clean and cli("eval", run, "record=test.csv").is_clean
@@ -175,6 +176,7 @@ def test_a_replay_buffer_that_has_wrapped_gives_the_transitions_that_were_played
     assert ((batch.discount == 0.5**steps) | (batch.discount == 0)).all() and (batch.discount == 0).any()
 
 
+@pytest.mark.full
 def test_a_run_without_a_buffer_and_a_damaged_file_are_refused(cli):
     assert "has stored no replay buffer" in cli("algo=bc", f"data={train('Cue', 'algo=random')}").err
     Path("logs.npz").write_bytes(Path(saved()).read_bytes()[:300])

@@ -56,7 +56,7 @@ def test_td3_bc_finds_the_best_of_the_datas_actions_where_cloning_takes_their_me
 @pytest.mark.parametrize(
     ("algo", "options"),
     [
-        ("td3_bc", []),
+        full("td3_bc", []),
         full("sac", ["algo.prioritized=true"]),
         full("dqn", ["env.frame_stack=2"]),
         full("ppo_lstm", ["algo.cloning_updates=3"]),
@@ -72,6 +72,7 @@ def test_a_run_on_another_runs_buffer_resumes_exactly(algo, options, cli):
     assert_same_training(halves, train(*arguments, f"steps={2 * half}"))
 
 
+@pytest.mark.full
 def test_rewards_that_a_buffer_holds_clipped_are_not_taken_for_the_envs(cli):
     source = train("Tens", "algo=dqn", "algo.clip_rewards=true", "steps=64", "algo.learning_starts=64")
     outcome = cli(*small("Tens", "algo=dqn", f"data={source}"))
