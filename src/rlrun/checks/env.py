@@ -15,7 +15,6 @@ from rlrun.checks.probing import in_one_line, probe_env, varies_between_processe
 from rlrun.config.schema import FEW_ENVS, EnvSettings, Settings
 from rlrun.envs import atari
 from rlrun.envs.actions import LARGEST_RANGE, describe_actions
-from rlrun.envs.adapters.vector_env import SingleEnv, check_batching, per_env_options
 from rlrun.envs.catalog import identify
 from rlrun.envs.games import Game
 from rlrun.envs.interface import layers, trial_reset, trial_step
@@ -27,6 +26,7 @@ from rlrun.envs.probe import Probe, StoredProbe, difference
 from rlrun.envs.roster import STATE
 from rlrun.envs.simulators import Simulator
 from rlrun.envs.spaces import Arrays, Spaces
+from rlrun.envs.vector_env import SingleEnv, check_batching, per_env_options
 from rlrun.errors import RunError, UsageError
 from rlrun.experience.dataset import Dataset
 

@@ -17,13 +17,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlrun.config.schema import EnvSettings
-from rlrun.envs.adapters.vector_env import has_spare_envs
 from rlrun.envs.boundary import Boundary
 from rlrun.envs.catalog import identify
 from rlrun.envs.factories import Parcel, require_portable
 from rlrun.envs.playing import END, IMAGES, OBSERVATION, REWARD, Player, holdings, weights
 from rlrun.envs.probe import FORMAT, ROUNDING, Holdings, Probe, StoredProbe, blocks, difference
 from rlrun.envs.spaces import Spaces
+from rlrun.envs.vector_env import has_spare_envs
 from rlrun.errors import RunError, UsageError
 from rlrun.system.processes import Child
 

@@ -14,11 +14,11 @@ from rlrun.compose.plan import Sources, compose
 from rlrun.config import keys
 from rlrun.config.schema import AlgoSettings, Settings
 from rlrun.envs.actions import describe_actions
-from rlrun.envs.adapters.vector_env import all_layers, per_env_options
 from rlrun.envs.catalog import identify
 from rlrun.envs.goals import GoalRules, has_goals
 from rlrun.envs.make import trial_copy
 from rlrun.envs.spaces import Spaces
+from rlrun.envs.vector_env import all_layers, per_env_options
 from rlrun.errors import UsageError
 from rlrun.evaluation.games import make_opponent
 from rlrun.system import torchrun

@@ -27,6 +27,7 @@ from rlrun.envs.masks import MaskFromMethod
 from rlrun.envs.randomness import EnvRandomness
 from rlrun.envs.screen import prepare_to_draw
 from rlrun.envs.simulators import instances, is_simulator
+from rlrun.envs.vector_env import SingleEnv, per_env_options
 from rlrun.envs.wrappers import CopyObservation, RepeatAction, ShrinkImage
 from rlrun.errors import UsageError, did_you_mean, missing_extra
 from rlrun.system.imports import call_target, import_target, refusing_unknown
@@ -55,8 +56,6 @@ def make_vector_env(settings: EnvSettings, num_envs: int) -> Any:
 
 
 def make_env(settings: EnvSettings, render_mode: str | None = None) -> gym.Env[Any, Any]:
-    from rlrun.envs.adapters.vector_env import SingleEnv, per_env_options
-
     name, settings = identify(settings.id), left_to_the_pool(settings)
     if settings.pixels and render_mode == "human":
         return gym.wrappers.HumanRendering(make_env(settings, "rgb_array"))
@@ -94,8 +93,6 @@ def make_env(settings: EnvSettings, render_mode: str | None = None) -> gym.Env[A
 
 
 def _as_game(env: Any, settings: EnvSettings) -> Game:
-    from rlrun.envs.adapters.vector_env import per_env_options
-
     if options := [each for each in per_env_options(settings) if each not in GAMES_OPTIONS]:
         raise UsageError(
             f"{options[0]} doesn't work with several agents. Do that with a PettingZoo wrapper in env.wrappers."

@@ -18,7 +18,7 @@ from rlrun.config.schema import Settings
 from rlrun.data import writing
 from rlrun.envs.adapters import make_one_env
 from rlrun.envs.adapters.local import LocalEnvs
-from rlrun.envs.adapters.vector_env import VectorEnvs, has_spare_envs
+from rlrun.envs.adapters.vector_env import VectorEnvs
 from rlrun.envs.atari import uses_vector_env
 from rlrun.envs.batch import (
     FINAL_EVALUATION,
@@ -34,6 +34,7 @@ from rlrun.envs.boundary import close_env
 from rlrun.envs.playing import has_lasting_changes
 from rlrun.envs.probe import Probe
 from rlrun.envs.spaces import Arrays, Spaces, concatenate
+from rlrun.envs.vector_env import has_spare_envs
 from rlrun.errors import RunError
 from rlrun.evaluation.batch import first_episodes
 from rlrun.evaluation.games import WithOwnMemories, make_opponent, take_seats

@@ -6,11 +6,12 @@ from rlrun.config.schema import EnvSettings
 from rlrun.envs.adapters.atari import AtariEnvs
 from rlrun.envs.adapters.games import GameEnvs
 from rlrun.envs.adapters.local import LocalEnvs
-from rlrun.envs.adapters.vector_env import VectorEnvs, per_env_options
+from rlrun.envs.adapters.vector_env import VectorEnvs
 from rlrun.envs.adapters.workers import WorkerEnvs
 from rlrun.envs.atari import uses_vector_env
 from rlrun.envs.batch import FIRST_COPY, Envs, SeedKey
 from rlrun.envs.spaces import Spaces
+from rlrun.envs.vector_env import per_env_options
 
 
 def make_envs(

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlrun.config.schema import EnvSettings
-from rlrun.envs.adapters.vector_env import all_layers
 from rlrun.envs.atari import LIFE_LOST
 from rlrun.envs.batch import (
     FIRST_COPY,
@@ -34,6 +33,7 @@ from rlrun.envs.games import Game
 from rlrun.envs.interface import as_reward
 from rlrun.envs.make import boundary_for, make_env
 from rlrun.envs.spaces import MASK, Arrays, Spaces, stack
+from rlrun.envs.vector_env import all_layers
 from rlrun.errors import RunError
 
 _KEEP_THEIR_WORLD = {"gymnasium.envs.box2d.bipedal_walker", "gymnasium.envs.box2d.car_racing"}
