@@ -7,7 +7,7 @@ defaults:
 preset: tuned           # tuned: ours, for time to a result; published: the literature's; none
 steps: 1_000_000        # agent steps summed over all envs, rounded up to a whole rollout; without any, gradient steps
 schedule_steps: null    # steps that annealing spans; null: `steps` at launch
-stop_at_return: null    # end once the last 20 training episodes average this
+stop_at_return: null    # end once train/return, the mean of the last 20 training episodes or more, reaches this
 seed: 0                 # decides the first weights, the sampling and every training episode
 device: auto            # auto (a CUDA GPU for images and large networks, else the CPU), cpu, cuda, cuda:N, mps
 threads: null           # for torch and for Atari's emulator; null: 1, or up to 8 for images and large networks

@@ -103,11 +103,9 @@ envs:
       net: {hidden: [64, 64]}
       rollout_steps: 16
       epochs: 8
-      batch_size: 512
       # With a longer horizon or normalised observations, many seeds settle for a spinning pole.
-      gamma: 0.98
+      gamma: 0.96
       normalize_observations: false
-      anneal_lr_to: 0.02
       entropy_coef: 0.0
       max_grad_norm: 0.5
   Mjlab-Cartpole-Balance: *mjlab_cartpole

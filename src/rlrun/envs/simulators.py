@@ -51,6 +51,8 @@ class Simulator(VectorEnv[Any, Any, Any]):
         self.is_under_way = np.zeros(self.num_envs, bool)  # Otherwise an episode is at its start.
         self.log: dict[str, float] = {}  # of the last step
         self.bootstrapping: str | None = None  # in words, once an episode's end has shown it
+        if not (hasattr(env, "reset") or hasattr(env, "get_observations")):
+            raise UsageError(f"{type(env).__name__} has num_envs and step(), but no reset() or get_observations().")
         self.single_observation_space = _space_of(self.reset()[0])
         self.single_action_space = self._action_space()
 
