@@ -54,7 +54,7 @@ families:
       gae_lambda: 0.6
       # A large bonus keeps self-play from cycling, and from forgetting the positions that weak play leads to.
       discrete_entropy_coef: 0.2
-      anneal_entropy_to: 0.2
+      anneal_entropy_to: 0.45  # With less at the end, poker strategies circle around the equilibrium.
       normalize_advantages: false  # Or that bonus would count for less as games become draws.
       novelty_bonus: 0
   team:

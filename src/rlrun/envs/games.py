@@ -117,9 +117,9 @@ class Game(gym.Env[Any, Any]):
         numbers = {name: fmean([each[name] for each in episodes if name in each]) for name in names}
         numbers |= {f"return/{self.agents[seat]}": self.tallies[seat].total_reward for seat in seats}
         if self.scored_seat is not None:
-            own = self.score()
-            best = max((each.total_reward for seat, each in self.tallies.items() if seat not in seats), default=0)
-            numbers |= {"win_rate": float(own > best), "draw_rate": float(own == best), "loss_rate": float(own < best)}
+            returns = {tally.total_reward for tally in self.tallies.values()}
+            lost, drew = self.score() < max(returns), len(returns) == 1  # Partners win together.
+            numbers |= {"win_rate": float(not (lost or drew)), "draw_rate": float(drew), "loss_rate": float(lost)}
         return numbers | {"length": self.length}
 
     def render(self) -> Any:
