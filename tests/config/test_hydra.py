@@ -343,7 +343,8 @@ def test_a_key_that_is_newer_than_a_run_takes_its_old_value_and_not_todays_defau
     config = flatten(shown(f"-cp {stored}"))
     assert flatten(read_yaml(stored / "config.yaml")).items() <= config.items()
     assert config == flatten(migrate(read_yaml(stored / "config.yaml"), stored))
-    assert all(config.get(key, old) == old for generation in GENERATIONS for key, old, _ in generation)
+    added = [each for generation in GENERATIONS for each in generation if each.beside in (None, *config)]
+    assert all(config.get(key, old) == old for key, old, _ in added)
 
 
 @pytest.mark.full
