@@ -14,11 +14,13 @@ from rlrun.training.trainer import Trainer
 CONF = ROOT / "conf"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Placeholders, a screen, and what other tests run in processes of its own.
-LEFT_OUT = re.compile(r"\.\.\.|HEAD:|/shared|my_module|Other-v0|render=true|Pong|sweep\.yaml|battery")
+LEFT_OUT = re.compile(r"\.\.\.|HEAD:|/shared|my_module|Other-v0|render=true|Pong|sweep\.yaml")
 QUICKER = {"hydra/launcher=joblib": "hydra/launcher=basic", "n_trials=30": "n_trials=1"}
 
 
 def commands_of(page):
+    if page.name == "tutorial.md":  # test_tutorial.py runs it, with its files and at full length.
+        return []
     blocks = "".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)).replace("\\\n", " ")
     for slow, quick in QUICKER.items():
         blocks = blocks.replace(slow, quick)
