@@ -29,6 +29,9 @@ ENV_OF_FAMILY = {  # Each has no entry of its own that would hide its family's.
     "minigrid": "MiniGrid-Empty-5x5-v0",
     "minatar": "MinAtar/Breakout-v1",
     "graph": "GraphCrawl",
+    "contest": "pettingzoo:classic/connect_four-v3",
+    "team": "pettingzoo:mpe/simple_spread-v4",
+    "mjlab": "Mjlab-Velocity-Flat-Unitree-Go1",
 }
 
 
@@ -63,6 +66,9 @@ def every_preset_entry():
 def test_every_preset_composes_and_takes_effect(algo, preset, env, entry, monkeypatch):
     if env.startswith("MinAtar"):  # No extra installs it, and composing needs only its registration.
         monkeypatch.setitem(registry, env, EnvSpec(env, "minatar.gym:BaseEnv"))
+    if env.startswith("Mjlab"):  # The same goes for its tasks.
+        monkeypatch.setattr("rlrun.envs.catalog.task_config", lambda task: None)
+        env = f"mjlab:{env}"
     if env.startswith("dm_control"):
         pytest.importorskip("shimmy")
     settings = flatten(resolved(f"algo={algo}", f"env={env}", f"preset={preset}").to_dict())
