@@ -75,6 +75,8 @@ def test_every_preset_composes_and_takes_effect(algo, preset, env, entry, monkey
     for key, value in flatten(entry).items():
         if key == "algo.body":
             assert all(given.items() <= limb.items() for given, limb in zip(value, settings[key], strict=True))
+        elif key == "algo.batch_size" and settings["env.num_envs"] == 4096:  # It grows to a quarter of the rollout.
+            assert settings[key] == 4096 * settings["algo.rollout_steps"] // 4
         else:
             assert settings[key] == value, key
 
