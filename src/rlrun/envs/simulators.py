@@ -191,6 +191,7 @@ class Instances:
 
     def __init__(self) -> None:
         self.repeatable: list[Any] = []  # the classes and functions that can be called again
+        self.unrepeatable: list[Any] = []  # those that have given an only instance
         self.only: tuple[Any, Simulator] | None = None  # with what it was built from
         atexit.register(self.release)
 
@@ -199,20 +200,20 @@ class Instances:
         request = creator, arguments, run_envs
         if self.only and self.only[0] == request:
             return self.only[1]
-        is_again = bool(self.only and self.only[0][0] == creator)
         self.release()
         if creator in self.repeatable:
             return _adapted(make(num_envs))
         try:
             first = _adapted(make(size := run_envs if num_envs == 1 else num_envs))
         except Exception as error:
-            if not is_again:
+            if creator not in self.unrepeatable:
                 raise
             raise UsageError(
                 f"the simulator can exist only once in a process, so it can't be built with other settings: {error}"
             ) from error
         if isinstance(first, Simulator) and (reason := _why_only_one(first, make)):
             first.exists_once, self.only = reason, (request, first)
+            self.unrepeatable.append(creator)
             return first
         if isinstance(first, Simulator) or size != num_envs:
             self.repeatable.append(creator)
