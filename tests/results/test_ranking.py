@@ -51,6 +51,7 @@ def test_the_ranking_across_envs_is_not_decided_by_the_env_with_the_largest_scor
     store("Big-dqn", 5000, 0, env="Big", algo_name="dqn")
     sac, ppo = report()["aggregate"]
     assert (sac["name"], sac["runs"], ppo["name"]) == ("algo=sac", 6, "algo=ppo")
+    assert sac["worst"] == pytest.approx(0.4)
     assert sac["by_env"] == pytest.approx({"Big": 0.4, "Small": 0.95, "Negative": 0.95})
     assert (sac["mean"], ppo["mean"]) == pytest.approx((2.3 / 3, 1.1 / 3))
     variances = [0.16, 0.0025, 0.0025]  # of the three means

@@ -300,6 +300,7 @@ def _rank_across_envs(comparison: Comparison) -> None:
             **mean_fields(Estimate(fmean(map(fmean, scores)), statistics.estimate(contender.terms).margin)),
             "iqm": statistics.interquartile_mean([score for each in scores for score in each]),
             **difference_fields(statistics.estimate(contender.minus(following)) if following else None),
+            "worst": min(by_env.values()),
             "by_env": by_env,
         }
         comparison.aggregate.append(figures)

@@ -75,8 +75,10 @@ def ranking_table(comparison: Comparison, ranking: Ranking, other_metrics: Seque
 def aggregate_table(comparison: Comparison) -> Table:
     count = len(comparison.aggregate[0]["by_env"])
     title = f"Across the {count} rankings, each scaled from 0 (its worst run) to 1 (its best)"
-    rows = [[each["name"], str(each["runs"]), *_score_cells(each)] for each in comparison.aggregate]
-    return Table(title, ["settings", "runs", "mean", "95% interval", "IQM", "lead over next"], rows)
+    rows = [
+        [each["name"], str(each["runs"]), *_score_cells(each), number(each["worst"])] for each in comparison.aggregate
+    ]
+    return Table(title, ["settings", "runs", "mean", "95% interval", "IQM", "lead over next", "worst env"], rows)
 
 
 def unscored_table(comparison: Comparison) -> Table:
