@@ -33,6 +33,15 @@ ENV_OF_FAMILY = {  # Each has no entry of its own that would hide its family's.
     "team": "pettingzoo:mpe/simple_spread-v4",
     "mjlab": "Mjlab-Velocity-Flat-Unitree-Go1",
 }
+ENV_OF_SPACES = {
+    "image": "PixelReach",
+    "grid": "MiniGrid-Empty-5x5-v0",
+    "categories": "FrozenLake",
+    "vector few_inputs": "MountainCarContinuous",
+    "vector many_inputs": "Ant",
+    "vector continuous few_inputs": "MountainCarContinuous",
+    "vector continuous many_inputs": "Ant",
+}
 
 
 def resolved(*arguments, **sources):
@@ -48,12 +57,13 @@ def write(path, text):
 def every_preset_entry():
     for path in sorted(BUILT_IN.glob("presets/*/*.yaml")):
         presets = read_presets(path)
-        entries = presets["families"] | presets["envs"] | ({"FrozenLake": presets["all"]} if presets["all"] else {})
+        entries = presets["spaces"] | presets["families"] | presets["envs"]
+        entries |= {"FrozenLake": presets["all"]} if presets["all"] else {}
         for name, entry in entries.items():
             yield pytest.param(
                 path.stem,
                 path.parent.name.replace("common", "none"),
-                ENV_OF_FAMILY.get(name, name),
+                (ENV_OF_FAMILY | ENV_OF_SPACES).get(name, name),
                 entry,
                 id=f"{path.parent.name}-{path.stem}-{name}",
                 marks=[]
@@ -71,7 +81,8 @@ def test_every_preset_composes_and_takes_effect(algo, preset, env, entry, monkey
         env = f"mjlab:{env}"
     if env.startswith("dm_control"):
         pytest.importorskip("shimmy")
-    settings = flatten(resolved(f"algo={algo}", f"env={env}", f"preset={preset}").to_dict())
+    ignored = ["env.ignore=[mission]"] if env.startswith("MiniGrid") and preset != "published" else []
+    settings = flatten(resolved(f"algo={algo}", f"env={env}", f"preset={preset}", *ignored).to_dict())
     for key, value in flatten(entry).items():
         if key == "algo.body":
             assert all(given.items() <= limb.items() for given, limb in zip(value, settings[key], strict=True))

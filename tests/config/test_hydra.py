@@ -227,7 +227,7 @@ def test_a_mapping_is_read_as_the_command_line_is(shown):
 def test_a_users_own_hydra_app_hands_over_its_config(monkeypatch):
     app = "defaults: [config, _self_]\nenv: {num_envs: 8}\nhydra: {searchpath: [pkg://rlrun.conf], output_subdir: null}"
     write(app=app)
-    overrides = "algo=ppo_lstm env.id=Pendulum-v1 steps=1 algo.gamma=0.99 algo.epochs=1 eval.episodes=0 out=run"
+    overrides = "algo=ppo_lstm env.id=CartPoleNoVel-v1 steps=1 algo.gamma=auto algo.epochs=1 eval.episodes=0 out=run"
     quiet = ["hydra/job_logging=none", "hydra/hydra_logging=none"]
     monkeypatch.setattr(sys, "argv", ["app.py", *overrides.split(), *quiet])
 
@@ -240,7 +240,7 @@ def test_a_users_own_hydra_app_hands_over_its_config(monkeypatch):
     main()
     config = flatten(read_yaml(Path("run/config.yaml")))
     # The preset gives the rollout's length. Its gamma and number of envs yield to the user's, which equal the defaults.
-    wanted = {"algo.name": "ppo_lstm", "algo.rollout_steps": 64, "algo.gamma": 0.99, "env.num_envs": 8}
+    wanted = {"algo.name": "ppo_lstm", "algo.rollout_steps": 32, "algo.gamma": "auto", "env.num_envs": 8}
     assert wanted.items() <= config.items() and summary("run")["status"] == "finished"
 
 

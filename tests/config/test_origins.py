@@ -52,7 +52,8 @@ def test_cfg_names_the_file_or_argument_behind_each_value_that_is_no_default(cli
         "algo.max_grad_norm": "command line",
     }
     assert found["env.frame_stack"] == "rlrun's conf/family/atari.yaml"
-    assert found["algo.lr"] == "rlrun's conf/presets/tuned/ppo.yaml"
+    assert found["algo.lr"] == "rlrun's conf/presets/tuned/ppo.yaml, for image"
+    assert found["algo.entropy_coef"] == "rlrun's conf/presets/tuned/ppo.yaml"
     assert comments(cli(*arguments, "--cfg", "job", "-p", "algo").out)["muon"] == "mine/algo/mine.yaml"
 
     plain, shown = (flatten(yaml.safe_load(cli(*each, "--cfg", "job").out)) for each in (["preset=none"], arguments))

@@ -52,7 +52,7 @@ def mean_value(run):
 @quick_on("ppo", "dqn", "td3", "sac")
 @pytest.mark.parametrize(("truncate", "low", "high"), [(True, 9.5, 10.5), full(False, 2.0, 4.1)])
 def test_a_time_limit_bootstraps_and_termination_does_not(algo, truncate, low, high):
-    raw = if_it_has(algo, normalize_rewards=False, normalize_observations=False, temperature_start=1e-6)
+    raw = if_it_has(algo, normalize_rewards=False, normalize_observations=False, temperature_start=1e-6, n_step=3)
     if not is_off_policy(algo):
         raw += ["algo.rollout_steps=5", "env.num_envs=2", f"steps={480 if if_it_has(algo, epochs=1) else 1500}"]
     if imagines(algo):

@@ -23,7 +23,7 @@ from rlrun.compose.plan import Sources, compose
 from rlrun.compose.stored import stored_layers
 from rlrun.compose.validation import validate
 from rlrun.config.reading import read_yaml
-from rlrun.experience.novelty import informative_rewards, novelty
+from rlrun.experience.novelty import NoveltyBonus, informative_rewards, rarity_of_elements
 from rlrun.experience.returns import AdaptiveDiscount
 from rlrun.nets.noise import initial_noise, repeated
 from rlrun.nets.policy import CPU
@@ -47,11 +47,33 @@ def test_only_rewards_that_depend_on_the_state_are_informative(scale):
 
 
 def test_novelty_is_one_over_the_root_of_a_states_count_standardised():
+    def novelty(vectors):
+        return NoveltyBonus(1).novelty({"vector": vectors})
+
     states = torch.eye(3)[[0] * 16 + [1] * 4 + [2]]
     rarity = torch.tensor([1 / 4] * 16 + [1 / 2] * 4 + [1])
     expected = (rarity - rarity.mean()) / (rarity.std(correction=0) + 0.01)
     assert novelty(states).tolist() == novelty(states * 1024).tolist() == pytest.approx(expected.tolist(), abs=1e-3)
     assert not novelty(torch.ones(5, 2)).any()
+
+
+def test_an_element_that_is_lit_once_in_four_adds_three_there_and_a_third_elsewhere():
+    cells = torch.tensor([[1.0, 7], [0, 7], [0, 7], [0, 7]])
+    assert rarity_of_elements(cells).expm1().tolist() == pytest.approx([3, 1 / 3, 1 / 3, 1 / 3], rel=1e-4)
+
+
+def test_a_new_place_stands_out_among_many_moving_things():
+    traffic = torch.rand(512, 1, 20, 20, generator=torch.manual_seed(0)) < 0.3
+    place = torch.eye(20)[[0] * 511 + [1]]
+    novelty = NoveltyBonus(1, "elements").novelty({"image": traffic.float(), "vector": place})
+    assert novelty.argmax() == 511 and novelty[511] > 3 * novelty[:511].max()
+
+
+@pytest.mark.full
+def test_the_bonus_finds_a_goal_that_only_an_image_shows():
+    arguments = ["-cd", str(TESTS.parent / "examples"), "env=pixels:Rooms", "steps=3e4", "seed=101", "eval.every=0"]
+    with_bonus, without = (rlrun.train([*arguments, *more]) for more in ([], ["algo.novelty_bonus=0"]))
+    assert (metrics(with_bonus)[-1]["test/return"], metrics(without)[-1]["test/return"]) == (1, 0)
 
 
 @pytest.mark.parametrize("algo", ["ppo", full("sac")])

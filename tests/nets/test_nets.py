@@ -28,7 +28,7 @@ def test_a_marked_pixel_reaches_its_place_scaled_once(layout, channels, lit):
 
 @pytest.mark.parametrize("shape", [(1, 16, 16), (3, 16, 300), (3, 400, 600)])
 def test_images_of_any_size_give_a_network_of_modest_size(shape):
-    network = ConvNet(shape, settings_for("Marked").algo.net)
+    network = ConvNet(shape, settings_for("Marked", "preset=none").algo.net)
     assert network(torch.zeros(2, *shape)).shape == (2, 256)
     assert sum(parameter.numel() for parameter in network.parameters()) < 2e6
 

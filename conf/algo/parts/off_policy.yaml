@@ -13,6 +13,7 @@ lr: 1.0e-3              # initial learning rate
 anneal_lr_to: 0.05      # fraction of `lr` left at the end of the schedule; 1: constant
 gamma: 0.99             # discount factor
 novelty_bonus: 0.03     # size of a bonus for rare observations, until rewards depend on the state; 0: none
+novelty_measure: neighbours  # what is rare. neighbours: a vector with few like it; elements: a cell or pixel that is seldom so
 noise_repeat: 32        # most steps for which a random action is held, in DQN times epsilon; 1: each step draws anew
 clip_rewards: false     # clip rewards to [-1, 1] for learning; reported returns stay unclipped
 scale_rewards: true     # divide rewards by the root mean square of those that were not zero

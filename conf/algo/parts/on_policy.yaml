@@ -12,6 +12,7 @@ gamma: 0.99             # discount factor, or auto
 min_gamma: 0.99         # with gamma=auto: the discount factor while episodes are short
 max_gamma: 0.997        # with gamma=auto: the most that it rises to; null: it stays at min_gamma
 novelty_bonus: 0.1      # size of a bonus for rare observations, until rewards depend on the state; 0: none
+novelty_measure: neighbours  # what is rare. neighbours: a vector with few like it; elements: a cell or pixel that is seldom so
 clip_rewards: false     # clip rewards to [-1, 1] for learning; reported returns stay unclipped
 gae_lambda: 0.95        # GAE's lambda; 0: one-step advantages; 1: Monte Carlo
 value_target: lambda    # lambda: the lambda-return; n_step: the n-step return to the end of the rollout

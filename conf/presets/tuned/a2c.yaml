@@ -1,9 +1,7 @@
-# A2C, tuned to reach a good score quickly on a CPU. An env's entry overrides its family's.
+# A2C, tuned to reach a good score quickly on a CPU. An env's entry overrides its family's, which overrides its spaces'.
 
-families:
-  atari:
-    steps: 2_000_000
-    env: {num_envs: 16, image_size: 42}
+spaces:
+  image:
     algo:
       net: {convs: [[16, 4, 2], [32, 3, 2]], image_features: 128, image_layer_norm: true}
       muon: true
@@ -14,8 +12,12 @@ families:
       gae_lambda: 0.9
       entropy_coef: 0.01
       normalize_advantages: true
-      normalize_rewards: false
-      clip_rewards: true
+
+families:
+  atari:
+    steps: 2_000_000
+    env: {num_envs: 16, image_size: 42}
+    algo: {normalize_rewards: false, clip_rewards: true}
   contest:
     algo:
       encoder: &joint {_target_: rlrun.nets.encoders.JointEncoder}

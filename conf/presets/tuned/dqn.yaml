@@ -1,11 +1,30 @@
-# DQN, tuned to reach a good score quickly on a CPU. An env's entry overrides its family's.
+# DQN, tuned to reach a good score quickly on a CPU. An env's entry overrides its family's, which overrides its spaces'.
+
+spaces:
+  image:
+    algo:
+      net: {convs: [[16, 4, 2], [32, 3, 2]], image_features: 128, image_layer_norm: true}
+      replay_size: 100_000
+      updates_per_step: 0.0625
+      tau: 0.1
+      novelty_bonus: 0.1
+  grid:
+    algo:
+      net: {grid_convs: [[16, 3, 1]], image_features: 128, image_layer_norm: true}
+      replay_size: 100_000
+      updates_per_step: 0.0625
+      tau: 0.05
 
 families:
   atari:
     steps: 400_000
     env: {num_envs: 16, image_size: 42}
+    algo: {noise_repeat: 1, clip_rewards: true}  # Each step already holds its action.
+
+envs:
+  Pong:
     algo:
-      replay_size: 100_000
+      net: {convs: [[16, 4, 2], [32, 4, 2], [64, 3, 2]], image_features: 256, image_layer_norm: false}
       learning_starts: 10_000
       updates_per_step: 0.03125
       batch_size: 96
@@ -17,17 +36,7 @@ families:
       tau: 1.0
       target_every: 50
       epsilon_end: 0.01
-      noise_repeat: 1
-      clip_rewards: true
-  minatar:
-    env: {num_envs: 16}
-    algo:
-      net: {grid_convs: [[16, 3, 1]], image_features: 128, image_layer_norm: true}
-      replay_size: 100_000
-      updates_per_step: 0.0625
-      tau: 0.05
-
-envs:
+      novelty_bonus: 0.03
   CartPole:
     steps: 60_000
   Acrobot:

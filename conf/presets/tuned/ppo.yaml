@@ -1,9 +1,7 @@
-# PPO, tuned to reach a good score quickly on a CPU. An env's entry overrides its family's.
+# PPO, tuned to reach a good score quickly on a CPU. An env's entry overrides its family's, which overrides its spaces'.
 
-families:
-  atari:
-    steps: 600_000
-    env: {num_envs: 16, image_size: 42}
+spaces:
+  image:
     algo:
       net: {convs: [[16, 4, 2], [32, 3, 2]], image_features: 128, image_layer_norm: true}
       muon: true
@@ -15,22 +13,27 @@ families:
       gamma: 0.98
       value_coef: 1.0
       entropy_coef: 0.01
-      normalize_rewards: false
-      clip_rewards: true
-  minatar:
-    env: {num_envs: 16}
+  grid:
     algo:
       net: {grid_convs: [[16, 3, 1]], image_features: 128, image_layer_norm: true, shared: true}
       muon: true
       lr: 3.0e-3
-      rollout_steps: 64
       epochs: 3
-  mujoco: &continuous_control
+      gamma: 0.99
+  categories:  # Each state has a value of its own to learn, so short traces lose little. Muon would amplify luck.
+    algo: {gae_lambda: 0.8, discrete_entropy_coef: 0.05}
+  vector continuous few_inputs:
+    algo: {muon: true, lr: 3.0e-3, epochs: 4}
+  vector continuous many_inputs:
     algo: {rollout_steps: 256, recompute_advantages: true}
-  dm_control: *continuous_control
+
+families:
+  atari:
+    steps: 600_000
+    env: {num_envs: 16, image_size: 42}
+    algo: {normalize_rewards: false, clip_rewards: true}
   minigrid:
     steps: 100_000
-    algo: {epochs: 4, entropy_coef: 0.01}
   contest:
     steps: 2_500_000
     env: {num_envs: 64}
@@ -115,8 +118,6 @@ envs:
     steps: 300_000
   Pendulum:
     steps: 100_000
-    env: {num_envs: 16}
-    algo: {rollout_steps: 64, epochs: 10, batch_size: 128, gamma: 0.95, gae_lambda: 0.9, init_log_std: -0.2, entropy_coef: 0.005}
   LunarLander:
     steps: 500_000
     env: {num_envs: 32}
@@ -125,11 +126,8 @@ envs:
   LunarLanderContinuous:
     steps: 500_000
     env: {num_envs: 32}
-    algo: {epochs: 6, batch_size: 512, lr: 2.0e-3, gamma: 0.997, gae_lambda: 0.97, entropy_coef: 0.005}
+    algo: {muon: false, epochs: 6, batch_size: 512, lr: 2.0e-3, gamma: 0.997, gae_lambda: 0.97, entropy_coef: 0.005}
   Taxi:
     steps: 200_000
-    env: {num_envs: 16}
-    algo: {epochs: 6, lr: 2.0e-3, gae_lambda: 0.9, entropy_coef: 0.01}
   CarRacing:
     env: {action_repeat: 4, frame_stack: 2, image_size: 48, grayscale: true}
-    algo: {rollout_steps: 64, epochs: 4, batch_size: 128, lr: 3.0e-4, gamma: 0.99}

@@ -1,9 +1,9 @@
 # Changes to PPO's presets for a recurrent policy.
 
-families:
-  atari:  # PPO's settings for Atari were tuned with four stacked frames, so most of them are replaced.
-    steps: 1_400_000
-    env: {num_envs: 32, frame_stack: 1}
+spaces:
+  categories:  # A value that rests on memory is learned late, so credit must reach far without it.
+    algo: {gae_lambda: 0.95}
+  image:  # PPO's settings for images were tuned without memory, so most of them are replaced.
     algo:
       muon: false
       lr: 7.0e-4
@@ -20,6 +20,11 @@ families:
         image_layer_norm: false
         lstm: 256
         lstm_bypass: true
+
+families:
+  atari:
+    steps: 1_400_000
+    env: {num_envs: 32, frame_stack: 1}
 
 envs:
   Pong:

@@ -1,7 +1,7 @@
 # Changes to A2C's presets for sa3c and the variants that build on it.
 
-families:
-  atari:
+spaces:
+  image:
     algo: {net: {lstm: 64, lstm_bypass: true, branches: 64}}
 
 envs:

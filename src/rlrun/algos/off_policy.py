@@ -29,13 +29,13 @@ from rlrun.envs.spaces import Spaces
 from rlrun.errors import UsageError
 from rlrun.experience.dataset import Dataset, imitation_weight
 from rlrun.experience.hindsight import HindsightReplay
-from rlrun.experience.novelty import NoveltyBonus, novelty
+from rlrun.experience.novelty import Measure, NoveltyBonus, can_measure
 from rlrun.experience.replay import Batch, Replay, replay_bytes
 from rlrun.experience.returns import RewardScale
 from rlrun.experience.reward_limit import RewardLimit
 from rlrun.experience.ring import Ids
 from rlrun.experience.segment import Segment, flatten_time
-from rlrun.nets.inputs import VECTOR, Inputs, has_vectors
+from rlrun.nets.inputs import Inputs, has_vectors
 from rlrun.nets.policy import CPU
 from rlrun.nets.settings import PolicySettings
 from rlrun.system.kernels import lerp_all
@@ -111,6 +111,7 @@ class OffPolicySettings(ReplaySettings):
     hindsight: bool = False
     scale_rewards: bool = False
     novelty_bonus: NonNegative = 0.0
+    novelty_measure: Measure = "neighbours"
     noise_repeat: Count = 1
     data_share: Annotated[Positive, Field(le=1)] = 0.5
     imitation_coef: NonNegative = 0.0
@@ -139,14 +140,14 @@ class OffPolicySettings(ReplaySettings):
         if self.can_be_offline:
             exploring = "novelty_bonus", "noise_repeat", "exploration_noise", "learning_starts", "updates_per_step"
             yield "without env steps", [*exploring, "rollout_steps", "replay_size", "prioritized", "hindsight"]
-        if not has_vectors(spaces):
-            yield "on images and graphs", ["novelty_bonus"]
+        if not can_measure(self.novelty_measure, spaces):
+            yield "on graphs, nor on images without algo.novelty_measure=elements", ["novelty_bonus"]
         if not self.prioritized:
             yield "without algo.prioritized=true", ["priority_exponent", "importance_exponent"]
 
     def additions(self, spaces: Spaces) -> Additions:
         yield from super().additions(spaces)
-        if self.novelty_bonus and has_vectors(spaces):
+        if self.novelty_bonus and can_measure(self.novelty_measure, spaces):
             yield "a novelty bonus while rewards are sparse", "novelty_bonus=0"
         if self.n_step > 1:
             yield f"{self.n_step}-step returns", "n_step=1"
@@ -172,7 +173,7 @@ class ReplayBuffer:
         self.bonus, priority_exponent = NoveltyBonus(0), 0.0
         if isinstance(settings, OffPolicySettings):
             self.reward_scale = RewardScale() if settings.scale_rewards else None
-            self.bonus = NoveltyBonus(settings.novelty_bonus if has_vectors(context.spaces) else 0)
+            self.bonus = NoveltyBonus.of(settings.novelty_bonus, settings.novelty_measure, context.spaces)
             priority_exponent = settings.priority_exponent if settings.prioritized else 0
         sizes = context.spaces, settings.replay_size, context.num_envs, context.frame_stack, priority_exponent
         if context.goal_rules:
@@ -271,7 +272,7 @@ class ReplayBuffer:
         if self.reward_scale:
             batch = batch._replace(reward=self.reward_limit(batch.reward).div_(self.reward_scale.value))
         if self.bonus.weight:
-            batch.reward.add_(novelty(self.inputs(batch.next_observation)[VECTOR]), alpha=self.bonus.weight)
+            batch.reward.add_(self.bonus.novelty(self.inputs(batch.next_observation)), alpha=self.bonus.weight)
         return batch
 
     def _prioritise(self) -> None:

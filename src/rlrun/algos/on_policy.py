@@ -14,14 +14,14 @@ from rlrun.algos.variants import UpdateRule
 from rlrun.config.schema import AdamSettings, Additions, Count, Natural, NonNegative, Share, Unused
 from rlrun.envs.spaces import Spaces
 from rlrun.experience.dataset import imitation_weight
-from rlrun.experience.novelty import NoveltyBonus, novelty
+from rlrun.experience.novelty import Measure, NoveltyBonus, can_measure
 from rlrun.experience.replay import Batch
 from rlrun.experience.returns import AdaptiveDiscount, advantages, running_returns
 from rlrun.experience.reward_limit import RewardLimit
 from rlrun.experience.segment import Segment, flatten_time, select
 from rlrun.nets.actor_critic import ActorCritic, Assessment
 from rlrun.nets.heads import CategoricalHead
-from rlrun.nets.inputs import VECTOR, has_vectors
+from rlrun.nets.inputs import has_vectors
 from rlrun.nets.policy import Tensors
 from rlrun.nets.settings import ActorCriticSettings
 
@@ -73,6 +73,7 @@ class OnPolicySettings(ActorCriticSettings, AdamSettings):
     normalize_rewards: bool
     clip_rewards: bool
     novelty_bonus: NonNegative = 0.0
+    novelty_measure: Measure = "neighbours"
     cloning_updates: Natural = 0
     label_smoothing: Share = 0.0
     imitation_coef: NonNegative = 0.0
@@ -101,8 +102,8 @@ class OnPolicySettings(ActorCriticSettings, AdamSettings):
 
     def unused(self, spaces: Spaces) -> Unused:
         yield from super().unused(spaces)
-        if not has_vectors(spaces):
-            yield "on images and graphs", ["novelty_bonus"]
+        if not can_measure(self.novelty_measure, spaces):
+            yield "on graphs, nor on images without algo.novelty_measure=elements", ["novelty_bonus"]
         yield from self.unused_without_vectors(spaces)
         is_discrete = spaces.actions.kind not in ("Box", "Hybrid")
         if is_discrete:
@@ -128,7 +129,7 @@ class OnPolicySettings(ActorCriticSettings, AdamSettings):
 
     def additions(self, spaces: Spaces) -> Additions:
         yield from super().additions(spaces)
-        if self.novelty_bonus and has_vectors(spaces):
+        if self.novelty_bonus and can_measure(self.novelty_measure, spaces):
             yield "a novelty bonus while rewards are sparse", "novelty_bonus=0"
         if self.gamma_range[0] < self.gamma_range[1]:
             yield "a discount that rises with the episodes' length", f"gamma={self.min_gamma}"
@@ -159,7 +160,7 @@ class AdvantageEstimator:
         is_limited = settings.robust_statistics and settings.normalize_rewards and not settings.clip_rewards
         inputs = policy.inputs if has_vectors(context.spaces) else None
         self.reward_limit = RewardLimit(REWARD_LIMIT if is_limited else None, inputs, gather)
-        self.bonus = NoveltyBonus(settings.novelty_bonus if has_vectors(context.spaces) else 0)
+        self.bonus = NoveltyBonus.of(settings.novelty_bonus, settings.novelty_measure, context.spaces)
 
     def sequences(self, segment: Segment) -> Tensor:
         return segment.sequences(self.settings.sequence_length or len(segment.reward))
@@ -212,8 +213,8 @@ class AdvantageEstimator:
         self.bonus.update(segment, self.gather)
         if not self.bonus.weight:
             return reward
-        vectors = self.policy.inputs(flatten_time(segment.next_observation()))[VECTOR]
-        return reward + self.bonus.weight * novelty(vectors).view_as(reward)
+        novelty = self.bonus.novelty(self.policy.inputs(flatten_time(segment.next_observation())))
+        return reward + self.bonus.weight * novelty.view_as(reward)
 
     def state_dict(self) -> dict[str, Any]:
         return {"running_return": self.running_return} | states(self, "horizon", "bonus", "reward_limit")

@@ -76,7 +76,7 @@ def suited_algorithms(settings: Settings, facts: EnvFacts) -> list[str]:
 
 def algorithm_settings(name: str, settings: Settings) -> AlgoSettings:
     """Another algorithm's defaults for this env."""
-    return compose({"algo": name, "env": settings.env.id}, Sources()).settings.algo
+    return compose({"algo": name, "env": settings.env.id, "preset": "none"}, Sources()).settings.algo
 
 
 def _wrapper_to_blame(settings: Settings, facts: EnvFacts) -> Any:

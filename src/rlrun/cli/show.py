@@ -1,5 +1,6 @@
 """Showing what there is, without training: `rlrun list`, and Hydra's `--cfg`, `--info` and tab completion."""
 
+import logging
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,8 @@ from rlrun.config.reading import read_text, to_yaml
 from rlrun.envs.catalog import FAMILIES
 from rlrun.errors import UsageError, did_you_mean
 from rlrun.runs.console import print_table, stdout_to_stderr
+
+log = logging.getLogger(__name__)
 
 TOPICS = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 EXAMPLE_ENV = "CartPole-v1"
@@ -50,6 +53,8 @@ def _show_config(request: TrainingRequest) -> None:
         origins = {key.removeprefix(f"{package}."): origins[key] for key in inner}
     if lacks_env:
         print(f"# No env was chosen, so these are the settings for {EXAMPLE_ENV}.")
+    if plan.warning:
+        log.warning("%s", plan.warning)
     if isinstance(shown, dict):
         header = "" if package == "_global_" else f"# @package {package}\n"
         print(header + to_yaml(shown, origins), end="")
@@ -73,7 +78,8 @@ def _show_info(request: TrainingRequest) -> None:
         raise UsageError(f"--info takes {', '.join(TOPICS)}.{did_you_mean(topic, TOPICS)}")
     composer = request.composer()
     split = composer.split(request.fixed())
-    configs = composer.compose_for_env(split)[0].configs
+    has_env = composer.compose_for_env(split)[1] is not None
+    configs = composer.compose_for_env(split, composer.traits(split) if has_env else None)[0].configs
     with hydra_session(configs) as loader, refusing_hydra_errors(configs):
         overrides = with_plus_where_needed(loader, split.for_hydra())
         overrides += [for_hydra(*item, "++") for item in split.values.items()]
@@ -103,11 +109,11 @@ def print_listing(user_folders: list[Path]) -> None:
         for preset in ("tuned", "published"):
             if paths := library.find_all(f"presets/{preset}/{algo}"):
                 entries = keys.merge(*map(read_presets, paths))
-                families_named, envs = (", ".join(entries[key]) for key in ("families", "envs"))
-                presets.append((algo, preset, families_named, envs if envs or families_named else "all"))
+                named = [", ".join(entries[key]) for key in ("spaces", "families", "envs")]
+                presets.append((algo, preset, *(named if any(named) else ["", "", "all"])))
     families = [(name, family.examples, family.extra or "") for name, family in FAMILIES.items()]
     families.append(("your own", "my_module:MyEnv-v0", ""))
 
     print_table("Algorithms", ("algo", "what it is"), algorithms, to_stdout=True)
-    print_table("\nPresets", ("algo", "preset", "families", "envs"), presets, to_stdout=True)
+    print_table("\nPresets", ("algo", "preset", "spaces", "families", "envs"), presets, to_stdout=True)
     print_table("\nEnv families", ("family", "env, for example", "extra to install"), families, to_stdout=True)

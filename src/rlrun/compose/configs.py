@@ -41,6 +41,7 @@ class Config(NamedTuple):
     defaults: list[Any]
     package: str | None = None
     file: Path | None = None
+    traits: str | None = None  # for which the file gives it
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Configs:
         if group == "preset_for":
             algo, _, index = option.rpartition("/")
             layer = self.presets[algo][int(index)]
-            return Config(layer.values, [], file=layer.file)
+            return Config(layer.values, [], file=layer.file, traits=layer.traits)
         if (file := self.library.find(name)) == BUILT_IN / "config.yaml":
             return Config({}, [])  # The root already has it, below the presets.
         if file:
@@ -77,7 +78,7 @@ class Configs:
         """conf/config.yaml, then the family, the algorithm with its presets, the env and the user's config."""
         base = read_yaml(BUILT_IN / "config.yaml")
         algo, _ = base.pop("defaults")
-        family = [f"family/{self.family}@{GLOBAL}"] if self.family else []
+        family = [f"family/{self.family}@{GLOBAL}"] if self.library.find(f"family/{self.family}") else []
         users: list[Any] = [{"env": None}, PRIMARY]
         if self.env_is_overridden and "defaults" not in self.sources.primary():
             users.reverse()  # A plain file, such as a run's, is below an env from the command line.
@@ -198,6 +199,8 @@ class Composed:
         included = []
         for name, config, layer in self.parts:
             origin: str | None = origin_of(config.file) if config.file else "the mapping given to rlrun.train"
+            if config.traits:
+                origin = f"{origin}, for {config.traits}"
             if not (config.file and config.file.is_relative_to(BUILT_IN)):
                 included += [each for each in config.defaults if not re.match("_self_|/preset_for|/chosen", str(each))]
             elif name.partition("/")[0] in (ROOT, "algo"):

@@ -12,10 +12,11 @@ from rlrun.config.keys import CONTENTS, Tree
 from rlrun.config.origins import OWN_PREFIX
 from rlrun.config.reading import line_of, read_yaml
 from rlrun.envs.catalog import FAMILIES, EnvName
+from rlrun.envs.traits import TRAITS, Traits
 from rlrun.errors import UsageError, did_you_mean
 
 BUILT_IN = Path(str(files("rlrun.conf").joinpath("config.yaml"))).parent
-SECTIONS = ("all", "families", "envs", "given")
+SECTIONS = ("all", "spaces", "families", "envs", "given")
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Layer:
 
     values: Tree
     file: Path | None = None  # None: the command line
+    traits: str | None = None  # for which the file gives them
 
 
 @dataclass(frozen=True)
@@ -111,10 +113,14 @@ def read_presets(path: Path) -> Tree:
     presets = dict.fromkeys(SECTIONS) | read_yaml(path)
     for section, entries in presets.items():
         if section not in SECTIONS:
-            raise fault(str(section), f"unknown section '{section}'. Use all, families, envs or given.")
+            raise fault(str(section), f"unknown section '{section}'. Use all, spaces, families, envs or given.")
         if not isinstance(entries, dict | None):
             raise fault(section, f"{section} should hold lines of the form 'key: value'.")
         for name, entry in entries.items() if entries and section != "all" else ():
+            for word in str(name).split() if section == "spaces" else ():
+                if word not in TRAITS:
+                    hint = did_you_mean(word, TRAITS) or f" Use {', '.join(TRAITS)}, with spaces between them."
+                    raise fault(f"{section}.{name}", f"unknown trait '{word}'.{hint}")
             if section == "families" and name not in FAMILIES:
                 raise fault(f"{section}.{name}", f"unknown family '{name}'.{did_you_mean(str(name), FAMILIES)}")
             if section == "given" and name not in CONTENTS:
@@ -124,22 +130,27 @@ def read_presets(path: Path) -> Tree:
     return {section: entries or {} for section, entries in presets.items()}
 
 
-def presets_of(library: Library, algo: str, preset: str, env: EnvName, given: Sequence[str] = ()) -> list[Layer]:
-    """The entries of one algorithm's files that apply to an env and to the `given` keys, the most specific last.
+def preset_files(library: Library, algo: str, preset: str) -> list[Path]:
+    """`common` holds facts about envs, which apply under every preset."""
+    return [path for name in ("common", preset) for path in library.find_all(f"presets/{name}/{algo}")]
 
-    `common` holds facts about envs, which apply under every preset.
-    """
+
+def presets_of(
+    library: Library, algo: str, preset: str, env: EnvName, traits: Traits, given: Sequence[str] = ()
+) -> list[Layer]:
+    """The entries of one algorithm's files that apply to an env and to the `given` keys, the most specific last."""
     layers = []
-    for path in [each for name in ("common", preset) for each in library.find_all(f"presets/{name}/{algo}")]:
+    for path in preset_files(library, algo, preset):
         presets = read_presets(path)
         names = [name for name in presets["envs"] if _names_env(str(name), env)]
         is_known = env.family or str(env.spec.entry_point).startswith("rlrun.")
         if path.is_relative_to(BUILT_IN) and not is_known:
             names = []  # A stranger's env may share a name with one that ours were tuned on.
         by_env = [presets["envs"][name] for name in sorted(names, key=lambda name: name == env.id)]
-        entries = presets["all"], presets["families"].get(env.family), *by_env, *map(presets["given"].get, given)
-        layers += [Layer(each, path) for each in entries if each]
-    return layers
+        by_spaces = [Layer(each, path, name) for name, each in presets["spaces"].items() if set(name.split()) <= traits]
+        by_name = presets["families"].get(env.family), *by_env, *map(presets["given"].get, given)
+        layers += [Layer(presets["all"], path), *by_spaces, *(Layer(each, path) for each in by_name)]
+    return [layer for layer in layers if layer.values]
 
 
 def _names_env(name: str, env: EnvName) -> bool:

@@ -90,6 +90,8 @@ GENERATIONS = [
         Added("algo.adaptive_kl", None, beside="algo.anneal_clip_to"),
         Added("eval.opponent", None),
         Added("algo.anneal_entropy_to", 1.0, beside="algo.anneal_clip_to"),
+        Added("algo.novelty_measure", "neighbours", beside="algo.value_target"),
+        Added("algo.novelty_measure", "neighbours", beside="algo.importance_exponent"),
     ],
 ]
 

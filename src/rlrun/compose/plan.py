@@ -1,7 +1,8 @@
 """From the user's files and overrides to a run's settings.
 
-Hydra composes the root twice: once to learn the algorithm, the env and the preset, and again with the presets that
-those select. Compositions are cached and plain values are set afterwards, so a large sweep pays for Hydra only once.
+Hydra composes the root once to learn the algorithm, the env and the preset, again with the presets that those select,
+and a last time with those for the env's spaces. Compositions are cached and plain values are set afterwards, so a large
+sweep pays for Hydra only once.
 """
 
 from collections.abc import Callable, Collection
@@ -15,7 +16,16 @@ from omegaconf import DictConfig
 
 from rlrun.compose.configs import ROOT, STORED_SECTIONS, Composed, Configs, Presets, is_stored
 from rlrun.compose.hydra_block import HydraBlock
-from rlrun.compose.library import BUILT_IN, Layer, Library, Sources, presets_of, searchpath_folder
+from rlrun.compose.library import (
+    BUILT_IN,
+    Layer,
+    Library,
+    Sources,
+    preset_files,
+    presets_of,
+    read_presets,
+    searchpath_folder,
+)
 from rlrun.compose.migration import migrate
 from rlrun.compose.named_code import Code, named_code
 from rlrun.compose.overrides import DELETE, Assignments, for_hydra, override_layer, with_values
@@ -29,10 +39,14 @@ from rlrun.config.reading import read_yaml
 from rlrun.config.schema import FEW_ENVS, NO_ENV, Settings
 from rlrun.envs.catalog import EnvName, identify
 from rlrun.envs.contests import family_of_game
+from rlrun.envs.traits import Traits, traits_of
 from rlrun.errors import UsageError
 from rlrun.system.imports import search_in
 
 Result = TypeVar("Result")
+
+OWN_RECIPES = ("contest", "team", "mjlab")  # families whose presets owe nothing to the spaces
+WITHOUT_SPACES = "the env could not be built when the settings were chosen, so they lack the defaults for its spaces."
 
 
 @dataclass(frozen=True)
@@ -46,6 +60,7 @@ class Plan:
     origins: Origins | None  # None for a job of a sweep that is older than they are
     changed: tuple[str, ...] = ()  # the keys that the user gave other values than their defaults
     subdir: str | None = None  # a job's folder in its sweep, if Hydra's `sweep.subdir` decides it
+    warning: str | None = None  # for when the run goes ahead
 
 
 class Overrides(NamedTuple):
@@ -81,7 +96,8 @@ class Composer:
     def plan(self, given: Assignments, job: int | None = None) -> Plan:
         """`job` is the run's number in a sweep."""
         overrides = self.split(given)
-        composed, block, layers = self._draft(overrides, job)
+        traits = self.traits(overrides, job)
+        composed, block, layers = self._draft(overrides, job, traits)
         tree = block.tree | {"out": block.out()}
         with block.resolving():
             settings = validate([Layer(tree)], layers)
@@ -112,7 +128,31 @@ class Composer:
         named = {key: learning[key] for key in sorted(changed) if key in learning and key != "seed"}
         group = f"{settings.algo.name}-{settings.env.id} {keys.describe(named)}".strip()
         name = f"{group} seed={settings.seed}"
-        return Plan(settings, group, name, self.code_folders, origins, tuple(changed), block.subdir())
+        warning = WITHOUT_SPACES if traits is None else None
+        return Plan(settings, group, name, self.code_folders, origins, tuple(changed), block.subdir(), warning)
+
+    def traits(self, overrides: Overrides, job: int | None = None) -> Traits | None:
+        """The env is built to find them, if any preset asks. None if that fails."""
+        composed, block, layers = self._draft(overrides, job)
+        with block.resolving():
+            settings = validate_without_algorithm(resolve([Layer(block.tree | {"out": block.out()})], layers), layers)
+        env, preset = settings.env, settings.preset
+
+        def asks() -> bool:
+            files = (path for algo in composed.lineage for path in preset_files(self.library, algo, preset))
+            return any(read_presets(path)["spaces"] for path in files)
+
+        if (
+            env.id == NO_ENV
+            or composed.configs.family in OWN_RECIPES
+            or not self._cached((composed.lineage, preset), asks)
+        ):
+            return Traits()
+        traits = self._cached((env, self.started), lambda: traits_of(env))
+        encoder = keys.flatten(block.tree["algo"])
+        # A user's encoder is promised grids as part of the vector, unless it asks for them with grid_convs.
+        is_ours = str(encoder.get("encoder._target_", encoder.get("encoder"))).startswith("rlrun.")
+        return traits if is_ours or not traits else traits - {"grid"}
 
     def refuse_misspellings(self, given: Assignments) -> None:
         """The part of `plan`'s checks that needs no torch."""
@@ -178,7 +218,7 @@ class Composer:
                 codes += [Code("hydra", keys.spell(layer.values["hydra"]))] if layer.values.get("hydra") else []
         stored.admit(codes)
 
-    def compose_for_env(self, overrides: Overrides) -> tuple[Composed, EnvName | None]:
+    def compose_for_env(self, overrides: Overrides, traits: Traits | None = None) -> tuple[Composed, EnvName | None]:
         """With the family and the presets of the env, if one was chosen."""
         plain = self.compose(overrides)
         tree = _tree(plain, overrides)
@@ -194,7 +234,7 @@ class Composer:
         if not (tree["env"].get("id") or "data" in given):
             return plain, None
         env_id, preset = str(tree["env"].get("id") or NO_ENV), str(tree["preset"])
-        asked = tree["env"].get("kwargs"), tree["env"].get("probe")
+        asked, known = (tree["env"].get("kwargs"), tree["env"].get("probe")), traits or Traits()
         game = self._cached(
             (env_id, asked, self.started), lambda: family_of_game(identify(env_id), lambda: resolved(asked)["env"])
         )
@@ -207,18 +247,17 @@ class Composer:
                 elif is_stored(layer.values) and not name.startswith("algo/"):
                     check_config_applies(layer, tree["algo"]["name"], env, preset, plain.defaults)
             like = env.twin or replace(env, family=env.family or game)
-            presets = {
-                algo: found for algo in plain.lineage if (found := presets_of(self.library, algo, preset, like, given))
-            }
-            family = like.family if self.library.find(f"family/{like.family}") else None
-            return self.compose(overrides, family, presets), env
+            found = {algo: presets_of(self.library, algo, preset, like, known, given) for algo in plain.lineage}
+            return self.compose(overrides, like.family, {algo: each for algo, each in found.items() if each}), env
 
         # What an id means may change between a program's commands.
-        return self._cached((overrides.choices, env_id, preset, game, given, self.started), with_presets)
+        return self._cached((overrides.choices, env_id, preset, game, sorted(known), given, self.started), with_presets)
 
-    def _draft(self, overrides: Overrides, job: int | None) -> tuple[Composed, HydraBlock, list[Layer]]:
+    def _draft(
+        self, overrides: Overrides, job: int | None, traits: Traits | None = None
+    ) -> tuple[Composed, HydraBlock, list[Layer]]:
         """The config before it is resolved and typed, and the layers that errors in it are traced to."""
-        composed, env = self.compose_for_env(overrides)
+        composed, env = self.compose_for_env(overrides, traits)
         if env is None:
             raise UsageError("no env was chosen. Try: rlrun algo=ppo env=CartPole-v1")
         tree = with_values(_tree(composed, overrides), {"env.id": env.id}, {})

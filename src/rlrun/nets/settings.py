@@ -47,7 +47,9 @@ class PolicySettings(AlgoSettings):
 
     def unused_without_vectors(self, spaces: Spaces) -> Unused:
         """Where the hidden layers are the encoder's."""
-        if self.has_built_in_encoder and all(part.kind in ("image", "graph") for part in spaces.parts):
+        has_convs = self.net.grid_convs is not None
+        is_vector = (part.kind not in ("image", "graph") and not (has_convs and part.is_grid) for part in spaces.parts)
+        if self.encoder.target == "rlrun.nets.encoders.Encoder" and not any(is_vector):
             yield "without vectors among the observations", ["net.hidden", "net.activation", "net.layer_norm"]
 
 

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 def check_all(plans: list[Plan], launcher: list[str]) -> None:
     """Refuse the sweep if any job would be refused. An env that crashes is left to fail its own jobs."""
     facts: dict[str, EnvFacts] = {}
-    ignored: list[str] = []
+    warnings = [plan.warning for plan in plans if plan.warning]
     checked: set[str] = set()
     for plan in plans:
         settings, env = plan.settings, repr(plan.settings.env)
@@ -30,12 +30,12 @@ def check_all(plans: list[Plan], launcher: list[str]) -> None:
                 raise UsageError("jobs on Ray would hold the CPUs that their collectors need. Use collector=local.")
             facts[env] = preflight(settings, facts.get(env), runs_here=not runs_elsewhere(launcher))
             check_start(settings, facts[env])
-            ignored += ignored_settings(settings, facts[env], plan.changed)
+            warnings += ignored_settings(settings, facts[env], plan.changed)
         except UsageError as error:
             raise UsageError(f"{plan.name}: {error}") from error
         except (Exception, SystemExit):
             continue
-    for warning in dict.fromkeys(ignored):
+    for warning in dict.fromkeys(warnings):
         log.warning("%s", warning)
 
 

@@ -93,6 +93,8 @@ def train(
     facts = preflight(settings)
     check_start(settings, facts)
     _warn_of_ignored(settings, facts, plan.changed)
+    if plan.warning:
+        log.warning("%s", plan.warning)
     all_callbacks = Callbacks(settings, callbacks)
     source = {"init_from_experiment": experiment_of(RunFolder.open(settings.init_from))} if settings.init_from else {}
 
