@@ -44,7 +44,7 @@ HALVES = {
         "lake": Task("ppo", "FrozenLake8x8-v1", 150_000, 100, 0, 0.9),
         "car": Task("ppo", "MountainCar-v0", 150_000, 20, -200, -100),
         "dqn-car": Task("dqn", "MountainCar-v0", 60_000, 20, -200, -100),
-        "sac-car": Task("sac", "MountainCarContinuous-v0", 30_000, 10, 0, 95),
+        "sac-car": Task("sac", "MountainCarContinuous-v0", 50_000, 10, 0, 95),
         "reacher": Task("ppo", "Reacher-v5", 200_000, 100, -43, -3.5),
         "hopper": Task("ppo", "Hopper-v5", 200_000, 10, 20, 3000),
         "finger": Task("sac", "dm_control/finger-spin-v0", 100_000, 10, 0, 1000),

@@ -130,7 +130,11 @@ def read_presets(path: Path) -> Tree:
     return {section: entries or {} for section, entries in presets.items()}
 
 
-def preset_files(library: Library, algo: str, preset: str) -> list[Path]:
+def has_entries_for_spaces(library: Library, algos: Sequence[str], preset: str) -> bool:
+    return any(read_presets(path)["spaces"] for algo in algos for path in _preset_files(library, algo, preset))
+
+
+def _preset_files(library: Library, algo: str, preset: str) -> list[Path]:
     """`common` holds facts about envs, which apply under every preset."""
     return [path for name in ("common", preset) for path in library.find_all(f"presets/{name}/{algo}")]
 
@@ -140,7 +144,7 @@ def presets_of(
 ) -> list[Layer]:
     """The entries of one algorithm's files that apply to an env and to the `given` keys, the most specific last."""
     layers = []
-    for path in preset_files(library, algo, preset):
+    for path in _preset_files(library, algo, preset):
         presets = read_presets(path)
         names = [name for name in presets["envs"] if _names_env(str(name), env)]
         is_known = env.family or str(env.spec.entry_point).startswith("rlrun.")

@@ -21,9 +21,8 @@ from rlrun.compose.library import (
     Layer,
     Library,
     Sources,
-    preset_files,
+    has_entries_for_spaces,
     presets_of,
-    read_presets,
     searchpath_folder,
 )
 from rlrun.compose.migration import migrate
@@ -135,24 +134,16 @@ class Composer:
         """The env is built to find them, if any preset asks. None if that fails."""
         composed, block, layers = self._draft(overrides, job)
         with block.resolving():
-            settings = validate_without_algorithm(resolve([Layer(block.tree | {"out": block.out()})], layers), layers)
-        env, preset = settings.env, settings.preset
-
-        def asks() -> bool:
-            files = (path for algo in composed.lineage for path in preset_files(self.library, algo, preset))
-            return any(read_presets(path)["spaces"] for path in files)
-
-        if (
-            env.id == NO_ENV
-            or composed.configs.family in OWN_RECIPES
-            or not self._cached((composed.lineage, preset), asks)
-        ):
+            tree = resolve([Layer(block.tree | {"out": block.out()})], layers)
+            settings = validate_without_algorithm(tree, layers)
+        env, about = settings.env, (self.library, composed.lineage, settings.preset)
+        is_asked = self._cached(about[1:], lambda: has_entries_for_spaces(*about))
+        if env.id == NO_ENV or composed.configs.family in OWN_RECIPES or not is_asked:
             return Traits()
         traits = self._cached((env, self.started), lambda: traits_of(env))
-        encoder = keys.flatten(block.tree["algo"])
         # A user's encoder is promised grids as part of the vector, unless it asks for them with grid_convs.
-        is_ours = str(encoder.get("encoder._target_", encoder.get("encoder"))).startswith("rlrun.")
-        return traits if is_ours or not traits else traits - {"grid"}
+        has_own_encoder = any(code.key.startswith("algo.encoder") for code in named_code(tree["algo"], "algo"))
+        return traits - {"grid"} if traits and has_own_encoder else traits
 
     def refuse_misspellings(self, given: Assignments) -> None:
         """The part of `plan`'s checks that needs no torch."""
