@@ -25,21 +25,27 @@ class Task(NamedTuple):
     episodes: int
     poor: float  # about a random policy's return, which is scaled to 0
     good: float  # scaled to 1
+    options: str = ""  # of the env
 
     @property
     def arguments(self) -> list[str]:
-        settings = f"algo={self.algo} env={self.env} steps={self.steps} eval.episodes={self.episodes} eval.every=0"
-        return [*settings.split(), *(["env.ignore=[mission]"] if self.env.startswith("MiniGrid") else [])]
+        run = f"algo={self.algo} steps={self.steps} eval.episodes={self.episodes} eval.every=0"
+        return f"{run} env={self.env} {self.options}".split()
 
 
+NO_TEXT = "env.ignore=[mission]"
+AS_PIXELS = (
+    "env.wrappers=[{_target_:minigrid.wrappers.RGBImgPartialObsWrapper,tile_size:6},minigrid.wrappers.ImgObsWrapper]"
+)
 MINATAR = "minatar.gym:MinAtar"
 HALVES = {
     "tuning": {
         "freeway": Task("ppo", f"{MINATAR}/Freeway-v1", 500_000, 10, 0, 50),
         "breakout": Task("ppo", f"{MINATAR}/Breakout-v1", 200_000, 50, 0.5, 20),
-        "door-key": Task("ppo", "MiniGrid-DoorKey-6x6-v0", 80_000, 20, 0, 1),
+        "door-key": Task("ppo", "MiniGrid-DoorKey-6x6-v0", 80_000, 20, 0, 1, NO_TEXT),
         "pixel-reach": Task("ppo", "PixelReach-v0", 40_000, 100, -20, -1.3),
         "rooms": Task("ppo", "pixels:Rooms", 30_000, 20, 0, 1),
+        "catch": Task("ppo", "pixels:Catch", 30_000, 50, 0.4, 5),
         "cliff": Task("ppo", "CliffWalking-v1", 100_000, 1, -50, -13),
         "lake": Task("ppo", "FrozenLake8x8-v1", 150_000, 100, 0, 0.9),
         "car": Task("ppo", "MountainCar-v0", 150_000, 20, -200, -100),
@@ -54,10 +60,10 @@ HALVES = {
         "asterix": Task("ppo", f"{MINATAR}/Asterix-v1", 150_000, 50, 0.5, 10),
         "seaquest": Task("ppo", f"{MINATAR}/Seaquest-v1", 150_000, 30, 0, 10),
         "invaders": Task("ppo", f"{MINATAR}/SpaceInvaders-v1", 150_000, 30, 4, 50),
-        "lava": Task("ppo", "MiniGrid-LavaGapS6-v0", 60_000, 30, 0, 1),
-        "unlock": Task("ppo", "MiniGrid-Unlock-v0", 80_000, 20, 0, 1),
-        "empty": Task("dqn", "MiniGrid-Empty-Random-6x6-v0", 30_000, 30, 0, 1),
-        "catch": Task("ppo", "pixels:Catch", 30_000, 50, 0.4, 5),
+        "lava": Task("ppo", "MiniGrid-LavaGapS6-v0", 60_000, 30, 0, 1, NO_TEXT),
+        "unlock": Task("ppo", "MiniGrid-Unlock-v0", 80_000, 20, 0, 1, NO_TEXT),
+        "empty": Task("dqn", "MiniGrid-Empty-Random-6x6-v0", 30_000, 30, 0, 1, NO_TEXT),
+        "lava-pixels": Task("ppo", "MiniGrid-LavaGapS5-v0", 30_000, 30, 0, 1, AS_PIXELS),
         "blackjack": Task("ppo", "Blackjack-v1", 50_000, 5000, -0.4, -0.04),
         "double-pendulum": Task("ppo", "InvertedDoublePendulum-v5", 60_000, 10, 50, 9350),
         "cartpole": Task("ppo", "dm_control/cartpole-swingup-v0", 100_000, 5, 0, 870),

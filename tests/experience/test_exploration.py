@@ -70,10 +70,24 @@ def test_a_new_place_stands_out_among_many_moving_things():
 
 
 @pytest.mark.full
-def test_the_bonus_finds_a_goal_that_only_an_image_shows():
-    arguments = ["-cd", str(TESTS.parent / "examples"), "env=pixels:Rooms", "steps=3e4", "seed=101", "eval.every=0"]
-    with_bonus, without = (rlrun.train([*arguments, *more]) for more in ([], ["algo.novelty_bonus=0"]))
-    assert (metrics(with_bonus)[-1]["test/return"], metrics(without)[-1]["test/return"]) == (1, 0)
+def test_the_bonus_spreads_visits_over_places_that_only_an_image_shows(monkeypatch):
+    monkeypatch.syspath_prepend(TESTS.parent / "examples")
+    from pixels import Rooms
+
+    places = []
+
+    class WithoutGoal(Rooms):
+        goal = None
+
+        def draw(self):
+            places.append(self.place)
+            return super().draw()
+
+    def share_of_late_steps_in_the_far_room(*overrides):
+        rlrun.train(["steps=1e4", "eval.episodes=0", "env.probe=false", *overrides], env=WithoutGoal)
+        return sum(row > 7 and column > 6 for row, column in places[-4000:]) / 4000
+
+    assert share_of_late_steps_in_the_far_room() > 0.05 > share_of_late_steps_in_the_far_room("algo.novelty_bonus=0")
 
 
 @pytest.mark.parametrize("algo", ["ppo", full("sac")])

@@ -11,6 +11,7 @@ spaces:
       epochs: 3
       clip: 0.4
       gamma: 0.98
+      gae_lambda: 0.8
       value_coef: 1.0
       entropy_coef: 0.01
   grid:
@@ -31,7 +32,10 @@ families:
   atari:
     steps: 600_000
     env: {num_envs: 16, image_size: 42}
-    algo: {normalize_rewards: false, clip_rewards: true}
+    algo:
+      normalize_rewards: false
+      clip_rewards: true
+      gae_lambda: 0.95  # A point comes dozens of steps after the move that earns it.
   minigrid:
     steps: 100_000
   contest:
