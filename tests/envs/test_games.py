@@ -239,8 +239,8 @@ def test_self_play_on_the_example_game_is_hard_to_exploit(monkeypatch):
 
     uniform = {(card, bids): 0.5 for card in range(3) for bids in kuhn.TURNS}
     assert kuhn.exploitability(uniform) == pytest.approx(11 / 24)
-    agent = rlrun.load(rlrun.train(["env=kuhn:KuhnPoker", "steps=6e4", "eval.episodes=0"]))
-    assert kuhn.exploitability(kuhn.betting_odds(agent, 1000)) < 0.2  # Training for longer brings it lower.
+    agent = rlrun.load(rlrun.train(["env=kuhn:KuhnPoker", "steps=1.5e5", "eval.episodes=0"]))
+    assert kuhn.exploitability(kuhn.betting_odds(agent, 1000)) < 0.15
 
 
 @pytest.mark.full
