@@ -75,7 +75,7 @@ def suited_algorithms(settings: Settings, facts: EnvFacts) -> list[str]:
 
 
 def algorithm_settings(name: str, settings: Settings) -> AlgoSettings:
-    """Another algorithm's defaults for this env."""
+    """Another algorithm's defaults, without presets, as those would build the env again."""
     return compose({"algo": name, "env": settings.env.id, "preset": "none"}, Sources()).settings.algo
 
 
