@@ -89,6 +89,14 @@ def test_a_robot_of_ones_own_gets_all_that_mujocos_do(algo):
     assert ours != plan("env=Hopper", f"algo={algo}", "preset=none").settings.algo
 
 
+@pytest.mark.parametrize("algo", ["ppo", "dqn", "sac"])
+@pytest.mark.parametrize("sees", ["image", "board", "ten"])
+def test_a_data_set_turns_the_bonus_off_whatever_the_spaces(sees, algo):
+    arguments = f"algo={algo}", f"env.kwargs.is_continuous={algo == 'sac'}"
+    assert own(sees, *arguments).settings.algo.novelty_bonus > 0
+    assert own(sees, *arguments, "data=logs.npz").settings.algo.novelty_bonus == 0
+
+
 def test_the_users_values_win_and_each_value_says_where_it_is_from():
     found = own("board", "algo.lr=0.5")
     assert (found.settings.algo.lr, found.settings.algo.net.grid_convs) == (0.5, [(16, 3, 1)])

@@ -7,7 +7,6 @@ spaces:
       replay_size: 100_000
       updates_per_step: 0.0625
       tau: 0.1
-      novelty_bonus: 0.1
   grid:
     algo:
       net: {grid_convs: [[16, 3, 1]], image_features: 128, image_layer_norm: true}
@@ -36,7 +35,6 @@ envs:
       tau: 1.0
       target_every: 50
       epsilon_end: 0.01
-      novelty_bonus: 0.03
   CartPole:
     steps: 60_000
   Acrobot:
