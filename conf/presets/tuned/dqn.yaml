@@ -18,7 +18,10 @@ families:
   atari:
     steps: 400_000
     env: {num_envs: 16, image_size: 42}
-    algo: {noise_repeat: 1, clip_rewards: true}  # Each step already holds its action.
+    algo:
+      clip_rewards: true
+      noise_repeat: 1  # Each step already holds its action.
+      n_step: 8  # A point comes dozens of steps after the move that earns it.
 
 envs:
   Pong:
@@ -31,7 +34,6 @@ envs:
       exploration_share: 0.1
       huber_delta: 1.0
       gamma: 0.98
-      n_step: 8
       tau: 1.0
       target_every: 50
       epsilon_end: 0.01

@@ -18,9 +18,11 @@ spaces:
     algo:
       net: {grid_convs: [[16, 3, 1]], image_features: 128, image_layer_norm: true, shared: true}
       muon: true
-      lr: 3.0e-3
+      lr: 8.0e-3
       epochs: 3
-      gamma: 0.99
+      gamma: 0.98
+      gae_lambda: 0.9
+      discrete_entropy_coef: 0.03  # With less, a long run can settle early on a mediocre policy.
   categories:  # Each state has a value of its own to learn, so short traces lose little. Muon would amplify luck.
     algo: {gae_lambda: 0.8, discrete_entropy_coef: 0.05}
   vector continuous few_inputs:
