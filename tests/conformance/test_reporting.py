@@ -93,6 +93,6 @@ def saturate(run):
             tensor.zero_()
     if "actor.tree.down.2.weight" in saved["policy"]:  # It reads messages of length 1.
         saved["policy"]["actor.tree.down.2.weight"] *= 8
-    if SavedPolicy(run).settings.algo.net.layer_norm:
+    if "behaviour.actor.weights.1" in saved["policy"] and SavedPolicy(run).settings.algo.net.layer_norm:
         saved["policy"]["behaviour.actor.weights.1"] *= 4  # LayerNorm has undone the size of the earlier layers.
     write(max(run.glob("checkpoints/step-*")), saved | {"probe": None})  # Its answers were those of the old weights.
